@@ -1,0 +1,1 @@
+"""The canonicalizer, its view and the wrapper."""

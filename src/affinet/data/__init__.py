@@ -1,0 +1,1 @@
+"""Image files, data set readers and benchmark generators."""

@@ -1,0 +1,1 @@
+"""Groups, field types, transforms, warping and random poses. All pixel conventions live here."""

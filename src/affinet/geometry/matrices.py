@@ -1,0 +1,69 @@
+"""Batched 2 x 2 and affine 3 x 3 algebra, written out.
+
+ONNX has no inverse or SVD, and autocast would run ``@`` in half precision.
+"""
+
+import torch
+from torch import Tensor
+
+
+def matrix2(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
+    """Stack entries of shape ``(...)`` into ``[[a, b], [c, d]]``, ``(..., 2, 2)``."""
+    return torch.stack([torch.stack([a, b], -1), torch.stack([c, d], -1)], -2)
+
+
+def entries(m: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The upper left 2 x 2 block, row by row."""
+    return m[..., 0, 0], m[..., 0, 1], m[..., 1, 0], m[..., 1, 1]
+
+
+def eye_like(m: Tensor) -> Tensor:
+    return torch.eye(m.shape[-1], dtype=m.dtype, device=m.device).expand_as(m)
+
+
+def det2(m: Tensor) -> Tensor:
+    a, b, c, d = entries(m)
+    return a * d - b * c
+
+
+def adjugate2(m: Tensor) -> Tensor:
+    a, b, c, d = entries(m)
+    return matrix2(d, -b, -c, a)
+
+
+def inverse2(m: Tensor) -> Tensor:
+    return adjugate2(m) / det2(m)[..., None, None]
+
+
+def multiply(left: Tensor, right: Tensor) -> Tensor:
+    """``left @ right`` at full precision, whatever autocast and TF32 say."""
+    return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)
+
+
+def apply(m: Tensor, vectors: Tensor) -> Tensor:
+    """``(..., 2, 2)`` times ``(..., 2)``."""
+    return (m * vectors.unsqueeze(-2)).sum(-1)
+
+
+def affine(linear: Tensor, shift: Tensor) -> Tensor:
+    """The ``(..., 3, 3)`` matrix of ``x -> linear @ x + shift``."""
+    top = torch.cat([linear, shift.unsqueeze(-1)], -1)
+    zero = torch.zeros_like(top[..., :1, :])
+    return torch.cat([top, torch.cat([zero[..., :2], zero[..., 2:] + 1], -1)], -2)
+
+
+def invert_affine(m: Tensor) -> Tensor:
+    linear = inverse2(m)
+    return affine(linear, -apply(linear, m[..., :2, 2]))
+
+
+def rotation(radians: Tensor) -> Tensor:
+    """Turn x towards y: clockwise on screen, since y points down."""
+    cos, sin = radians.cos(), radians.sin()
+    return matrix2(cos, -sin, sin, cos)
+
+
+def polar_angle(m: Tensor) -> Tensor:
+    """Radians of the :func:`rotation` nearest to a matrix of positive determinant."""
+    a, b, c, d = entries(m)
+    return torch.atan2(c - b, a + d)

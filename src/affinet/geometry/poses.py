@@ -1,0 +1,71 @@
+"""Random poses, drawn as torchvision's RandomAffine draws them."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from affinet.geometry.groups import Group
+from affinet.geometry.matrices import matrix2, rotation
+
+
+def pose_matrix(angle: Tensor, scale: Tensor, shear_x: Tensor, shear_y: Tensor) -> Tensor:
+    """Shear along x, then along y, then turn clockwise and zoom. Angles are in degrees."""
+    p, q = shear_x.deg2rad().tan(), shear_y.deg2rad().tan()
+    sheared = matrix2(torch.ones_like(p), -p, -q, 1 + p * q)
+    return scale[..., None, None] * (rotation(angle.deg2rad()) @ sheared)
+
+
+@dataclass(frozen=True)
+class PoseRanges:
+    """Independent uniform ranges of pose. The defaults are the GL+(2) ranges of Li et al., 2025.
+
+    Args:
+        angle: Largest turn either way, in degrees.
+        scale: Smallest and largest zoom.
+        shear: Largest shear angle either way, on each axis, in degrees.
+        shift: Largest shift either way, on each axis, as a share of the image's shorter side.
+    """
+
+    angle: float = 180.0
+    scale: tuple[float, float] = (0.8, 1.2)
+    shear: float = 10.0
+    shift: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", tuple(self.scale))
+        if not 0 <= self.angle <= 180:
+            raise ValueError(f"angle must be from 0 to 180 degrees, got {self.angle}")
+        if len(self.scale) != 2 or not 0 < self.scale[0] <= self.scale[1] < math.inf:
+            raise ValueError(f"scale must be (smallest, largest), both above 0, got {self.scale}")
+        if not 0 <= self.shear <= 60:
+            raise ValueError(f"shear must be from 0 to 60 degrees, got {self.shear}")
+        if not 0 <= self.shift < 0.5:
+            raise ValueError(f"shift must be a share of the side below 0.5, got {self.shift}")
+
+    def sample(
+        self, count: int, group: Group | None = None, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """Draw ``(count, 2, 2)`` linear maps, leaving out whatever ``group`` lacks."""
+        group = group or Group("affine")
+        angle, zoom, shear_x, shear_y, mirror = 2 * torch.rand(5, count, generator=generator) - 1
+        low, high = self.scale if group.scales else (1.0, 1.0)
+        poses = pose_matrix(
+            angle * self.angle * group.rotates,
+            low + (high - low) * (zoom + 1) / 2,
+            shear_x * self.shear * group.shears,
+            shear_y * self.shear * (group.shears and group.rotates),
+        )
+        if group.reflections:
+            poses[:, :, 1] *= torch.where(mirror < 0, -1.0, 1.0)[:, None]
+        return poses
+
+    def stretch_limits(self, group: Group | None = None) -> tuple[float, float]:
+        """The least and the most that any of these poses stretches a length."""
+        group = group or Group("affine")
+        shear = torch.tensor(float(self.shear) * group.shears)
+        extreme = pose_matrix(torch.zeros(()), torch.ones(()), shear, shear * group.rotates)
+        most = torch.linalg.matrix_norm(extreme, 2).item()
+        low, high = self.scale if group.scales else (1.0, 1.0)
+        return low / most, high * most

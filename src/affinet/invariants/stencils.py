@@ -1,0 +1,50 @@
+"""Separable Gaussian derivative stencils with corrected moments."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+SIGMA_RANGE = (0.25, 6.0)
+
+
+class Stencil(NamedTuple):
+    """Taps at offsets 1, 2, ... radius, applied to differences so that a constant gives exactly 0.
+
+    With ``even_k = (u[+k] - u[0]) + (u[-k] - u[0])`` and ``odd_k = u[+k] - u[-k]``, the smoothed
+    value is ``u[0] + sum(smooth * even)``, the first derivative ``sum(first * odd)`` and the
+    second ``sum(second * even)``.
+    """
+
+    smooth: tuple[float, ...]
+    first: tuple[float, ...]
+    second: tuple[float, ...]
+
+
+@lru_cache
+def gaussian_stencil(sigma: float) -> Stencil:
+    """Stencils that are exact on quadratics and blur every derivative by the same round Gaussian.
+
+    Sampled Gaussian derivatives have unequal gains, which breaks even rotation invariance. Here
+    the next moment is matched too, so the leading error is an isotropic blur. As ``sigma`` falls,
+    that blur vanishes and the taps become fourth-order finite differences.
+    """
+    if not SIGMA_RANGE[0] <= sigma <= SIGMA_RANGE[1]:
+        raise ValueError(f"sigma must be from {SIGMA_RANGE[0]} to {SIGMA_RANGE[1]} px, got {sigma}")
+    offsets = np.arange(1.0, max(2, math.ceil(2.35 * sigma)) + 1)
+    bell = np.exp(-(offsets**2) / (2 * sigma**2))
+    smooth = bell / (1 + 2 * bell.sum())
+    variance = 2 * (smooth * offsets**2).sum()
+
+    def corrected(basis: np.ndarray, order: int, moments: list[float]) -> tuple[float, ...]:
+        powers = 2 * np.stack([offsets**order, offsets ** (order + 2)])
+        return tuple((np.linalg.solve(powers @ basis.T, moments) @ basis).tolist())
+
+    # The second basis vector vanishes at offset 1, which keeps a narrow bell well conditioned.
+    shapes = np.stack([bell, bell * (offsets**2 - 1)])
+    return Stencil(
+        tuple(smooth.tolist()),
+        corrected(shapes * offsets, 1, [1, 3 * variance]),
+        corrected(shapes, 2, [2, 12 * variance]),
+    )

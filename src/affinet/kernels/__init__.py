@@ -1,0 +1,1 @@
+"""The fused twins of the reference, and the choice between them."""

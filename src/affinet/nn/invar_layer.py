@@ -1,0 +1,75 @@
+"""The InvarLayer: scalar channels in, scalar channels out."""
+
+from torch import Tensor, nn
+
+from affinet.geometry.groups import Group, as_group
+from affinet.invariants.tables import scalar_table
+from affinet.kernels.dispatch import Derivatives, mix_invariants
+from affinet.nn._arguments import Activation, check_features, make_activation, positive_int
+from affinet.nn.downsampling import centred_max_pool
+
+
+class InvarLayer(nn.Module):
+    """Stands where a ``Conv2d`` stood, and commutes with a whole group of warps.
+
+    It computes ``second(activation(first(I(x))))``, where ``I`` is the group's normalised
+    differential invariants and the other two are 1 x 1 convolutions (Li et al., CVPR 2024).
+    Quarter turns are exact. Other warps hold in the continuum, and on a grid approximately.
+    The output ignores the input's contrast: ``layer(c * x) == layer(x)`` for ``c > 0``.
+
+    Args:
+        in_channels: Scalar channels in.
+        out_channels: Scalar channels out.
+        group: ``affine``, ``equiaffine``, ``similarity``, ``rotation``, ``scale`` or ``shear``.
+        stride: Max-pools the hidden features; a side of ``n`` becomes ``ceil(n / stride)``.
+        reflections: Commute with mirrors too.
+        hidden: Width between the two 1 x 1s; ``out_channels`` if ``None``.
+        sigma: Width of the Gaussian derivatives, in pixels.
+        padding: ``replicate``, or ``zeros``, which puts a false edge on a constant background.
+        activation: A name such as ``relu`` or ``silu``, or a module.
+        invariants: ``paper``, or ``extended``, with which the similarity and rotation groups
+            also see blob centres and the signed angle between neighbouring channels.
+        backend: ``auto``, or one that must run: ``reference``, ``cpu`` or ``triton``.
+
+    Example:
+        >>> import torch
+        >>> InvarLayer(3, 8, group="affine", stride=2)(torch.rand(1, 3, 9, 12)).shape
+        torch.Size([1, 8, 5, 6])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        group: str | Group = "affine",
+        stride: int = 1,
+        *,
+        reflections: bool = False,
+        hidden: int | None = None,
+        sigma: float = 0.85,
+        padding: str = "replicate",
+        activation: Activation = "relu",
+        invariants: str = "paper",
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        self.in_channels = positive_int("in_channels", in_channels)
+        self.out_channels = positive_int("out_channels", out_channels)
+        self.stride = positive_int("stride", stride)
+        self.group = as_group(group, reflections)
+        self.table = scalar_table(self.group.name, self.group.reflections, invariants)
+        self.derivatives = Derivatives(sigma, padding, backend)
+        hidden = self.out_channels if hidden is None else positive_int("hidden", hidden)
+        self.first = nn.Conv2d(self.table.count(self.in_channels), hidden, 1)
+        self.activation = make_activation(activation)
+        self.second = nn.Conv2d(hidden, self.out_channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_features(x, self.in_channels, "InvarLayer", self.first.weight)
+        first = (x, self.table, self.derivatives, self.first.weight.flatten(1), self.first.bias)
+        if self.stride == 1 and type(self.activation) is nn.ReLU:
+            return mix_invariants(*first, self.second.weight.flatten(1), self.second.bias)
+        return self.second(centred_max_pool(self.activation(mix_invariants(*first)), self.stride))
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, group={self.group}, stride={self.stride}"

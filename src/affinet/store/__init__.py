@@ -1,0 +1,1 @@
+"""The checkpoint format: tensors and a JSON header. It knows no model."""

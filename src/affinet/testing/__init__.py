@@ -1,0 +1,1 @@
+"""Measure and assert the equivariance of any module."""

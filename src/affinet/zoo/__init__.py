@@ -1,0 +1,1 @@
+"""Loading: the registry of architectures, the shipped weights and their cards."""
