@@ -5,7 +5,8 @@ the top-left pixel's centre is (0, 0). Sizes are (height, width).
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from numbers import Integral
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -15,6 +16,17 @@ from affinet.geometry.matrices import affine, apply, invert_affine
 
 MODES = ("bilinear", "bicubic", "nearest")
 Fill = float | Tensor | Literal["edge"]
+
+
+def as_size(size: Any, name: str = "size") -> tuple[int, int]:
+    """Read one side, or (height, width)."""
+    sides = tuple(size) if isinstance(size, Sequence) else (size, size)
+    # While tracing, sides are symbols or tensors.
+    whole = (Integral, torch.SymInt, *((Tensor,) if torch.jit.is_tracing() else ()))
+    if len(sides) != 2 or not all(isinstance(side, whole) and side > 0 for side in sides):
+        raise ValueError(f"{name} must be (height, width) in whole pixels above 0, got {size!r}")
+    height, width = (int(side) if isinstance(side, Integral) else side for side in sides)
+    return height, width
 
 
 def centre_of(size: Sequence[int], like: Tensor) -> Tensor:
@@ -65,10 +77,13 @@ def _box_sample(images: Tensor, points: Tensor, widths: Tensor, edge: bool) -> T
     return (total / (extent[..., 0] * extent[..., 1])[:, None]).to(images.dtype)
 
 
+def can_look_at(x: Tensor) -> bool:
+    """Looking at values would stall an accelerator, and would be baked into an exported graph."""
+    return x.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
 def _surely_no_shrink(widths: Tensor) -> bool:
-    # Looking at values would stall an accelerator, and would be baked into an exported graph.
-    can_look = widths.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-    return can_look and not bool((widths > 1 + 1e-6).any())
+    return can_look_at(widths) and not bool((widths > 1 + 1e-6).any())
 
 
 def warp(
