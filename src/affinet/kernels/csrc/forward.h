@@ -1,0 +1,129 @@
+// The forward pass: one sweep over a sample finds its norms, and a second mixes its features.
+#pragma once
+
+#include "call.h"
+#include "product.h"
+#include "supnorm.h"
+
+class Forward {
+ public:
+  explicit Forward(const Plan& plan)
+      : plan_(plan),
+        call_(plan.call),
+        table_(plan.table),
+        hidden_step_(padded(call_.hidden_width)),
+        out_step_(padded(call_.out_width)),
+        tile_floats_(table_.members * plan.plane),
+        w1_(table_.members * call_.channels * hidden_step_),
+        b1_(hidden_step_),
+        w2_(call_.w2 ? call_.hidden_width * out_step_ : 0),
+        b2_(out_step_) {
+    const Index tiles = ceil_div(call_.height, plan.tile_rows) * ceil_div(call_.width, plan.tile_width);
+    keeps_features_ = !plan.split_samples && tiles * tile_floats_ <= kFloatsKept;
+    feature_floats_ = (keeps_features_ ? tiles : 1) * tile_floats_;
+
+    const Index features = plan.features();
+    plan.for_features([&](int member, Index channel, Index column) {
+      float* row = w1_ + (member * call_.channels + channel) * hidden_step_;
+      for (Index h = 0; h < call_.hidden_width; ++h) row[h] = call_.w1[h * features + column];
+    });
+    std::copy_n(call_.b1, call_.hidden_width, +b1_);
+    if (!call_.w2) return;
+    for (Index o = 0; o < call_.out_width; ++o)
+      for (Index h = 0; h < call_.hidden_width; ++h)
+        w2_[h * out_step_ + o] = call_.w2[o * call_.hidden_width + h];
+    std::copy_n(call_.b2, call_.out_width, +b2_);
+  }
+
+  void run() {
+    std::vector<Worker> workers;
+    workers.reserve(plan_.workers);
+    for (Index w = 0; w < plan_.workers; ++w)
+      workers.push_back({TileJets(plan_), Buffer(feature_floats_), {}, 0});
+    for_samples(plan_, workers, [&](Team<Worker> team, Index sample) { run_sample(team, sample); });
+  }
+
+ private:
+  // Features that fit in the second-level cache are kept between the sweeps, not computed twice.
+  static constexpr Index kFloatsKept = 1 << 17;
+
+  struct Worker {
+    TileJets jets;
+    Buffer features;
+    Peak peaks[kMostPools];
+    Index tiles_seen;
+  };
+
+  Planes next_features(Worker& worker) const {
+    return {worker.features + (keeps_features_ ? worker.tiles_seen++ : 0) * tile_floats_, plan_.plane};
+  }
+
+  // The team's peak of one pool. It also readies the workers for the next sweep.
+  static float take_peak(Team<Worker> team, int pool) {
+    Peak peak;
+    for (Worker& worker : team) peak.add(std::exchange(worker.peaks[pool], {})), worker.tiles_seen = 0;
+    return peak.value();
+  }
+
+  void run_sample(Team<Worker> team, Index sample) const {
+    float* saved = call_.norms + sample * (1 + table_.pool_count);
+    team.for_bands([&](Worker& worker, Index band) {
+      const auto floats = plan_.band_floats(sample, band);
+      const float* values = call_.x + floats.first;
+      Peak peak;
+      for_vectors(floats.second, [&](Index i, auto lanes) LAMBDA { peak.add(load(values + i, lanes)); });
+      worker.peaks[0].add(peak);
+    });
+    const float unit = saved[0] = unit_for(take_peak(team, 0));
+
+    team.for_bands([&](Worker& worker, Index band) {
+      plan_.for_tiles(band, [&](Tile tile) {
+        const Run jets = worker.jets.compute(sample, tile, unit);
+        table_.evaluate(jets, kOnes, next_features(worker), worker.peaks);
+      });
+    });
+    for (int pool = 0; pool < table_.pool_count; ++pool) saved[1 + pool] = take_peak(team, pool);
+    const SupNorm norm(table_, saved + 1);
+
+    team.for_bands([&](Worker& worker, Index band) {
+      plan_.for_tiles(band, [&](Tile tile) {
+        const Planes features = next_features(worker);
+        Peak unused[kMostPools];
+        if (keeps_features_) rescale(features, tile.pixels() * call_.channels, norm);
+        else table_.evaluate(worker.jets.compute(sample, tile, unit), norm.scales, features, unused);
+        mix(features, plan_.first_pixel(sample, tile), tile.pixels());
+      });
+    });
+  }
+
+  void rescale(Planes features, Index length, const SupNorm& norm) const {
+    for (int member = 0; member < table_.members; ++member) {
+      const float scale = norm.scales[table_.pool_of[member]];
+      float* values = features[member];
+      for (Index i = 0; i < length; i += kLanes) store(values + i, load(values + i) * scale);
+    }
+  }
+
+  void mix(Planes features, Index first_pixel, Index pixels) const {
+    const Index channels = call_.channels, width = call_.hidden_width;
+    float* hidden = (call_.w2 ? call_.hidden : call_.out) + first_pixel * width;
+    multiply({.left = features.data, .rows = pixels, .row_step = channels,
+              .depth = channels, .depth_step = 1, .parts = table_.members, .part_step = features.step,
+              .right = w1_, .right_step = hidden_step_,
+              .out = hidden, .out_step = width, .width = width,
+              .bias = b1_, .relu = call_.w2 != nullptr});
+    if (!call_.w2) return;
+    multiply({.left = hidden, .rows = pixels, .row_step = width, .depth = width, .depth_step = 1,
+              .right = w2_, .right_step = out_step_,
+              .out = call_.out + first_pixel * call_.out_width, .out_step = call_.out_width,
+              .width = call_.out_width, .bias = b2_});
+  }
+
+  const Plan& plan_;
+  const Call& call_;
+  const Table& table_;
+  const Index hidden_step_, out_step_, tile_floats_;
+  Buffer w1_, b1_, w2_, b2_;
+  bool keeps_features_;
+  Index feature_floats_;
+};

@@ -1,0 +1,41 @@
+// The C interface. It does not link libtorch, so one build serves every PyTorch version.
+#include "backward.h"
+#include "forward.h"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+enum Status { kDone, kUnknownTable, kOutOfMemory };
+
+template <class Pass>
+static Status run(const Call& call) {
+  for (const Table& table : kTables) {
+    if (std::strcmp(table.name, call.table)) continue;
+    try {
+      const Plan plan(call, table);
+      Pass(plan).run();
+      return kDone;
+    } catch (const std::bad_alloc&) {
+      return kOutOfMemory;
+    }
+  }
+  return kUnknownTable;
+}
+
+EXPORT int affinet_forward(const Call* call) { return run<Forward>(*call); }
+EXPORT int affinet_backward(const Call* call) { return run<Backward>(*call); }
+EXPORT const char* affinet_tables_digest() { return kTablesDigest; }
+
+// Multiply-adds that never touch memory: the peak that benchmarks compare with. Returns how many
+// it did; `sink` keeps the compiler from dropping them.
+EXPORT Index affinet_multiply_adds(Index rounds, float* sink) {
+  constexpr int kChains = 12;
+  Vec chains[kChains];
+  for (int i = 0; i < kChains; ++i) chains[i] = Vec{} + float(i);
+  const float factor = *sink;
+  for (Index round = 0; round < rounds; ++round) {
+#pragma GCC unroll 12
+    for (Vec& chain : chains) chain = chain * factor + factor;
+  }
+  for (Vec chain : chains) *sink += sum(chain);
+  return rounds * kChains * kLanes;
+}

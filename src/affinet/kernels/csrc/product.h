@@ -1,0 +1,134 @@
+// Small matrix products in register tiles. The left operand may have any layout, since its
+// entries are broadcast one by one; the right one has rows padded to whole vectors.
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "simd.h"
+
+struct Product {
+  // Entry (row, part * depth + k) is left[row * row_step + part * part_step + k * depth_step].
+  const float* left;
+  Index rows, row_step, depth, depth_step;
+  Index parts = 1, part_step = 0;
+
+  const float* right;
+  Index right_step;
+
+  // The columns come in `blocks` of `width`, each padded in `right` and `block_step` apart in `out`.
+  float* out;
+  Index out_step, width;
+  Index blocks = 1, block_step = 0;
+
+  const float* bias = nullptr;
+  bool accumulate = false;  // `out` must then be padded too
+  bool relu = false;
+};
+
+namespace product_detail {
+
+constexpr int kMostVectors = kRegisters == 32 ? 4 : 2;
+constexpr int most_rows(int vectors) {
+  return std::min((kRegisters - vectors - 2) / vectors, 8);
+}
+
+struct Panel {
+  Index column;
+  Index offset[kMostVectors];
+  int lanes[kMostVectors];
+};
+
+// A row step known at compile time saves an address register for each row.
+template <int kRows, int kVectors, int kRowStep>
+void tile(const Product& p, const Panel& panel, Index first_row) {
+  const Index row_step = kRowStep ? kRowStep : p.row_step;
+  const Index depth = p.depth, depth_step = p.depth_step, right_step = p.right_step;
+  Vec sums[kRows][kVectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) {
+    Vec start = p.bias ? load(p.bias + panel.column + v * kLanes) : Vec{};
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) sums[r][v] = start;
+  }
+  const float* right = p.right + panel.column;
+  for (Index part = 0; part < p.parts; ++part) {
+    const float* left = p.left + first_row * row_step + part * p.part_step;
+#pragma GCC unroll 2
+    for (Index k = 0; k < depth; ++k, left += depth_step, right += right_step) {
+      Vec weights[kVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) weights[v] = load(right + v * kLanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+        const float entry = left[r * row_step];
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) sums[r][v] += entry * weights[v];
+      }
+    }
+  }
+  const Index out_step = p.out_step;
+  const bool accumulate = p.accumulate, relu = p.relu;
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) {
+    float* out = p.out + first_row * out_step + panel.offset[v];
+    const int lanes = panel.lanes[v];
+    if (relu) {
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) sums[r][v] = keep(sums[r][v], ~(sums[r][v] < 0));
+    }
+    if (accumulate) {
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) store(out + r * out_step, load(out + r * out_step) + sums[r][v]);
+    } else if (lanes == kLanes) {
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) store(out + r * out_step, sums[r][v]);
+    } else {
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) store(out + r * out_step, sums[r][v], First{lanes});
+    }
+  }
+}
+
+template <int kVectors, int kRowStep, int... kRows>
+void tiles(const Product& p, const Panel& panel, std::integer_sequence<int, kRows...>) {
+  using Tile = void (*)(const Product&, const Panel&, Index);
+  static constexpr Tile by_rows[] = {tile<kRows + 1, kVectors, kRowStep>...};
+  // Tiles of nearly equal height: one left with a single row would wait on its own sums.
+  const int count = int(ceil_div(p.rows, sizeof...(kRows)));
+  const int rows = int(p.rows) / count, taller = int(p.rows) % count;
+  for (Index i = 0, row = 0; i < count; ++i) {
+    by_rows[rows - 1 + (i < taller)](p, panel, row);
+    row += rows + (i < taller);
+  }
+}
+
+template <int kVectors>
+void run_panel(const Product& p, const Panel& panel, int vectors) {
+  if constexpr (kVectors > 1)
+    if (vectors < kVectors) return run_panel<kVectors - 1>(p, panel, vectors);
+  constexpr auto heights = std::make_integer_sequence<int, most_rows(kVectors)>();
+  if constexpr (kVectors == 1)
+    if (p.row_step == kLanes) return tiles<kVectors, kLanes>(p, panel, heights);
+  if (p.row_step == 1) return tiles<kVectors, 1>(p, panel, heights);
+  tiles<kVectors, 0>(p, panel, heights);
+}
+
+}  // namespace product_detail
+
+inline void multiply(const Product& p) {
+  using namespace product_detail;
+  const int total = int(p.blocks * ceil_div(p.width, kLanes));
+  Index block = 0, within = 0;
+  for (int done = 0, panels = int(ceil_div(total, kMostVectors)); panels; --panels) {
+    const int vectors = (total - done + panels - 1) / panels;
+    Panel panel{Index(done) * kLanes, {}, {}};
+    for (int v = 0; v < vectors; ++v) {
+      panel.offset[v] = block * p.block_step + within;
+      panel.lanes[v] = int(std::min<Index>(kLanes, p.width - within));
+      if ((within += kLanes) >= p.width) within = 0, ++block;
+    }
+    run_panel<kMostVectors>(p, panel, vectors);
+    done += vectors;
+  }
+}

@@ -1,0 +1,136 @@
+// Vectors of floats, as wide as the instruction set that this build targets.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define LAMBDA __attribute__((always_inline))
+
+using Index = int64_t;
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRegisters = 32;
+#define SHIFTED_LANES 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30
+#elif defined(__AVX2__)
+constexpr int kLanes = 8, kRegisters = 16;
+#define SHIFTED_LANES 7, 8, 9, 10, 11, 12, 13, 14
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRegisters = 32;
+#define SHIFTED_LANES 3, 4, 5, 6
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+#define SHIFTED_LANES 3, 4, 5, 6
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * kLanes)));
+typedef int32_t Bits __attribute__((vector_size(4 * kLanes)));
+typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
+
+constexpr Index ceil_div(Index n, Index d) { return (n + d - 1) / d; }
+constexpr Index padded(Index n) { return ceil_div(n, kLanes) * kLanes; }
+
+// An odd number of cache lines, so that planes read side by side fall into different cache sets.
+constexpr Index plane_size(Index n) { return (ceil_div(n + kLanes, 16) | 1) * 16; }
+
+// How many lanes a load or store touches: all, or only the first few.
+struct Whole {};
+struct First {
+  int count;
+};
+
+INLINE Vec load(const float* p, Whole = {}) { return *reinterpret_cast<const UnalignedVec*>(p); }
+INLINE void store(float* p, Vec v, Whole = {}) { *reinterpret_cast<UnalignedVec*>(p) = v; }
+
+#if defined(__AVX512F__)
+INLINE Vec load(const float* p, First n) { return _mm512_maskz_loadu_ps((1 << n.count) - 1, p); }
+INLINE void store(float* p, Vec v, First n) { _mm512_mask_storeu_ps(p, (1 << n.count) - 1, v); }
+#elif defined(__AVX2__)
+INLINE __m256i lane_mask(First n) { return (__m256i)(Bits{0, 1, 2, 3, 4, 5, 6, 7} < n.count); }
+INLINE Vec load(const float* p, First n) { return _mm256_maskload_ps(p, lane_mask(n)); }
+INLINE void store(float* p, Vec v, First n) { _mm256_maskstore_ps(p, lane_mask(n), v); }
+#else
+INLINE Vec load(const float* p, First n) {
+  return Vec{p[0], n.count > 1 ? p[1] : 0, n.count > 2 ? p[2] : 0, n.count > 3 ? p[3] : 0};
+}
+INLINE void store(float* p, Vec v, First n) {
+  for (int lane = 0; lane < kLanes; ++lane)
+    if (lane < n.count) p[lane] = v[lane];
+}
+#endif
+
+// Calls body(i, lanes) for each vector of n floats.
+template <class Body>
+INLINE void for_vectors(Index n, Body body) {
+  Index i = 0;
+  for (; i + kLanes <= n; i += kLanes) body(i, Whole{});
+  if (i < n) body(i, First{int(n - i)});
+}
+
+INLINE Vec keep(Vec v, Bits mask) { return (Vec)((Bits)v & mask); }
+
+// The last lane of `before`, then all but the last of `v`.
+INLINE Vec shift_in(Vec before, Vec v) {
+#if defined(__clang__)
+  return __builtin_shufflevector(before, v, SHIFTED_LANES);
+#else
+  return __builtin_shuffle(before, v, Bits{SHIFTED_LANES});
+#endif
+}
+
+INLINE float sum(Vec v) {
+  float total = 0;
+  for (int lane = 0; lane < kLanes; ++lane) total += v[lane];
+  return total;
+}
+
+// A running largest magnitude. It compares bit patterns, among which NaN is the largest.
+struct Peak {
+  Bits bits = {};
+  INLINE void add(Vec v) {
+    Bits magnitude = (Bits)v & 0x7fffffff;
+    bits = magnitude > bits ? magnitude : bits;
+  }
+  INLINE void add(const Peak& other) { add((Vec)other.bits); }
+  INLINE float value() const {
+    int32_t most = 0;
+    for (int lane = 0; lane < kLanes; ++lane) most = std::max(most, bits[lane]);
+    float result;
+    std::memcpy(&result, &most, sizeof result);
+    return result;
+  }
+};
+
+// Zeroed floats, aligned to a cache line.
+class Buffer {
+ public:
+  explicit Buffer(Index n = 0) : storage_(new float[n + 2 * kLine]()) {
+    auto address = reinterpret_cast<uintptr_t>(storage_.get());
+    data_ = storage_.get() + (-address / sizeof(float)) % kLine;
+  }
+  operator float*() const { return data_; }
+
+ private:
+  static constexpr Index kLine = 16;
+  std::unique_ptr<float[]> storage_;
+  float* data_;
+};
+
+// Denormals are a hundred times slower on x86, and softmax gradients are full of them.
+class FlushDenormals {
+#if defined(__SSE2__)
+ public:
+  FlushDenormals() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | 0x8040); }
+  ~FlushDenormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_;
+#endif
+};

@@ -1,0 +1,125 @@
+"""The C++ kernel against the reference, on every build that this processor can run."""
+
+import pytest
+import torch
+
+from affinet.invariants.tables import TABLES
+from affinet.kernels import cpu
+from affinet.kernels.dispatch import Derivatives, mix_invariants
+
+
+@pytest.fixture(params=cpu.runnable_builds(), autouse=True)
+def build(request, monkeypatch):
+    """Fails, and does not skip, where the kernel is missing: a failed build installs quietly."""
+    library = cpu.open_build(request.param)
+    monkeypatch.setattr(cpu, "library", lambda: library)
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def results(backend, x, table="affine", hidden=5, out=3, input_grad=True, **settings):
+    """Output, then gradients; the reference runs in float64."""
+    generator = torch.Generator().manual_seed(1)
+    shapes = [(hidden, TABLES[table].count(x.shape[1])), (hidden,)]
+    shapes += [(out, hidden), (out,)] if out else []
+    dtype = torch.float64 if backend == "reference" else torch.float32
+    weights = [torch.randn(s, generator=generator).to(dtype).requires_grad_() for s in shapes]
+    x = x.detach().to(dtype).requires_grad_(input_grad)
+    y = mix_invariants(x, TABLES[table], Derivatives(backend=backend, **settings), *weights)
+    seed = torch.randn(y.shape, generator=generator).to(dtype)
+    return y, *torch.autograd.grad(y, [x] * input_grad + weights, seed)
+
+
+def assert_agree(found, expected, tolerance=5e-5):
+    for one, other in zip(found, expected, strict=True):
+        scale = max(other.abs().max().item(), 0.1) if other.numel() else 1
+        torch.testing.assert_close(one.double(), other.double(), rtol=0, atol=tolerance * scale)
+
+
+def assert_matches_reference(x, **settings):
+    assert_agree(results("cpu", x, **settings), results("reference", x, **settings))
+
+
+def noise(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 16])
+@pytest.mark.parametrize("table", TABLES)
+def test_every_table(table, channels):
+    assert_matches_reference(noise(2, channels, 9, 11), table=table)
+
+
+@pytest.mark.parametrize("out", [None, 1, 19])
+@pytest.mark.parametrize(("channels", "hidden"), [(2, 1), (7, 16), (17, 33), (45, 45), (64, 80)])
+def test_any_widths(channels, hidden, out):
+    assert_matches_reference(noise(2, channels, 5, 6), hidden=hidden, out=out)
+
+
+@pytest.mark.parametrize("padding", ["replicate", "zeros"])
+@pytest.mark.parametrize("size", [(1, 1), (1, 7), (6, 1), (2, 2), (3, 4), (37, 5), (5, 301)])
+def test_any_size(size, padding):
+    assert_matches_reference(noise(2, 5, *size), padding=padding)
+
+
+@pytest.mark.parametrize("sigma", [0.3, 1.5, 6.0])
+def test_any_stencil(sigma):
+    assert_matches_reference(noise(1, 3, 20, 23), sigma=sigma)
+
+
+def test_without_a_gradient_by_the_input():
+    assert_matches_reference(noise(2, 1, 9, 9), input_grad=False)
+
+
+def test_an_empty_batch():
+    assert_matches_reference(noise(0, 3, 4, 4))
+
+
+@pytest.mark.parametrize("level", [0.0, 0.7])
+def test_a_flat_image(level):
+    assert_matches_reference(torch.full((1, 3, 6, 7), level))
+
+
+def test_tied_maxima_share_the_gradient():
+    saturated = noise(2, 1, 8, 9).clamp(-1, 1)
+    assert_matches_reference(saturated.expand(-1, 3, -1, -1), table="scale")
+
+
+def test_the_floor_of_nearly_proportional_channels():
+    x = noise(1, 2, 9, 9)
+    x[:, 1] = 0.5 * x[:, 0] + 1e-3 * x[:, 1]
+    assert_matches_reference(x)
+
+
+@pytest.mark.parametrize("factor", [1e-20, 1e20])
+def test_cubes_of_extreme_input_stay_in_range(factor):
+    x = noise(1, 3, 6, 6)
+    assert_agree(results("cpu", x * factor)[:1], results("reference", x)[:1])
+
+
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_a_bad_value_stays_in_its_sample(poison):
+    x = noise(3, 3, 7, 7)
+    clean = results("cpu", x)
+    x[1, 2, 6, 6] = poison
+    for found, expected in zip(results("cpu", x)[:2], clean, strict=False):
+        assert found[1].isnan().all()
+        assert torch.equal(found[::2], expected[::2])
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 70, 90), (3, 20, 40, 300), (9, 8, 16, 16)])
+def test_the_thread_count_changes_only_rounding(shape, threads):
+    x = noise(*shape)
+    threads(1)
+    alone = results("cpu", x, out=None)
+    if shape[0] == 1:
+        assert_agree(alone, results("reference", x, out=None))
+    threads(3)
+    shared = results("cpu", x, out=None)
+    assert torch.equal(shared[0], alone[0])
+    assert_agree(shared, alone, 1e-5)
