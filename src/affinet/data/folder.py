@@ -1,0 +1,50 @@
+"""A folder of image files as a dataset."""
+
+import os
+from pathlib import Path
+
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from affinet.data.finding import find_images
+from affinet.data.reading import BrokenImage, read_picture
+
+__all__ = ["BrokenImage", "ImageFolder"]
+
+
+class ImageFolder(Dataset[Tensor]):
+    """The images at any depth under a folder, each read when it is asked for.
+
+    An item is a file's first page: float ``(1 or 3, H, W)`` in [0, 1], of any size. A file that
+    cannot be read raises :class:`BrokenImage`.
+
+    Attributes:
+        paths: The files, sorted.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.root = Path(path)
+        self.paths = find_images(self.root)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return read_picture(self.paths[index]).to_tensor()
+
+    def labels(self) -> list[int]:
+        """Each file's class, from the sub-folder that it lies under.
+
+        Folders named by numbers, such as ``7`` or ``00012``, stand for those numbers. Otherwise
+        classes count from 0 in the sorted order of the names, as in torchvision.
+        """
+        places = [path.relative_to(self.root).parts for path in self.paths]
+        if loose := [place[0] for place in places if len(place) == 1]:
+            raise ValueError(
+                f"labels come from one sub-folder for each class, but {loose[0]} lies directly in "
+                f"{self.root}; move it into its class's folder"
+            )
+        names = sorted({place[0] for place in places})
+        numbered = all(name.isdecimal() for name in names)
+        classes = {name: int(name) if numbered else rank for rank, name in enumerate(names)}
+        return [classes[place[0]] for place in places]

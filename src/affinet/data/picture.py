@@ -1,0 +1,100 @@
+"""One page of an image file, in the file's own channels and depth."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_SURVEY_PIXELS = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """Samples as stored, after EXIF orientation, with what is needed to save them alike.
+
+    Attributes:
+        samples: ``(H, W, C)`` of uint8, uint16, int32 or float32. Alpha comes last, and is not
+            premultiplied. 1-bit images hold 0 and 255; palettes are looked up.
+        mode: ``L``, ``LA``, ``RGB``, ``RGBA`` or ``CMYK``.
+        format: Pillow's name for the file's format.
+        palette: ``(N, C)`` colours in use, if the file has a palette.
+        options: Other arguments for Pillow's ``save``, such as a TIFF's compression.
+    """
+
+    samples: np.ndarray
+    mode: str
+    format: str
+    bilevel: bool = False
+    palette: np.ndarray | None = None
+    dpi: tuple[float, float] | None = None
+    icc: bytes | None = None
+    options: dict[str, object] = field(default_factory=dict)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.samples.shape[0], self.samples.shape[1]
+
+    @property
+    def has_alpha(self) -> bool:
+        return self.mode.endswith("A")
+
+    @cached_property
+    def levels(self) -> tuple[float, float]:
+        """The sample values that stand for 0 and 1. 32-bit data has no fixed range."""
+        if self.samples.dtype.kind == "u":
+            return 0.0, float(np.iinfo(self.samples.dtype).max)
+        return min(float(self.samples.min()), 0.0), max(float(self.samples.max()), 1.0)
+
+    def to_tensor(self) -> Tensor:
+        """How the page looks: float ``(1 or 3, H, W)`` in [0, 1]."""
+        height, width = self.size
+        planes = np.empty((1 if self.mode.startswith("L") else 3, height, width), np.float32)
+        rows = max(1, _SURVEY_PIXELS // width)  # Strips keep a large scan's temporaries small.
+        for top in range(0, height, rows):
+            strip = self._appearance(self.samples[top : top + rows])
+            planes[:, top : top + rows] = strip.transpose(2, 0, 1)
+        return torch.from_numpy(planes)
+
+    def sample_like(self, colour: Tensor) -> np.ndarray:
+        """The ``(C,)`` samples of the pixel that looks most like a colour of :meth:`to_tensor`."""
+        survey = self._survey()
+        distance = np.abs(self._appearance(survey) - colour.float().cpu().numpy()).sum(-1)
+        if self.has_alpha:  # Among equals, a clear pixel is the background.
+            distance += 1e-3 * self._unit(survey[:, -1])
+        return survey[distance.argmin()]
+
+    def _unit(self, samples: np.ndarray) -> np.ndarray:
+        low, high = self.levels
+        return ((samples.astype(np.float32) - low) / (high - low)).clip(0, 1)
+
+    def _appearance(self, samples: np.ndarray) -> np.ndarray:
+        unit = self._unit(samples)
+        if self.mode == "CMYK":
+            return (1 - unit[..., :3]) * (1 - unit[..., 3:])
+        if self.has_alpha:
+            colour, alpha = unit[..., :-1], unit[..., -1:]
+            return (colour * alpha + self._backdrop * (1 - alpha)).clip(0, 1)
+        return unit
+
+    def _survey(self) -> np.ndarray:
+        step = max(1, int((self.size[0] * self.size[1] / _SURVEY_PIXELS) ** 0.5))
+        return self.samples[::step, ::step].reshape(-1, self.samples.shape[-1])
+
+    @cached_property
+    def _backdrop(self) -> np.ndarray:
+        """What transparency is laid over: a colour that contrasts with the ink."""
+        alpha = self.samples[..., -1]
+        shown = self.samples[alpha > alpha.max() // 2]
+        if len(shown) == 0:
+            return np.ones(1, np.float32)
+        colours = self._unit(shown[:: max(1, len(shown) // _SURVEY_PIXELS), :-1])
+        luma = colours @ _LUMA if colours.shape[1] == 3 else colours[:, 0]
+        contrast = np.abs(luma - np.median(luma))
+        is_paper = (contrast < 0.1).mean() > 0.6 and (contrast > 0.3).mean() > 0.002
+        if is_paper and len(shown) > 0.45 * alpha.size:
+            # Ink on opaque paper with clear corners, as an editor leaves it after a turn.
+            return np.median(colours, axis=0)
+        return np.full(1, luma.mean() < 0.5, np.float32)
