@@ -59,15 +59,9 @@ def equivariance_error(
         raise ValueError(f"margin must be a share of the side from 0 to below 0.5, got {margin}")
     linear, offset = as_matrix(matrix), torch.tensor(shift, dtype=torch.float64)
     in_type = in_type or probing.declared_in_type(module)
-    if images is None:
-        dtype = probing.weight_of(module, torch.empty(0)).dtype
-        draw = partial(smooth_image, in_type or 4, fineness=fineness, seed=seed, dtype=dtype)
-        upright, warped = draw(), draw(linear, shift=shift)
-    else:
-        upright, warped = images, _warp_own(images, in_type, linear, offset)
-
+    upright, warped = image_pair(module, linear, images, in_type, shift, fineness, seed)
     before, after = probing.run(module, upright), probing.run(module, warped)
-    out_type = _fitting(out_type or probing.declared_out_type(module), before, "out_type")
+    out_type = fitting_type(out_type or probing.declared_out_type(module), before, "out_type")
     if before.shape[-2:] == (1, 1):
         expected = out_type.act(linear, before).flatten(2)
         background = out_type.act(linear, probing.run(module, 0 * upright)).flatten(2)
@@ -115,7 +109,7 @@ def assert_equivariant(
         )
 
 
-def _fitting(field_type: FieldType | str | int | None, maps: Tensor, name: str) -> FieldType:
+def fitting_type(field_type: FieldType | str | int | None, maps: Tensor, name: str) -> FieldType:
     field_type = as_field_type(field_type or maps.shape[1])
     if field_type.channels != maps.shape[1]:
         raise ValueError(
@@ -125,16 +119,27 @@ def _fitting(field_type: FieldType | str | int | None, maps: Tensor, name: str) 
     return field_type
 
 
-def _warp_own(
-    images: Tensor, in_type: FieldType | str | int | None, linear: Tensor, shift: Tensor
-) -> Tensor:
+def image_pair(
+    module: probing.Map,
+    linear: Tensor,
+    images: Tensor | None,
+    in_type: FieldType | str | int | None,
+    shift: Sequence[float] = (0.0, 0.0),
+    fineness: float = 1.0,
+    seed: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """The user's images or the smooth one, before and after the warp."""
+    if images is None:
+        dtype = probing.weight_of(module, torch.empty(0)).dtype
+        draw = partial(smooth_image, in_type or 4, fineness=fineness, seed=seed, dtype=dtype)
+        return draw(), draw(linear, shift=shift)
     if images.ndim != 4 or not images.numel() or not images.is_floating_point():
         raise ValueError(
             "images must be floating-point, (B, C, H, W) and not empty, but are "
             f"{images.dtype} of shape {tuple(images.shape)}"
         )
-    moved, _ = move(images.detach().cpu().double(), linear, shift, 0)
-    return _fitting(in_type, images, "in_type").act(linear, moved).to(images)
+    moved, _ = move(images.detach().cpu().double(), linear, linear.new_tensor(shift), 0)
+    return images, fitting_type(in_type, images, "in_type").act(linear, moved).to(images)
 
 
 def _stride(module: probing.Map, images: Tensor, out: Tensor) -> Tensor:
