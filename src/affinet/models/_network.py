@@ -1,0 +1,47 @@
+"""What the papers' networks share: their settings, their ``config`` and their input check."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from affinet.geometry.groups import Group, as_group
+from affinet.nn._arguments import check_features, positive_int
+
+# Both papers differentiate exp(-0.9801 r^2).
+CVPR_2024 = {"sigma": 0.714, "padding": "zeros", "activation": "relu"}
+ICLR_2025 = {**CVPR_2024, "padding": "replicate"}
+
+
+def layer_options(group: str | Group, paper: dict[str, Any], options: dict[str, Any]) -> dict:
+    """The arguments for every layer of a network, with the group in a form that JSON holds."""
+    resolved = as_group(group, options.get("reflections", False))
+    return {**paper, **options, "group": resolved.name, "reflections": resolved.reflections}
+
+
+def published_group(group: str | Group) -> str:
+    """Which of the papers' three groups lends its network shapes to this one."""
+    group = as_group(group)
+    return "affine" if group.shears else "similarity" if group.rotates else "scale"
+
+
+def positive_ints(name: str, values: Sequence[int], count: int | None = None) -> list[int]:
+    if not isinstance(values, Sequence) or not values or count not in (None, len(values)):
+        raise ValueError(f"{name} must list {count or 'one or more'} whole numbers, got {values!r}")
+    return [positive_int(f"each of {name}", value) for value in values]
+
+
+class Network(nn.Module):
+    """A network that ``type(net)(**net.config)`` builds again."""
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__()
+        self.config = config
+        self.in_channels = positive_int("in_channels", config["in_channels"])
+        self.group = config["group"] and as_group(config["group"], config["reflections"])
+
+    def prepared(self, images: Tensor) -> Tensor:
+        """The input, checked and channels-last: the kernel's layout, which layers then keep."""
+        check_features(images, self.in_channels, type(self).__name__)
+        return images.to(memory_format=torch.channels_last)

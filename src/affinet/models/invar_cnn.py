@@ -1,0 +1,94 @@
+"""The three-layer InvarLayer classifier of Li et al., CVPR 2024."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_max_pool2d, batch_norm
+
+from affinet.geometry.groups import Group
+from affinet.models._network import (
+    CVPR_2024,
+    Network,
+    layer_options,
+    positive_ints,
+    published_group,
+)
+from affinet.nn._arguments import make_activation, positive_int
+from affinet.nn.downsampling import centred_max_pool
+from affinet.nn.invar_layer import InvarLayer
+
+# Widths and grid. The paper has no affine CNN, so that one borrows widths and stays invariant.
+_PUBLISHED = {
+    "scale": ((83, 163, 247), 1),
+    "similarity": ((67, 132, 199), 2),
+    "affine": ((67, 132, 199), 1),
+}
+_HEAD_WIDTH = 256
+
+
+class _BatchNorm1d(nn.BatchNorm1d):
+    """Uses its running statistics on a batch of one, with which an epoch may end."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and input.shape[0] == 1:
+            return batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
+        return super().forward(input)
+
+
+class InvarCNN(Network):
+    """Blocks of InvarLayer, activation, max pooling and batch norm, then two linear layers.
+
+    Shapes left as ``None`` are those published for the group.
+
+    Args:
+        widths: Channels of each block.
+        grid: The last block pools to ``grid`` x ``grid`` cells, which are flattened. Only 1 is
+            invariant; the published similarity network has 2.
+        dropout: Before the last linear layer.
+        options: For every ``InvarLayer``. ``sigma`` and ``padding`` default to the paper's.
+
+    Example:
+        >>> import torch
+        >>> InvarCNN(3, 5, "similarity", widths=[8, 16], grid=1)(torch.rand(2, 3, 20, 30)).shape
+        torch.Size([2, 5])
+    """
+
+    def __init__(
+        self,
+        in_channels: int = 1,
+        classes: int = 10,
+        group: str | Group = "affine",
+        *,
+        widths: Sequence[int] | None = None,
+        grid: int | None = None,
+        dropout: float = 0.5,
+        **options: Any,
+    ) -> None:
+        published = _PUBLISHED[published_group(group)]
+        widths = positive_ints("widths", published[0] if widths is None else widths)
+        grid = positive_int("grid", published[1] if grid is None else grid)
+        options = layer_options(group, CVPR_2024, options)
+        shape = {"widths": widths, "grid": grid, "dropout": dropout}
+        super().__init__(in_channels=in_channels, classes=classes, **shape, **options)
+        self.grid = grid
+        self.layers = nn.ModuleList(
+            InvarLayer(before, after, **options)
+            for before, after in pairwise([in_channels, *widths])
+        )
+        self.norms = nn.ModuleList(nn.BatchNorm2d(width) for width in widths)
+        self.activation = make_activation(options["activation"])
+        self.hidden = nn.Sequential(
+            nn.Linear(widths[-1] * grid**2, _HEAD_WIDTH, bias=False), _BatchNorm1d(_HEAD_WIDTH)
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.classifier = nn.Linear(_HEAD_WIDTH, positive_int("classes", classes))
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.prepared(images)
+        for number, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True), 1):
+            x = self.activation(layer(x))
+            last = number == len(self.layers)
+            x = norm(adaptive_max_pool2d(x, self.grid) if last else centred_max_pool(x, 2))
+        return self.classifier(self.dropout(self.activation(self.hidden(x.flatten(1)))))
