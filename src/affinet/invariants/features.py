@@ -5,8 +5,15 @@ from torch import Tensor
 
 from affinet.invariants.jets import Jet, jet_of
 from affinet.invariants.stencils import Stencil
-from affinet.invariants.supnorm import divide, divisor, sup_norm, unit_peak
-from affinet.invariants.tables import JET, NEXT_JET, Table
+from affinet.invariants.supnorm import divide, divisor, norm_power, sup_norm, unit_peak
+from affinet.invariants.tables import FLOOR, JET, NEXT_JET, Table
+
+RATIO_FLOOR = 1e-3
+
+
+def scaled(jet: Jet, amplitude: Tensor) -> Jet:
+    """``jet / amplitude``, and 0 where that is zero."""
+    return Jet(*(divide(part, amplitude) for part in jet))
 
 
 def relative_invariants(table: Table, jet: Jet) -> list[Tensor]:
@@ -19,16 +26,53 @@ def relative_invariants(table: Table, jet: Jet) -> list[Tensor]:
     return [m[:, :-1] if paired else m for m, paired in zip(members, table.paired, strict=True)]
 
 
-def normalised_invariants(table: Table, jet: Jet) -> Tensor:
-    """The table's pools after SupNorm, ``(B, table.count(C), H, W)``."""
+def normalised_invariants(table: Table, jet: Jet, unit: bool = False) -> Tensor:
+    """The table's pools after SupNorm, ``(B, table.count(C), H, W)``.
+
+    Args:
+        unit: The jet already has amplitude 1, so 1 stands for the norm of ``u``.
+    """
+    if table.pivot is not None:
+        return _ratios(table, jet if unit else scaled(jet, sup_norm(jet.u)))
     members = relative_invariants(table, jet)
     values = {}
     for pool in table.pools:
         own, members = members[: len(pool.members)], members[len(pool.members) :]
         values[pool.name] = torch.cat([member for member in own if member.shape[1]] or own[:1], 1)
     norms = {pool.name: sup_norm(values[pool.name]) for pool in table.pools if pool.measured}
-    filled = [pool for pool in table.pools if values[pool.name].shape[1]]
-    return torch.cat([divide(values[pool.name], divisor(pool, norms)) for pool in filled], 1)
+    if unit:
+        norms["u"] = torch.ones_like(norms["u"])
+    features = []
+    for pool in table.pools:
+        if values[pool.name].shape[1]:
+            norm = divisor(pool, norms)
+            if table.separate:
+                each = values[pool.name].abs().amax((2, 3), keepdim=True)
+                norm = torch.maximum(each, FLOOR * norm)
+            features.append(divide(values[pool.name], norm))
+    return torch.cat(features, 1)
+
+
+def _ratios(table: Table, jet: Jet) -> Tensor:
+    """The classical invariants: each member over the power of the pivot that cancels its weight.
+
+    The pivot itself gives the next channel's over its own. Where it is under ``RATIO_FLOOR`` of
+    its peak, a ratio falls linearly to 0 instead of growing without bound.
+    """
+    members = relative_invariants(table, jet)
+    pools = [pool for pool in table.pools for _ in pool.members]
+    place = [pool.name for pool in pools].index(table.pivot or "")
+    pivot, members[place] = members[place], members[place][:, 1:]
+    size = torch.maximum(pivot.abs(), RATIO_FLOOR * sup_norm(pivot))
+    signed = divide(pivot, size)
+    ratios = []
+    for member, pool in zip(members, pools, strict=True):
+        power, count = pool.weight / pools[place].weight, member.shape[1]
+        if power:
+            taper = signed if power % 2 == 1 else signed.abs()
+            member = divide(member * taper[:, :count], norm_power(size[:, :count], power))
+        ratios.append(member)
+    return torch.cat(ratios, 1)
 
 
 def image_invariants(images: Tensor, table: Table, stencil: Stencil, padding: str) -> Tensor:

@@ -33,7 +33,9 @@ def divisor(pool: Pool, norms: Mapping[str, Tensor]) -> Tensor:
     floor = pool.floor * norm_power(norms[pool.reference[0][0]], pool.reference[0][1])
     for name, exponent in pool.reference[1:]:
         floor = floor * norm_power(norms[name], exponent)
-    return torch.where(floor > norms[pool.name], floor, norms[pool.name]) if pool.measured else floor
+    return (
+        torch.where(floor > norms[pool.name], floor, norms[pool.name]) if pool.measured else floor
+    )
 
 
 def unit_peak(images: Tensor) -> Tensor:

@@ -43,10 +43,17 @@ class Pool:
 
 @dataclass(frozen=True)
 class Table:
-    """Pools, in the order of their features: pool by pool, member by member, then by channel."""
+    """Pools, in the order of their features: pool by pool, member by member, then by channel.
+
+    Attributes:
+        separate: Give every feature a SupNorm of its own.
+        pivot: In place of SupNorm, divide pointwise by powers of this pool's first member.
+    """
 
     name: str
     pools: tuple[Pool, ...]
+    separate: bool = field(default=False, repr=False)
+    pivot: str | None = field(default=None, repr=False)
     program: Program = field(init=False, repr=False, compare=False)
     paired: tuple[bool, ...] = field(init=False, repr=False, compare=False)
     """For each member, whether it reads the next channel, and so has one feature fewer."""
@@ -62,7 +69,7 @@ class Table:
 
     def count(self, channels: int) -> int:
         """How many features the table makes from so many channels."""
-        return len(self.paired) * channels - sum(self.paired)
+        return len(self.paired) * channels - sum(self.paired) - (self.pivot is not None)
 
 
 u, ux, uy, uxx, uxy, uyy = map(symbol, JET)

@@ -2,14 +2,15 @@
 
 from torch import Tensor, nn
 
+from affinet.geometry.fields import FieldType
 from affinet.geometry.groups import Group, as_group
-from affinet.invariants.tables import scalar_table
-from affinet.kernels.dispatch import Derivatives, mix_invariants
+from affinet.invariants.selection import invariant_table
+from affinet.kernels.dispatch import Derivatives
 from affinet.nn._arguments import Activation, check_features, make_activation, positive_int
-from affinet.nn.downsampling import centred_max_pool
+from affinet.nn._perceptron import InvariantPerceptron
 
 
-class InvarLayer(nn.Module):
+class InvarLayer(InvariantPerceptron):
     """Stands where a ``Conv2d`` stood, and commutes with a whole group of warps.
 
     It computes ``second(activation(first(I(x))))``, where ``I`` is the group's normalised
@@ -27,8 +28,10 @@ class InvarLayer(nn.Module):
         sigma: Width of the Gaussian derivatives, in pixels.
         padding: ``replicate``, or ``zeros``, which puts a false edge on a constant background.
         activation: A name such as ``relu`` or ``silu``, or a module.
-        invariants: ``paper``, or ``extended``, with which the similarity and rotation groups
-            also see blob centres and the signed angle between neighbouring channels.
+        invariants: ``paper``; ``extended``, with which the similarity and rotation groups also
+            see blob centres and the signed angle between neighbouring channels; or
+            ``fundamental``, the classical ratios such as K / Q, 0 where the denominator is.
+        supnorm: ``pooled`` divides like invariants by one maximum, ``each`` by their own.
         backend: ``auto``, or one that must run: ``reference``, ``cpu`` or ``triton``.
 
     Example:
@@ -50,14 +53,16 @@ class InvarLayer(nn.Module):
         padding: str = "replicate",
         activation: Activation = "relu",
         invariants: str = "paper",
+        supnorm: str = "pooled",
         backend: str = "auto",
     ) -> None:
         super().__init__()
         self.in_channels = positive_int("in_channels", in_channels)
         self.out_channels = positive_int("out_channels", out_channels)
+        self.in_type, self.out_type = FieldType(self.in_channels), FieldType(self.out_channels)
         self.stride = positive_int("stride", stride)
         self.group = as_group(group, reflections)
-        self.table = scalar_table(self.group.name, self.group.reflections, invariants)
+        self.table = invariant_table(self.group, invariants, supnorm)
         self.derivatives = Derivatives(sigma, padding, backend)
         hidden = self.out_channels if hidden is None else positive_int("hidden", hidden)
         self.first = nn.Conv2d(self.table.count(self.in_channels), hidden, 1)
@@ -66,10 +71,7 @@ class InvarLayer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         check_features(x, self.in_channels, "InvarLayer", self.first.weight)
-        first = (x, self.table, self.derivatives, self.first.weight.flatten(1), self.first.bias)
-        if self.stride == 1 and type(self.activation) is nn.ReLU:
-            return mix_invariants(*first, self.second.weight.flatten(1), self.second.bias)
-        return self.second(centred_max_pool(self.activation(mix_invariants(*first)), self.stride))
+        return self._of_scalars(x)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, group={self.group}, stride={self.stride}"

@@ -1,0 +1,193 @@
+"""How an EquivarLayer reads its input: as invariants, frames and an orientation.
+
+Under mirrors a frame's columns may change sign. The orientation, a learned mix of the invariants
+that do the same, puts that right where an output needs it.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from affinet.geometry.fields import FieldType
+from affinet.geometry.groups import Group
+from affinet.invariants.features import normalised_invariants
+from affinet.invariants.frames import (
+    Frame,
+    Parities,
+    complete,
+    contract,
+    frame_of,
+    needs_only_gradients,
+    odd_contractions,
+)
+from affinet.invariants.jets import Jet, jet_of
+from affinet.invariants.selection import frame_table, invariant_table, odd_features
+from affinet.invariants.sources import read_block, source_parities
+from affinet.invariants.supnorm import unit_peak
+from affinet.invariants.tables import Table
+from affinet.kernels.dispatch import Derivatives, mix_invariants
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _mix(channels: Tensor, weight: Tensor) -> Tensor:
+    """One weighted sum of channels, which autocast leaves at full precision."""
+    return (channels * weight[:, None, None]).sum(1, keepdim=True)
+
+
+def _mixing_weight(count: int) -> nn.Parameter:
+    # One sign, so that similar channels reinforce each other and the frame stays well conditioned.
+    return nn.Parameter(torch.empty(count).uniform_(0.5, 1.5) / count**0.5)
+
+
+class FrameReader(nn.Module):
+    """The group's frame, mixed over channels with one learned weight each."""
+
+    def __init__(self, channels: int, group: Group, parity: int = 0) -> None:
+        super().__init__()
+        self.channels, self.group_name, self.keeps_areas = channels, group.name, group.keeps_areas
+        self.linear = needs_only_gradients(group)
+        self.table = frame_table(group)
+        self.weight = None if group.name == "scale" else _mixing_weight(channels)
+        if self.linear:
+            first = 1 if group.name == "shear" else 1 - parity
+        else:
+            first = self._first_parity(parity)
+        self.parities: Parities = (first, parity)
+
+    def _first_parity(self, parity: int) -> int:
+        # One component may be identically 0, and y flips under the mirror by itself.
+        x_odd, y_odd = odd_features(self.table, [(parity, parity)])[-4:-2]
+        x_vanishes = self.table.members[-4].symbols() == {"u"}
+        return int(not y_odd if x_vanishes else x_odd)
+
+    def _columns(self, x: Tensor, derivatives: Derivatives, picks: Tensor) -> Tensor:
+        weight = pad(picks, [self.table.count(x.shape[1]) - picks.shape[1], 0])
+        return at_least_float32(mix_invariants(x, self.table, derivatives, weight))
+
+    def of_scalars(self, x: Tensor, derivatives: Derivatives) -> Frame:
+        x = at_least_float32(x)
+        if self.linear and self.weight is not None:
+            x = _mix(x, self.weight)
+        rows = 2 * x.shape[1] if self.linear else 4
+        picks = torch.eye(rows, dtype=x.dtype, device=x.device)
+        if not self.linear and self.weight is not None:
+            picks = (picks[:, :, None] * self.weight).flatten(1)
+        columns = self._columns(x, derivatives, picks)
+        return frame_of(
+            complete(columns, self.group_name) if self.linear else columns, self.keeps_areas
+        )
+
+    def of_jet(self, jet: Jet) -> Frame:
+        if self.linear:
+            parts = [jet.ux, jet.uy]
+        else:
+            features = normalised_invariants(self.table, jet, unit=True)
+            parts = list(features[:, -4 * self.channels :].chunk(4, 1))
+        if self.weight is not None:
+            parts = [_mix(part, self.weight) for part in parts]
+        columns = torch.cat(parts, 1)
+        return frame_of(
+            complete(columns, self.group_name) if self.linear else columns, self.keeps_areas
+        )
+
+
+class Orientation(nn.Module):
+    """A pseudoscalar: a learned mix of the features that mirrors negate."""
+
+    def __init__(self, odd: list[bool]) -> None:
+        super().__init__()
+        self.places, self.features = [place for place, flag in enumerate(odd) if flag], len(odd)
+        self.weight = _mixing_weight(len(self.places))
+
+    def row(self) -> Tensor:
+        """The mix as weights on all the features."""
+        places = torch.tensor(self.places, device=self.weight.device)
+        return self.weight.new_zeros(self.features).index_copy(0, places, self.weight)
+
+
+class Reading(NamedTuple):
+    frames: list[Frame]
+    trusts: list[Tensor | float]
+    orientation: Tensor | None
+
+
+class ScalarReader(nn.Module):
+    """Frame and orientation of scalar channels, through the fused kernel."""
+
+    def __init__(self, channels: int, group: Group, derivatives: Derivatives, framed: bool) -> None:
+        super().__init__()
+        self.derivatives = derivatives
+        self.frame = FrameReader(channels, group) if framed else None
+        self.parities = [(0, 0) if self.frame is None else self.frame.parities]
+        self.table = invariant_table(group, signed=True)
+        self.odd = odd_features(self.table, [(0, 0)] * channels) if group.reflections else []
+        self.orientation: Orientation | None = None
+
+    def forward(self, x: Tensor) -> Reading:
+        orientation = None
+        if self.orientation is not None:
+            row = self.orientation.row()[None]
+            orientation = at_least_float32(mix_invariants(x, self.table, self.derivatives, row))
+        frames = [] if self.frame is None else [self.frame.of_scalars(x, self.derivatives)]
+        return Reading(frames, [1.0], orientation)
+
+
+class FieldReader(nn.Module):
+    """Invariants of any fields, with a frame from each block's sources, in plain PyTorch."""
+
+    def __init__(
+        self, in_type: FieldType, group: Group, table: Table, derivatives: Derivatives, framed: bool
+    ) -> None:
+        super().__init__()
+        self.in_type, self.table, self.derivatives = in_type, table, derivatives
+        self.conformal, self.framed = group.keeps_angles, framed
+        self.frames = nn.ModuleList()
+        self.parities: list[Parities] = []
+        chain, contractions = [], []
+        for count, kind in in_type.blocks:
+            for parities in source_parities(kind):
+                chain += [parities] * count
+                if framed or kind.rank > 1:
+                    reader = FrameReader(count, group, parities[1])
+                    self.frames.append(reader)
+                    self.parities.append(reader.parities)
+                for rank in (kind.rank, kind.rank + 1) if kind.rank > 1 else ():
+                    odd = odd_contractions(rank, kind.parity + kind.upper, reader.parities)
+                    contractions += [flag for flag in odd for _ in range(count)]
+        if not framed:
+            self.parities = [(0, 0)]
+        self.features = table.count(len(chain)) + len(contractions)
+        self.odd = odd_features(table, chain) + contractions if group.reflections else []
+        self.orientation: Orientation | None = None
+
+    def _differentiate(self, x: Tensor) -> Jet:
+        return jet_of(x, self.derivatives.stencil, self.derivatives.padding)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Reading]:
+        jets, contractions = [], []
+        frames: list[Frame] = []
+        trusts = []
+        parts = self.in_type.split(at_least_float32(x))
+        for part, (count, kind) in zip(parts, self.in_type.blocks, strict=True):
+            fields = unit_peak(part.flatten(1, 2)).unflatten(1, (count, kind.components))
+            block = read_block(fields, kind, self._differentiate, self.conformal)
+            for source in block.sources:
+                jets.append([source.trust * entry for entry in source.jet])
+                if self.framed or block.tensors:
+                    frames.append(self.frames[len(frames)].of_jet(source.jet))  # type: ignore[operator]
+                    trusts.append(source.trust)
+                contractions += [source.trust * contract(t, frames[-1]) for t in block.tensors]
+        chain = Jet(*[torch.cat(entries, 1) for entries in zip(*jets, strict=True)])
+        features = torch.cat(
+            [normalised_invariants(self.table, chain, unit=True), *contractions], 1
+        )
+        orientation = None if self.orientation is None else _mix(features, self.orientation.row())
+        if any(self.odd):
+            odd = torch.tensor(self.odd, device=x.device)[:, None, None]
+            features = torch.where(odd, features * features, features)
+        return features, Reading(frames if self.framed else [], trusts, orientation)

@@ -1,0 +1,190 @@
+"""The EquivarLayer: fields of any type in, fields of any type out."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from affinet.geometry.fields import SCALAR, FieldType, Kind, as_field_type
+from affinet.geometry.groups import Group, as_group
+from affinet.invariants.frames import (
+    Frame,
+    build,
+    column_choices,
+    constant_columns,
+    odd_coefficients,
+)
+from affinet.invariants.selection import invariant_table
+from affinet.kernels.dispatch import Derivatives
+from affinet.nn._arguments import Activation, check_features, make_activation, positive_int
+from affinet.nn._perceptron import InvariantPerceptron
+from affinet.nn._readers import FieldReader, Orientation, Reading, ScalarReader, at_least_float32
+from affinet.nn.downsampling import centred_avg_pool
+
+
+class EquivarLayer(InvariantPerceptron):
+    """Maps fields of one type to fields of another, and commutes with a whole group of warps.
+
+    It computes ``M h(I(x))`` (Li et al., ICLR 2025): a pointwise network ``h`` of normalised
+    invariants gives the output's components in a frame ``M`` that moves with the image. Quarter
+    turns are exact. Other warps hold in the continuum, and on a grid approximately. The output
+    ignores the input's contrast, and its lengths are in output pixels.
+
+    Scalar input runs on the fused kernel; any other runs in plain PyTorch.
+
+    Args:
+        in_type: A :class:`FieldType`, its text, or a number of scalars.
+        out_type: Likewise.
+        group: A group's name, or a :class:`Group`.
+        stride: Max-pools the hidden features and averages the frame; a side of ``n`` becomes
+            ``ceil(n / stride)``.
+        hidden: Width between the two 1 x 1s; the output's channels if ``None``.
+        activation: Smooth by default, since the next layer differentiates the result.
+
+    The other keywords are :class:`InvarLayer`'s.
+
+    Raises:
+        ValueError: If no such map exists, as from one scalar to a vector under the affine group
+            with reflections.
+
+    Example:
+        >>> layer = EquivarLayer("3 scalar", "4 scalar + 2 vector", group="affine")
+        >>> layer(torch.rand(1, 3, 9, 12)).shape
+        torch.Size([1, 8, 9, 12])
+    """
+
+    def __init__(
+        self,
+        in_type: FieldType | str | int,
+        out_type: FieldType | str | int,
+        group: str | Group = "affine",
+        stride: int = 1,
+        *,
+        reflections: bool = False,
+        hidden: int | None = None,
+        sigma: float = 0.85,
+        padding: str = "replicate",
+        activation: Activation = "silu",
+        invariants: str = "paper",
+        supnorm: str = "pooled",
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        self.in_type, self.out_type = as_field_type(in_type), as_field_type(out_type)
+        self.stride = positive_int("stride", stride)
+        self.group = as_group(group, reflections)
+        self.derivatives = Derivatives(sigma, padding, backend)
+        scalar = self.in_type.is_scalar
+        self.table = invariant_table(self.group, invariants, supnorm, signed=not scalar)
+        hidden = self.out_type.channels if hidden is None else positive_int("hidden", hidden)
+
+        framed = any(self._needs_frame(kind) for _, kind in self.out_type.blocks)
+        self.reader: ScalarReader | FieldReader
+        if scalar:
+            self.reader = ScalarReader(self.in_type.channels, self.group, self.derivatives, framed)
+            features = self.table.count(self.in_type.channels)
+        elif backend in ("auto", "reference"):
+            self.reader = FieldReader(
+                self.in_type, self.group, self.table, self.derivatives, framed
+            )
+            features = self.reader.features
+        else:
+            raise ValueError(
+                f'backend="{backend}" cannot run: the kernels take scalar input, and in_type is '
+                f'"{self.in_type}". Use backend="auto".'
+            )
+
+        # A block that needs a frame is a sum of one term for each of the input's frames.
+        self._terms = [
+            (block, source, self._odd_coefficients(kind, source))
+            for block, (_, kind) in enumerate(self.out_type.blocks)
+            for source in range(len(self.reader.parities) if self._needs_frame(kind) else 1)
+        ]
+        if any(any(odd) for *_, odd in self._terms):
+            self.reader.orientation = self._orientation()
+        self._widths = [self.out_type.blocks[block][0] * len(odd) for block, _, odd in self._terms]
+        self._framed_blocks = [self._needs_frame(kind) for _, kind in self.out_type.blocks]
+        self.first = nn.Conv2d(features, hidden, 1)
+        self.activation = make_activation(activation)
+        self.second = nn.Conv2d(hidden, sum(self._widths), 1)
+        self._initialise_bias()
+
+    def _needs_frame(self, kind: Kind) -> bool:
+        return kind.rank > 0 or (kind.weight != 0 and not self.group.keeps_areas)
+
+    def _odd_coefficients(self, kind: Kind, source: int) -> list[bool]:
+        odd = odd_coefficients(kind, self.reader.parities[source])
+        return [flag and self.group.reflections for flag in odd]
+
+    def _orientation(self) -> Orientation:
+        if not any(self.reader.odd):
+            raise ValueError(
+                f'no layer maps "{self.in_type}" to "{self.out_type}" under the group '
+                f"{self.group}: at each pixel some reflection leaves one channel's first and "
+                "second derivatives unchanged, so they single out no frame or handedness. Give "
+                "at least 2 input channels (an InvarLayer in front makes them), or drop reflections."
+            )
+        return Orientation(self.reader.odd)
+
+    @torch.no_grad()
+    def _initialise_bias(self) -> None:
+        """Start with an output that is 0 on a blank background, and led by the frame itself.
+
+        A constant there would be multiplied by the frame's norms, and spread their grid error
+        over the whole canvas. The frame is smoother than the invariants, which helps the next layer.
+        """
+        constant = constant_columns(self.group)
+        leading: list[bool] = []
+        for block, _, odd in self._terms:
+            count, kind = self.out_type.blocks[block]
+            fades = [not all(constant[k] for k in ks) for ks in column_choices(kind.rank)]
+            plain = [fade and not flag for fade, flag in zip(fades, odd, strict=True)]
+            leading += count * (odd if all(odd) else plain)
+        activation = copy.deepcopy(self.activation)
+        if isinstance(activation, nn.Module):
+            activation.eval()
+        assert self.first.bias is not None and self.second.bias is not None  # noqa: PT018
+        blank = self.second(activation(self.first.bias.clone().view(1, -1, 1, 1))).flatten()
+        draws = torch.empty_like(blank).uniform_(-0.5, 0.5)
+        self.second.bias += (draws + draws.sign() / 2) * blank.new_tensor(leading) - blank
+
+    def forward(self, x: Tensor) -> Tensor:
+        owner = f'EquivarLayer with in_type "{self.in_type}"'
+        check_features(x, self.in_type.channels, owner, self.first.weight)
+        if isinstance(self.reader, ScalarReader):
+            coefficients, reading = self._of_scalars(x), self.reader(x)
+        else:
+            features, reading = self.reader(x)
+            coefficients = self._finish(self.first(features.to(self.first.weight.dtype)))
+        if self.out_type.is_scalar:
+            return coefficients
+        layout = torch.channels_last if x.stride(1) == 1 else torch.contiguous_format
+        fields = self._build(at_least_float32(coefficients), reading)
+        return fields.to(coefficients.dtype).contiguous(memory_format=layout)
+
+    def _build(self, coefficients: Tensor, reading: Reading) -> Tensor:
+        orientation = reading.orientation
+        if orientation is not None:
+            orientation = centred_avg_pool(orientation, self.stride)
+        frames = [
+            Frame(centred_avg_pool(f.columns, self.stride), f.density) for f in reading.frames
+        ]
+        blocks: list[Tensor] = []
+        parts = coefficients.split(self._widths, 1)
+        for (block, source, odd), part in zip(self._terms, parts, strict=True):
+            count, kind = self.out_type.blocks[block]
+            fields = part.unflatten(1, (count, kind.components))
+            if orientation is not None and any(odd):
+                signed = zip(fields.unbind(2), odd, strict=True)
+                fields = torch.stack([h * orientation if flag else h for h, flag in signed], 2)
+            if self._framed_blocks[block]:
+                part = build(fields, kind, frames[source]).flatten(1, 2) * reading.trusts[source]
+            else:
+                part = fields.flatten(1, 2)
+            if kind != SCALAR and self.stride > 1:
+                part = part * self.stride**kind.zoom_power
+            blocks.append(blocks.pop() + part if source else part)
+        return torch.cat(blocks, 1)
+
+    def extra_repr(self) -> str:
+        return f'"{self.in_type}", "{self.out_type}", group={self.group}, stride={self.stride}'
