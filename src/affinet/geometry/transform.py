@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 
 from affinet.geometry import transform_coordinates as coordinates
 from affinet.geometry import transform_grids as grids
+from affinet.geometry.fields import FieldType, as_field_type
 from affinet.geometry.matrices import affine, det2, invert_affine, multiply
 from affinet.geometry.transform_dispatch import map_tensor, walk
 from affinet.geometry.warp import as_size, can_look_at
@@ -122,9 +123,20 @@ class Transform:
         """
         return self._each(x, grids.map_masks, fill)
 
+    def fields(self, x: Data, field_type: str | FieldType = "1 vector", **options: Any) -> Data:
+        """Resample ``(B, C, H, W)`` fields, and turn and stretch their components.
+
+        Args:
+            field_type: What the channels mean. Optical flow, (x, y) in pixels, is ``"1 vector"``;
+                an image's gradient is ``"1 covector"``.
+            options: As for :meth:`images`.
+        """
+        mixed = self._each(x, grids.mix_components, as_field_type(field_type))
+        return self.images(mixed, **options)
+
     def valid_mask(self) -> Tensor:
         """Bool ``(B, 1, h, w)``: true where an output pixel's centre comes from the input."""
-        return grids.nearest_pixels(self)[1][:, None]
+        return grids.valid_mask(self)
 
     def points(self, x: Data, *, origin: str = "centre") -> Data:
         """Map ``(B, ..., 2)`` points, (x, y). A third column, such as visibility, is kept.

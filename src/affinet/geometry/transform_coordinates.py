@@ -28,12 +28,16 @@ def _finish(transform: "Transform", result: Tensor, x: Tensor) -> Tensor:
     return rewrap(result.to(x.dtype) if x.is_floating_point() else result, x, transform)
 
 
+def _matrix_for(transform: "Transform", rows: Tensor) -> Tensor:
+    """The matrices, shaped to broadcast over all but the last axis of ``rows``."""
+    matrix = transform.matrix.to(rows)
+    return matrix[0] if rows.ndim == 1 else matrix[:, *[None] * (rows.ndim - 2)]
+
+
 def _move(transform: "Transform", points: Tensor, origin: str) -> Tensor:
     if origin not in _ORIGINS:
         raise ValueError(f'origin must be "centre" or "corner", got {origin!r}')
-    matrix = transform.matrix.to(points)
-    matrix = matrix[0] if points.ndim == 1 else matrix[:, *[None] * (points.ndim - 2)]
-    offset = _ORIGINS[origin]
+    matrix, offset = _matrix_for(transform, points), _ORIGINS[origin]
     return apply(matrix[..., :2, :2], points - offset) + matrix[..., :2, 2] + offset
 
 
@@ -63,9 +67,7 @@ def _upright_boxes(transform: "Transform", boxes: Tensor, format: str, clip: boo
     extent = second - first if format == "xyxy" else second
     centre = _move(transform, first if format == "cxcywh" else first + extent / 2, "corner")
     # The farthest of the four corners, along each axis.
-    linear = transform.matrix.to(boxes)[:, :2, :2].abs()
-    linear = linear[0] if boxes.ndim == 1 else linear[:, *[None] * (boxes.ndim - 2)]
-    reach = apply(linear, extent.abs() / 2)
+    reach = apply(_matrix_for(transform, boxes)[..., :2, :2].abs(), extent.abs() / 2)
     low, high = centre - reach, centre + reach
     if clip:
         sides = torch.stack([boxes.new_full((), side) for side in transform.output_size[::-1]])
@@ -114,3 +116,13 @@ def map_boxes(transform: "Transform", x: Any, format: str, clip: bool) -> Tensor
     if boxes.shape[-1:] != (4,):
         raise ValueError(f"{format} boxes must end in an axis of 4, got shape {tuple(x.shape)}")
     return _finish(transform, _upright_boxes(transform, boxes, format, clip), x)
+
+
+def map_relative_boxes(transform: "Transform", x: Tensor) -> Tensor:
+    """Boxes as Hugging Face's detectors have them: (cx, cy, w, h) in shares of the sides."""
+    boxes = _read(transform, x, "boxes")
+    before, after = (
+        torch.stack([boxes.new_full((), side) for side in size[::-1] * 2])
+        for size in (transform.input_size, transform.output_size)
+    )
+    return _finish(transform, map_boxes(transform, boxes * before, "cxcywh", True) / after, x)

@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from affinet.geometry.transform_coordinates import map_relative_boxes
 from affinet.geometry.transform_inputs import tv_kind
 
 if TYPE_CHECKING:
     from affinet.geometry.transform import Transform
 
-# Maps one tensor, given the dict key it stands under: None if it has no key and must be mapped.
+# Maps one tensor, given the dict key it stands under. That is "" in a tuple, and None if the
+# tensor stands alone or in a list of one an image, and so is surely meant to be mapped.
 Leaf = Callable[["Transform", Tensor, str | None], Tensor]
 
 _KINDS = {"Image": "images", "Video": "images", "Mask": "masks"}
 _KINDS |= {"BoundingBoxes": "boxes", "KeyPoints": "points"}
 _NAMES = {name: name for name in ("images", "masks", "boxes", "points", "keypoints", "polygons")}
-_NAMES |= {"image": "images", "mask": "masks", "bboxes": "boxes"}
+_NAMES |= {"image": "images", "mask": "masks", "bboxes": "boxes", "pred_boxes": "relative"}
 
 
 def declared_kind(x: Any, key: str | None) -> str | None:
@@ -56,13 +58,13 @@ def _covers_batch(item: Any, count: int) -> bool:
 
 
 def _is_per_image(transform: "Transform", items: list | tuple, key: str | None) -> bool:
-    if isinstance(items, tuple) and not all(isinstance(item, Mapping) for item in items):
-        return False
     if declared_kind(None, key):
         return True
+    if isinstance(items, tuple) and not (items and all(isinstance(i, Mapping) for i in items)):
+        return False
     if items and all(_covers_batch(item, len(transform)) for item in items):
         return False
-    return key is None or len(items) == len(transform)
+    return not key or len(items) == len(transform)
 
 
 def walk(transform: "Transform", x: Any, leaf: Leaf, key: str | None = None) -> Any:
@@ -70,7 +72,11 @@ def walk(transform: "Transform", x: Any, leaf: Leaf, key: str | None = None) -> 
     if isinstance(x, Tensor):
         return leaf(transform, x, key)
     if (entries := entries_of(x)) is not None:
-        return with_entries(x, {k: walk(transform, v, leaf, str(k)) for k, v in entries.items()})
+        # Hugging Face's detectors take targets in the units in which they answer.
+        names = {"boxes": "pred_boxes"} if "class_labels" in entries else {}
+        return with_entries(
+            x, {k: walk(transform, v, leaf, names.get(k, str(k))) for k, v in entries.items()}
+        )
     if isinstance(x, list | tuple):
         if _is_per_image(transform, x, key):
             pairs = zip(transform._for_each(x), x, strict=True)
@@ -86,31 +92,40 @@ def walk(transform: "Transform", x: Any, leaf: Leaf, key: str | None = None) -> 
     return x
 
 
-def _guess_kind(transform: "Transform", x: Tensor, key: str | None) -> str | None:
+def coordinate_kind(x: Tensor, key: str | None) -> str | None:
+    """Whether a tensor that is neither named nor on the grid holds points or boxes."""
+    # Beside other things, a table of two or four columns is as likely to be class scores.
+    if key or x.ndim < (1 if key is None else 3):
+        return None
+    return {2: "points", 4: "boxes"}.get(int(x.shape[-1]))
+
+
+def _grid_kind(transform: "Transform", x: Tensor) -> str | None:
     if tuple(x.shape[-2:]) != transform.input_size:
-        # Under a key of its own, (B, 4) is as likely to be class scores as boxes.
-        return (
-            None
-            if key or x.ndim < 2 - (key is None)
-            else {2: "points", 4: "boxes"}.get(x.shape[-1])
-        )
+        return None
     if x.dtype == torch.uint8 and (x.ndim == 2 or (x.ndim == 3 and len(x) == len(transform))):
         raise ValueError(
             f"uint8 of shape {tuple(x.shape)} could be grey images or label masks; "
-            "call transform.images or transform.masks"
+            'call transform.images or transform.masks, or name it, as in {"masks": x}'
         )
     return "images" if x.is_floating_point() or x.dtype == torch.uint8 else "masks"
 
 
-def map_tensor(transform: "Transform", x: Tensor, key: str | None) -> Tensor:
-    kind = declared_kind(x, key) or _guess_kind(transform, x, key)
+def map_kind(transform: "Transform", x: Tensor, kind: str) -> Tensor:
+    if kind == "relative":
+        return map_relative_boxes(transform, x)
     if kind == "keypoints":  # as torchvision's detectors count them, like their boxes
         return transform.points(x, origin="corner")
+    return getattr(transform, kind)(x)
+
+
+def map_tensor(transform: "Transform", x: Tensor, key: str | None) -> Tensor:
+    kind = declared_kind(x, key) or _grid_kind(transform, x) or coordinate_kind(x, key)
     if kind is not None:
-        return getattr(transform, kind)(x)
-    if key is None or (not key and x.ndim > 3):
+        return map_kind(transform, x, kind)
+    if key is None or (not key and x.ndim > 1):
         raise ValueError(
             f"expected images or masks of size {transform.input_size}, (..., 2) points or "
-            f"(..., 4) boxes, got shape {tuple(x.shape)}"
+            f"(..., 4) boxes, got shape {tuple(x.shape)}; in a dict, names say what is what"
         )
     return x

@@ -1,13 +1,15 @@
 """What a Transform does to things stored pixel by pixel: images, masks and fields."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from affinet.geometry.fields import FieldType
 from affinet.geometry.transform_inputs import check_batch, plain, rewrap
-from affinet.geometry.warp import Fill, source_points, warp
+from affinet.geometry.warp import Fill, in_bands, warp
 
 if TYPE_CHECKING:
     from affinet.geometry.transform import Transform
@@ -64,18 +66,30 @@ def map_images(transform: "Transform", x: Tensor, mode: str, fill: Any, antialia
         antialias=antialias,
     )
     if x.dtype == torch.uint8:
-        out = out.round().clamp(0, 255).to(torch.uint8)
+        out = out.round_().clamp_(0, 255).to(torch.uint8)
     return rewrap(out.reshape(*x.shape[:-2], *transform.output_size), x, transform)
 
 
-def nearest_pixels(transform: "Transform") -> tuple[Tensor, Tensor]:
-    """Each output pixel's nearest input pixel, as a flat index, and whether it lies in that."""
-    height, width = transform.input_size
-    points = source_points(transform.matrix.detach(), transform.output_size)
-    x, y = (points + 0.5).floor().unbind(-1)
-    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    column, row = (v.long().clamp(0, side - 1) for v, side in ((x, width), (y, height)))
-    return row * width + column, inside
+def mix_components(transform: "Transform", x: Tensor, field_type: FieldType) -> Tensor:
+    """Turn and stretch the components of ``(B, C, H, W)`` or ``(C, H, W)`` fields."""
+    data = plain(x, "fields")
+    if data.ndim not in (3, 4) or not data.is_floating_point():
+        raise ValueError(
+            f"fields must be float (B, C, H, W), got {data.dtype} of shape {tuple(data.shape)}"
+        )
+    check_batch(transform, data, 3, "fields")
+    mixed = field_type.act(transform.matrix, data if data.ndim == 4 else data[None])
+    return rewrap(mixed.reshape(data.shape), x, transform)
+
+
+def _inside(points: Tensor, size: tuple[int, int]) -> Tensor:
+    x, y = (points[:, None] + 0.5).unbind(-1)
+    return (x >= 0) & (x < size[1]) & (y >= 0) & (y < size[0])
+
+
+def valid_mask(transform: "Transform") -> Tensor:
+    inside = partial(_inside, size=transform.input_size)
+    return in_bands(inside, transform.matrix.detach(), transform.output_size, 1)
 
 
 def _as_label(fill: Any, dtype: torch.dtype) -> Tensor:
@@ -92,12 +106,18 @@ def _as_label(fill: Any, dtype: torch.dtype) -> Tensor:
 
 def map_masks(transform: "Transform", x: Tensor, fill: Any) -> Tensor:
     planes = _planes(transform, x, "masks").flatten(2)
-    index, inside = nearest_pixels(transform.to(x.device))
-    bits = _SIGNED.get(x.dtype)
-    planes = planes.view(bits) if bits else planes
-    out = planes.gather(2, index.flatten(1)[:, None].expand(-1, planes.shape[1], -1))
-    if fill != "edge":
-        label = _as_label(fill, x.dtype).to(x.device)
-        out = torch.where(inside.flatten(1)[:, None], out, label.view(bits) if bits else label)
+    label = None if fill == "edge" else _as_label(fill, x.dtype).to(x.device)
+    if bits := _SIGNED.get(x.dtype):
+        planes, label = planes.view(bits), None if label is None else label.view(bits)
+    (height, width), channels = transform.input_size, planes.shape[1]
+
+    def read(points: Tensor) -> Tensor:
+        column, row = (points + 0.5).floor().long().unbind(-1)
+        index = row.clamp(0, height - 1) * width + column.clamp(0, width - 1)
+        out = planes.gather(2, index.flatten(1)[:, None].expand(-1, channels, -1))
+        out = out.unflatten(2, index.shape[1:])
+        return out if label is None else torch.where(_inside(points, (height, width)), out, label)
+
+    out = in_bands(read, transform.matrix.detach().to(x.device), transform.output_size, channels)
     out = out.view(x.dtype) if bits else out
     return rewrap(out.reshape(*x.shape[:-2], *transform.output_size), x, transform)

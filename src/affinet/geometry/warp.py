@@ -4,7 +4,8 @@ Matrices take an input pixel (x, y, 1) to an output pixel, as in OpenCV: x runs 
 the top-left pixel's centre is (0, 0). Sizes are (height, width).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import isfinite
 from numbers import Integral
 from typing import Any, Literal
 
@@ -16,6 +17,8 @@ from affinet.geometry.matrices import affine, apply, invert_affine
 
 MODES = ("bilinear", "bicubic", "nearest")
 Fill = float | Tensor | Literal["edge"]
+# Larger jobs are done in pieces: scratch space is tens of bytes a value, in double precision.
+PIECE = 2**24
 
 
 def as_size(size: Any, name: str = "size") -> tuple[int, int]:
@@ -39,11 +42,31 @@ def between(linear: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return affine(linear, target - apply(linear, source))
 
 
-def source_points(matrix: Tensor, size: Sequence[int]) -> Tensor:
+def source_points(matrix: Tensor, size: Sequence[int], first_row: int = 0) -> Tensor:
     """Where each output pixel reads the input: ``(B, h, w, 2)``, in (x, y) pixels."""
     inverse = invert_affine(matrix)[:, None, None, :2]
     ys, xs = (torch.arange(side, dtype=matrix.dtype, device=matrix.device) for side in size)
+    ys = ys + first_row
     return inverse[..., 0] * xs[:, None] + (inverse[..., 1] * ys[:, None, None] + inverse[..., 2])
+
+
+def _is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def in_bands(
+    read: Callable[[Tensor], Tensor], matrix: Tensor, size: Sequence[int], channels: int
+) -> Tensor:
+    """``read(source_points(matrix, size))``, a few rows at a time if the output is large."""
+    height, width = size
+    if _is_traced():
+        return read(source_points(matrix, size))
+    rows = max(1, PIECE // max(1, len(matrix) * (2 * channels + 8) * width))
+    bands = [
+        read(source_points(matrix, (min(rows, height - top), width), top))
+        for top in range(0, height, rows)
+    ]
+    return _join(bands, -2)
 
 
 def finest_dtype(device: torch.device) -> torch.dtype:
@@ -56,16 +79,18 @@ def _sample(images: Tensor, points: Tensor, mode: str, edge: bool) -> Tensor:
     return grid_sample(images, grid, mode, "border" if edge else "zeros", align_corners=False)
 
 
-def _box_sample(images: Tensor, points: Tensor, widths: Tensor, edge: bool) -> Tensor:
+def _summed_areas(images: Tensor) -> Tensor:
+    return pad(images, [1, 0, 1, 0]).to(finest_dtype(images.device)).cumsum_(-1).cumsum_(-2)
+
+
+def _box_sample(table: Tensor, points: Tensor, widths: Tensor, edge: bool) -> Tensor:
     """Average boxes of ``(B, 2)`` widths about the points. A width of 1 is bilinear sampling.
 
     A summed-area table serves any width at one cost, and unlike a pyramid it does not depend on
     where the image lies on its canvas.
     """
-    dtype = finest_dtype(images.device)
-    table = pad(images.to(dtype), [1, 0, 1, 0]).cumsum(-1).cumsum(-2)
-    points, half = points.to(dtype), widths.to(dtype)[:, None, None] / 2
-    last = 2 * centre_of(images.shape[-2:], points)
+    points, half = points.to(table.dtype), widths.to(table.dtype)[:, None, None] / 2
+    last = 2 * centre_of(table.shape[-2:], points) - 1
     if edge:
         points = torch.minimum(points.clamp_min(0), last)
     low, high = (torch.minimum((points + 0.5 + h).clamp_min(0), last + 1) for h in (-half, half))
@@ -74,16 +99,47 @@ def _box_sample(images: Tensor, points: Tensor, widths: Tensor, edge: bool) -> T
         for sign, x, y in ((1, high, high), (-1, low, high), (-1, high, low), (1, low, low))
     )
     extent = high - low if edge else 2 * half
-    return (total / (extent[..., 0] * extent[..., 1])[:, None]).to(images.dtype)
+    return total / (extent[..., 0] * extent[..., 1])[:, None]
 
 
 def can_look_at(x: Tensor) -> bool:
     """Looking at values would stall an accelerator, and would be baked into an exported graph."""
-    return x.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    return x.is_cpu and not _is_traced()
 
 
 def _surely_no_shrink(widths: Tensor) -> bool:
     return can_look_at(widths) and not bool((widths > 1 + 1e-6).any())
+
+
+def _resample(
+    images: Tensor, matrix: Tensor, size: Sequence[int], mode: str, fill: Fill, antialias: bool
+) -> Tensor:
+    work = images.to(torch.promote_types(images.dtype, torch.float32))
+    matrix = matrix.to(torch.promote_types(matrix.dtype, work.dtype))
+    edge = isinstance(fill, str)
+    offset = 0.0 if isinstance(fill, str) else fill
+    if isinstance(offset, Tensor):
+        offset = offset.to(work.dtype)[..., None, None]
+    shifted = isinstance(offset, Tensor) or offset != 0
+    work = work - offset if shifted else work
+
+    widths = invert_affine(matrix)[:, :2, :2].square().sum(-1).sqrt().clamp_min(1)
+    sharp = mode == "nearest" or not antialias or _surely_no_shrink(widths)
+    table = None if sharp else _summed_areas(work)
+
+    def read(points: Tensor) -> Tensor:
+        if table is None:
+            out = _sample(work, points, mode, edge)
+        else:
+            out = _box_sample(table, points, widths, edge).to(work.dtype)
+            if mode == "bicubic":
+                # Its extra sharpness fades out as the footprint grows, so zooming has no jump.
+                share = (2 - widths.amax(-1)).clamp(0, 1).to(out.dtype)[:, None, None, None]
+                cubic, linear = (_sample(work, points, m, edge) for m in ("bicubic", "bilinear"))
+                out = out + share * (cubic - linear)
+        return (out + offset if shifted else out).to(images.dtype)
+
+    return in_bands(read, matrix, size, images.shape[1])
 
 
 def warp(
@@ -101,28 +157,29 @@ def warp(
         mode: ``bilinear``, ``bicubic`` or ``nearest``.
         fill: What lies outside the input: a number, ``(B, C)`` colours, or ``"edge"`` for the
             nearest pixel.
-        antialias: Where the image shrinks, average over each output pixel's footprint.
+        antialias: Where the image shrinks, average over each output pixel's footprint. A
+            non-finite pixel then spoils all that lies below and right of it.
     """
     if mode not in MODES:
         raise ValueError(f"mode must be one of {MODES}, got {mode!r}")
-    work = images.to(torch.promote_types(images.dtype, torch.float32))
-    matrix = matrix.to(torch.promote_types(matrix.dtype, work.dtype))
-    points = source_points(matrix, size)
-    edge = isinstance(fill, str)
-    offset = 0.0 if isinstance(fill, str) else fill
-    if isinstance(offset, Tensor):
-        offset = offset.to(work.dtype)[..., None, None]
-    shifted = isinstance(offset, Tensor) or offset != 0
-    work = work - offset if shifted else work
+    if fill != "edge" if isinstance(fill, str) else isinstance(fill, float) and not isfinite(fill):
+        raise ValueError(f'fill must be a finite number, colours or "edge", got {fill!r}')
+    if _is_traced() or images.numel() <= PIECE:
+        return _resample(images, matrix, size, mode, fill, antialias)
 
-    widths = invert_affine(matrix)[:, :2, :2].square().sum(-1).sqrt().clamp_min(1)
-    if mode == "nearest" or not antialias or _surely_no_shrink(widths):
-        out = _sample(work, points, mode, edge)
-    else:
-        out = _box_sample(work, points, widths, edge)
-        if mode == "bicubic":
-            # Its extra sharpness fades out as the footprint grows, so zooming has no jump.
-            share = (2 - widths.amax(-1)).clamp(0, 1).to(out.dtype)[:, None, None, None]
-            cubic, linear = (_sample(work, points, m, edge) for m in ("bicubic", "bilinear"))
-            out = out + share * (cubic - linear)
-    return (out + offset if shifted else out).to(images.dtype)
+    def piece(rows: slice, planes: slice) -> Tensor:
+        colour = fill.expand(images.shape[:2])[rows, planes] if isinstance(fill, Tensor) else fill
+        return _resample(images[rows, planes], matrix[rows], size, mode, colour, antialias)
+
+    count, channels, height, width = images.shape
+    planes = max(1, PIECE // (height * width))
+    by_image, by_channel = _slices(count, max(1, planes // channels)), _slices(channels, planes)
+    return _join([_join([piece(i, c) for c in by_channel], 1) for i in by_image], 0)
+
+
+def _slices(count: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def _join(parts: list[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
