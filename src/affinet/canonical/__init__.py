@@ -1,1 +1,18 @@
-"""The canonicalizer, its view and the wrapper."""
+"""The canonicalizer, the steps that it is built from, its view and the wrapper."""
+
+from affinet.canonical.canonicalizer import Canonicalizer, Estimate
+from affinet.canonical.centring import CentreCrop, Centred, Whitening
+from affinet.canonical.pooling import DetPooling, ModePooling, Pooled
+from affinet.canonical.view import View
+
+__all__ = [
+    "Canonicalizer",
+    "CentreCrop",
+    "Centred",
+    "DetPooling",
+    "Estimate",
+    "ModePooling",
+    "Pooled",
+    "View",
+    "Whitening",
+]

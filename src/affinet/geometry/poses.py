@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from affinet.geometry.groups import Group
-from affinet.geometry.matrices import matrix2, rotation
+from affinet.geometry.matrices import det2, entries, matrix2, polar_angle, rotation
 
 
 def pose_matrix(angle: Tensor, scale: Tensor, shear_x: Tensor, shear_y: Tensor) -> Tensor:
@@ -15,6 +15,13 @@ def pose_matrix(angle: Tensor, scale: Tensor, shear_x: Tensor, shear_y: Tensor) 
     p, q = shear_x.deg2rad().tan(), shear_y.deg2rad().tan()
     sheared = matrix2(torch.ones_like(p), -p, -q, 1 + p * q)
     return scale[..., None, None] * (rotation(angle.deg2rad()) @ sheared)
+
+
+def turn_of(poses: Tensor) -> Tensor:
+    """Degrees by which maps turn clockwise on screen, once any left-right mirror is taken off."""
+    a, b, c, d = entries(poses)
+    mirror = torch.where(det2(poses) < 0, -1.0, 1.0)
+    return polar_angle(matrix2(mirror * a, mirror * b, c, d)) * (180 / math.pi)
 
 
 @dataclass(frozen=True)
@@ -45,11 +52,16 @@ class PoseRanges:
             raise ValueError(f"shift must be a share of the side below 0.5, got {self.shift}")
 
     def sample(
-        self, count: int, group: Group | None = None, generator: torch.Generator | None = None
+        self,
+        count: int,
+        group: Group | None = None,
+        generator: torch.Generator | None = None,
+        device: torch.device | None = None,
     ) -> Tensor:
         """Draw ``(count, 2, 2)`` linear maps, leaving out whatever ``group`` lacks."""
         group = group or Group("affine")
-        angle, zoom, shear_x, shear_y, mirror = 2 * torch.rand(5, count, generator=generator) - 1
+        draws = torch.rand(5, count, generator=generator, device=device)
+        angle, zoom, shear_x, shear_y, mirror = 2 * draws - 1
         low, high = self.scale if group.scales else (1.0, 1.0)
         poses = pose_matrix(
             angle * self.angle * group.rotates,
@@ -64,8 +76,21 @@ class PoseRanges:
     def stretch_limits(self, group: Group | None = None) -> tuple[float, float]:
         """The least and the most that any of these poses stretches a length."""
         group = group or Group("affine")
-        shear = torch.tensor(float(self.shear) * group.shears)
-        extreme = pose_matrix(torch.zeros(()), torch.ones(()), shear, shear * group.rotates)
-        most = torch.linalg.matrix_norm(extreme, 2).item()
+        p = math.tan(math.radians(self.shear)) * group.shears
+        q = p * group.rotates
+        # For a determinant of 1, the squared entries add up to most ** 2 + most ** -2.
+        most = math.exp(math.acosh((1 + p * p + q * q + (1 + p * q) ** 2) / 2) / 2)
         low, high = self.scale if group.scales else (1.0, 1.0)
         return low / most, high * most
+
+    def contains(self, poses: Tensor) -> Tensor:
+        """Whether ``(..., 2, 2)`` maps turn, zoom and distort no more than these ranges allow."""
+        slack = 1 + 1e-4
+        area = det2(poses).abs()
+        most = self.stretch_limits()[1] / self.scale[1]
+        return (
+            (turn_of(poses).abs() <= self.angle * slack + 1e-3)
+            & (area * slack >= self.scale[0] ** 2)
+            & (area <= self.scale[1] ** 2 * slack)
+            & (poses.square().sum((-2, -1)) <= area * (most**2 + most**-2) * slack)
+        )

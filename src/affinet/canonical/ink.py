@@ -1,0 +1,86 @@
+"""Telling an isolated object from its background, and measuring its moments."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from affinet.geometry.matrices import entries, inverse2, matrix2
+
+# Shares of the peak contrast. Under the first lie ringing and JPEG noise.
+_LOWEST_THRESHOLD, _HIGHEST_THRESHOLD = 0.12, 0.6
+_NOISE_MARGIN = 6
+_STRAY_FROM, _STRAY_TO = 4.0, 5.0
+
+
+class Ink(NamedTuple):
+    mass: Tensor
+    """``(B, 1, H, W)`` in [0, 1], exactly 0 on the background, whether it is light or dark."""
+    contrast: Tensor
+    """``(B, 1, 1, 1)``: the largest distance from the background; 1 for a blank image."""
+    clarity: Tensor
+    """``(B,)``: 1 where the ink stands clear of the background's noise, 0 for a blank image."""
+
+
+def _border(images: Tensor) -> Tensor:
+    return torch.cat([images[:, :, 0], images[:, :, -1], images[..., 0], images[..., -1]], -1)
+
+
+def _median(values: Tensor) -> Tensor:
+    # ONNX has a sort but no median.
+    return values.sort(-1).values[..., (values.shape[-1] - 1) // 2]
+
+
+def background_of(images: Tensor) -> Tensor:
+    """The median colour of each image's border, ``(B, C)``."""
+    return _median(_border(images))
+
+
+def find_ink(images: Tensor, background: Tensor) -> Ink:
+    difference = images - background[..., None, None]
+    lighter, darker = (side.relu().mean(1, keepdim=True) for side in (difference, -difference))
+    light, dark = (side.amax((1, 2, 3), keepdim=True) for side in (lighter, darker))
+    contrast = torch.maximum(light, dark)
+    # A constant image that was resampled is constant only up to rounding.
+    blank = contrast <= 1e-5 * background.abs().amax(1)[:, None, None, None] + 1e-12
+    contrast = torch.where(blank, 1.0, contrast)
+
+    def gain(peak: Tensor) -> Tensor:
+        # Beside dark ink, what is a little lighter than the paper is glare; and the reverse.
+        return ((peak / contrast - 0.35) / 0.15).clamp(0, 1) / contrast
+
+    noise = _median(_border(difference).abs().mean(1))[:, None, None, None]
+    noise = _NOISE_MARGIN * noise / contrast
+    threshold = noise.clamp(_LOWEST_THRESHOLD, _HIGHEST_THRESHOLD)
+    mass = (gain(light) * lighter + gain(dark) * darker - threshold).relu() / (1 - threshold)
+    clarity = torch.where(blank, 0.0, (2 - 2 * noise).clamp(0.05, 1))
+    return Ink(mass, contrast, clarity.flatten())
+
+
+def _moments(mass: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    ys, xs = (torch.arange(n, dtype=mass.dtype, device=mass.device) for n in mass.shape[1:])
+    columns, rows = mass.sum(1), mass.sum(2)
+    total = rows.sum(1, keepdim=True).clamp_min(1e-6)
+    x = (columns * xs).sum(1, keepdim=True) / total
+    y = (rows * ys).sum(1, keepdim=True) / total
+    dx, dy = xs - x, ys - y
+    sums = (columns * dx * dx, (mass * dx[:, None]).sum(2) * dy, rows * dy * dy)
+    xx, xy, yy = (terms.sum(1) / total[:, 0] for terms in sums)
+    # A pixel is a square, not a point, which also keeps a hairline's covariance invertible.
+    covariance = matrix2(xx * (1 + 1e-5) + 1 / 12, xy, xy, yy * (1 + 1e-5) + 1 / 12)
+    return torch.cat([x, y], 1), covariance, dx[:, None], dy[:, :, None]
+
+
+def ink_moments(mass: Tensor) -> tuple[Tensor, Tensor]:
+    """The centroid ``(B, 2)`` and covariance ``(B, 2, 2)`` of ``(B, 1, H, W)`` ink.
+
+    Specks many standard deviations away are left out, a rule that commutes with affine maps.
+    """
+    mass = mass[:, 0]
+    centroid, covariance, dx, dy = _moments(mass)
+    for _ in range(2):
+        a, b, _, d = (entry[:, None, None] for entry in entries(inverse2(covariance)))
+        squared = (a * dx * dx + d * dy * dy) + (2 * b * dy) * dx
+        near = ((_STRAY_TO**2 - squared) / (_STRAY_TO**2 - _STRAY_FROM**2)).clamp(0, 1)
+        centroid, covariance, dx, dy = _moments(mass * near)
+    return centroid, covariance

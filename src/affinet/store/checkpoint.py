@@ -1,0 +1,84 @@
+"""Checkpoint files: safetensors, with JSON values in the header. Nothing is ever unpickled."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from affinet.store.atomic import atomic_path
+
+FORMAT_VERSION = 1
+_LARGEST_HEADER = 100_000_000
+
+
+class CheckpointError(ValueError):
+    """A file is cut short, damaged, not affinet's, or from a newer affinet."""
+
+
+def write_checkpoint(
+    path: str | os.PathLike[str], tensors: Mapping[str, Tensor], header: Mapping[str, Any]
+) -> None:
+    metadata = {"format": "affinet", "format_version": str(FORMAT_VERSION)}
+    metadata.update({key: json.dumps(value) for key, value in header.items()})
+    # Copies, since safetensors refuses tensors that are strided or share memory.
+    dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with atomic_path(path) as partial:
+        partial.write_bytes(save(dense, metadata))
+
+
+def _why_unreadable(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(9)
+        if len(start) < 9:
+            return f"is cut short: it has only {len(start)} bytes. Copy or download it again"
+        length = int.from_bytes(start[:8], "little")
+        if start[8:] != b"{" or length > _LARGEST_HEADER:
+            pickled = start.startswith((b"PK", b"\x80"))
+            kind = "a torch.save or pickle file" if pickled else "not in safetensors format"
+            return f"is not an affinet checkpoint: it is {kind}"
+        text = start[8:] + file.read(max(length - 1, 0))
+    size = path.stat().st_size
+    try:
+        ends = [entry.get("data_offsets", [0, 0])[1] for entry in json.loads(text).values()]
+        needed = 8 + length + max(ends, default=0)
+    except (ValueError, AttributeError, TypeError, IndexError):
+        needed = 8 + length
+    if size < needed:
+        return f"is cut short: it has {size} bytes of at least {needed}. Copy or download it again"
+    return "is damaged: its header does not describe its contents"
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the header. Raises :class:`CheckpointError`, saying what is wrong."""
+    path = Path(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder, not a checkpoint file")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = dict(file.metadata() or {})
+            if metadata.pop("format", None) != "affinet":
+                raise CheckpointError(
+                    f"{path} is not an affinet checkpoint: another program wrote this "
+                    "safetensors file"
+                )
+            version = metadata.pop("format_version", "")
+            if not version.isdecimal():
+                raise CheckpointError(f"{path} is damaged: its header has no format version")
+            if int(version) > FORMAT_VERSION:
+                raise CheckpointError(
+                    f"{path} was saved by a newer affinet, in format version {version}; this one "
+                    f"reads up to version {FORMAT_VERSION}. Upgrade affinet to open it"
+                )
+            # Cloned, so that the file can be replaced while the tensors are in use.
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+        return tensors, {key: json.loads(value) for key, value in metadata.items()}
+    except SafetensorError as error:
+        raise CheckpointError(f"{path} {_why_unreadable(path)}") from error
+    except json.JSONDecodeError as error:
+        raise CheckpointError(f"{path} is damaged: its header holds broken JSON") from error
