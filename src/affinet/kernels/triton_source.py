@@ -1,0 +1,138 @@
+"""Triton source for a table's pointwise code and its derivatives.
+
+Everything that depends on the group is printed here; the kernels call it on tuples of tiles.
+"""
+
+import hashlib
+import linecache
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from affinet.invariants.polynomials import Polynomial, Program, pull_back, symbol
+from affinet.invariants.tables import JET, NEGLIGIBLE, NEXT_JET, TABLES, Pool, Table
+from affinet.kernels.triton_tiles import jit, tl
+
+
+class Pointwise(NamedTuple):
+    """A table's Triton functions.
+
+    Attributes:
+        members: ``(jet, next_jet)`` to the members' values.
+        pull_back: ``(jet, next_jet, seeds)`` to the gradients by both jets.
+        gains: A pointer to a sample's norms, to the reciprocal of each pool's divisor.
+        shares: That pointer, and one to each pool's ``sum(feature * its gradient)``, to the
+            gradient by each pool's norm.
+    """
+
+    members: Any
+    pull_back: Any
+    gains: Any
+    shares: Any
+
+
+def _tuple(items: Iterable[str]) -> str:
+    return f"({', '.join(items)},)"
+
+
+def _function(signature: str, body: Iterable[str]) -> str:
+    return "\n    ".join([f"@jit\ndef {signature}:", *body]) + "\n"
+
+
+def _evaluate(polynomials: Sequence[Polynomial]) -> tuple[list[str], list[str]]:
+    steps, outputs = Program.of(polynomials).source()
+    unpack = [f"{', '.join(JET)} = jet", f"{', '.join(NEXT_JET)} = next_jet"]
+    return unpack + [f"{name} = {expression}" for name, expression in steps], outputs
+
+
+def _members(table: Table) -> str:
+    body, outputs = _evaluate(table.members)
+    return _function("members(jet, next_jet)", [*body, f"return {_tuple(outputs)}"])
+
+
+def _pull_back(table: Table) -> str:
+    seeds = [f"seed{index}" for index in range(len(table.members))]
+    gradients = pull_back(table.members, [symbol(seed) for seed in seeds])
+    body, outputs = _evaluate([gradients.get(name, symbol("zero")) for name in JET + NEXT_JET])
+    own, following = _tuple(outputs[: len(JET)]), _tuple(outputs[len(JET) :])
+    start = [f"{_tuple(seeds)} = seeds", "zero = tl.full(seed0.shape, 0, tl.float32)"]
+    return _function(
+        "pull_back(jet, next_jet, seeds)", [*start, *body, f"return {own}, {following}"]
+    )
+
+
+def _unless_negligible(norm: str, expression: str) -> str:
+    # Written so that a NaN norm takes the second branch and stays NaN.
+    return f"tl.where({norm} <= {NEGLIGIBLE!r}, 0.0, {expression})"
+
+
+def _floor(pool: Pool) -> str:
+    factors = [repr(pool.floor)]
+    for name, exponent in pool.reference:
+        norm = f"norm_{name}"
+        power = norm if exponent == 1 else f"tl.exp2({exponent!r} * tl.log2({norm}))"
+        factors.append(_unless_negligible(norm, power))
+    return " * ".join(factors)
+
+
+def _divisors(table: Table) -> list[str]:
+    """Lines that define each pool's ``norm_``, ``divisor_`` and, with a reference, ``floored_``."""
+    lines = [f"norm_{pool.name} = tl.load(norms + {at})" for at, pool in enumerate(table.pools)]
+    for pool in table.pools:
+        name = pool.name
+        if not pool.reference:
+            lines.append(f"divisor_{name} = norm_{name}")
+        elif not pool.measured:
+            lines.append(f"divisor_{name} = {_floor(pool)}")
+        else:
+            lines += [
+                f"floor_{name} = {_floor(pool)}",
+                f"floored_{name} = floor_{name} > norm_{name}",
+                f"divisor_{name} = tl.where(floored_{name}, floor_{name}, norm_{name})",
+            ]
+    return lines
+
+
+def _gains(table: Table) -> str:
+    divisors = [f"divisor_{pool.name}" for pool in table.pools]
+    gains = _tuple(_unless_negligible(divisor, f"1.0 / {divisor}") for divisor in divisors)
+    return _function("gains(norms)", [*_divisors(table), f"return {gains}"])
+
+
+def _shares(table: Table) -> str:
+    """The gradient by a divisor's logarithm is minus its pool's sum, and powers pass it on."""
+    lines = _divisors(table)
+    terms: dict[str, list[str]] = {pool.name: [] for pool in table.pools}
+    for at, pool in enumerate(table.pools):
+        own = borrowed = f"by_log_{pool.name}"
+        lines.append(f"{own} = -tl.load(sums + {at})")
+        if pool.measured and pool.reference:
+            borrowed = f"tl.where(floored_{pool.name}, {own}, 0.0)"
+            own = f"tl.where(floored_{pool.name}, 0.0, {own})"
+        terms[pool.name].append(own if pool.measured else "0.0")
+        for name, exponent in pool.reference:
+            terms[name].append(f"{exponent!r} * {borrowed}")
+    shares = _tuple(
+        _unless_negligible(f"norm_{name}", f"({' + '.join(parts)}) / norm_{name}")
+        for name, parts in terms.items()
+    )
+    return _function("shares(norms, sums)", [*lines, f"return {shares}"])
+
+
+def source(table: Table) -> str:
+    """The text of the four functions of ``Pointwise``."""
+    return "\n\n".join(part(table) for part in (_members, _pull_back, _gains, _shares))
+
+
+@cache
+def pointwise(table: str) -> Pointwise:
+    """Define a table's functions without writing a file."""
+    text = source(TABLES[table])
+    # Triton's disk cache may know a function by name alone, so the name follows the text.
+    module = f"affinet_{table}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    filename = f"<{module}>"
+    # Triton reads source through inspect. An entry with no time stamp is never evicted as stale.
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    namespace = {"__name__": module, "jit": jit, "tl": tl}
+    exec(compile(text, filename, "exec"), namespace)
+    return Pointwise(*(namespace[name] for name in Pointwise._fields))
