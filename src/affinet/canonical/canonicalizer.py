@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from affinet.canonical.centring import Centred
-from affinet.canonical.inputs import Size, as_float_images, as_size
+from affinet.canonical.inputs import Size, as_float_images
 from affinet.canonical.pooling import ModePooling, Pooled
 from affinet.canonical.view import View
 from affinet.geometry.groups import Group, as_group
 from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
 from affinet.geometry.poses import PoseRanges, turn_of
 from affinet.geometry.transform import Transform
-from affinet.geometry.warp import between, centre_of, warp
+from affinet.geometry.warp import as_size, between, centre_of, warp
 from affinet.models.pose_field import PoseField
 from affinet.store.architecture import save_model
 

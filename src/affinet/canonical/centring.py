@@ -35,7 +35,7 @@ class Centred(NamedTuple):
     clarity: Tensor
 
 
-def _with_channels(images: Tensor, channels: int) -> Tensor:
+def with_channels(images: Tensor, channels: int) -> Tensor:
     if channels == 1:
         return images.mean(1, keepdim=True)
     if images.shape[1] not in (1, channels):
@@ -101,7 +101,7 @@ class Whitening(nn.Module):
             inverse_root = adjugate2(root) / (area * (trace + 2 * area).sqrt())
         seen = ink.mass
         if self.channels > 1:
-            colours = _with_channels(images - background[..., None, None], self.channels)
+            colours = with_channels(images - background[..., None, None], self.channels)
             seen = torch.cat([seen, colours / ink.contrast], 1)
         linear = self.spread * inverse_root
         image = _resample(seen, linear, centroid, self.side)
@@ -137,7 +137,7 @@ class CentreCrop(nn.Module):
         centre = centre_of(images.shape[-2:], images).expand(images.shape[0], 2)
         linear = zoom * torch.eye(2, dtype=images.dtype, device=images.device)
         linear = linear.expand(images.shape[0], 2, 2)
-        seen = _with_channels(images, self.channels)
+        seen = with_channels(images, self.channels)
         matrix = between(linear, centre, centre_of((self.side, self.side), centre))
         image = warp(seen, matrix, (self.side, self.side), fill="edge")
 

@@ -1,19 +1,11 @@
 """Checks of the images and sizes that users hand to a canonicalizer."""
 
 from collections.abc import Sequence
-from numbers import Integral
 
 import torch
 from torch import Tensor
 
 Size = int | Sequence[int]
-
-
-def as_size(size: Size) -> tuple[int, int]:
-    sides = tuple(size) if isinstance(size, Sequence) else (size, size)
-    if len(sides) != 2 or not all(isinstance(side, Integral) and int(side) > 0 for side in sides):
-        raise ValueError(f"size must be a whole number above 0, or (height, width); got {size!r}")
-    return int(sides[0]), int(sides[1])
 
 
 def as_float_images(images: Tensor) -> Tensor:

@@ -2,6 +2,9 @@
 
 from affinet.models.invar_cnn import InvarCNN
 from affinet.models.pde_nets import InvarPDENet, InvarPDEsNet
+from affinet.models.plain_cnn import PlainCNN
+from affinet.models.pose_field import PoseField
+from affinet.models.pose_net import PoseNet
 from affinet.models.resnet import ResNet
 
-__all__ = ["InvarCNN", "InvarPDENet", "InvarPDEsNet", "ResNet"]
+__all__ = ["InvarCNN", "InvarPDENet", "InvarPDEsNet", "PlainCNN", "PoseField", "PoseNet", "ResNet"]

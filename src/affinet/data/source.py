@@ -1,0 +1,79 @@
+"""Whatever users hand over as pictures (a folder, a tensor, a Dataset), read one by one."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from affinet.data.folder import BrokenImage, ImageFolder
+
+
+class ImageSource:
+    """Gives float ``(1 or 3, H, W)`` images in [0, 1], and ``None`` for one that is broken.
+
+    Attributes:
+        broken: Why each such item could not be used, by its index.
+    """
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, str | os.PathLike):
+            data = ImageFolder(data)
+        if isinstance(data, Tensor | np.ndarray) and data.ndim not in (3, 4):
+            raise ValueError(f"expected images of shape (N, C, H, W), got {tuple(data.shape)}")
+        if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+            raise TypeError(
+                "expected a folder, a tensor (N, C, H, W), or a Dataset with a length; got "
+                f"{type(data).__name__}"
+            )
+        self.data = data
+        self.broken: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def read(self, index: int) -> Tensor | None:
+        try:
+            image = _as_image(self.data[index], index)
+        except BrokenImage as error:
+            self.broken[index] = str(error)
+            return None
+        low, high = (bound.item() for bound in image.aminmax())
+        if not -np.inf < low <= high < np.inf:
+            self.broken[index] = f"image {index} holds NaN or infinity"
+            return None
+        # Some slack, for the overshoot of resampling and added noise.
+        if low < -0.5 or high > 1.5:
+            raise ValueError(
+                f"expected uint8 images, or float ones in [0, 1], but image {index} runs from "
+                f"{low:.3g} to {high:.3g}; leave out any normalisation, or divide by 255"
+            )
+        return image
+
+
+def _as_image(item: Any, index: int) -> Tensor:
+    if isinstance(item, dict) and "image" in item:
+        item = item["image"]
+    if isinstance(item, Sequence) and not isinstance(item, str) and len(item):
+        item = item[0]
+    if isinstance(item, Image.Image):
+        item = np.array(item.convert("L" if item.mode in ("1", "L") else "RGB"))
+    if isinstance(item, np.ndarray):
+        item = torch.from_numpy(item.copy())
+        item = item.movedim(-1, 0) if item.ndim == 3 and item.shape[0] not in (1, 3) else item
+    if not isinstance(item, Tensor):
+        raise TypeError(
+            f"expected a tensor or a PIL image, but item {index} is {type(item).__name__}"
+        )
+    image = item.detach().cpu().as_subclass(Tensor)
+    image = image[None] if image.ndim == 2 else image
+    if image.ndim != 3 or image.shape[0] not in (1, 3) or not image.numel():
+        raise ValueError(
+            f"expected images of shape (1 or 3, H, W), but image {index} has {tuple(image.shape)}"
+        )
+    if image.dtype != torch.uint8 and not image.is_floating_point():
+        raise TypeError(f"expected images that are float in [0, 1] or uint8, got {image.dtype}")
+    return image / 255 if image.dtype == torch.uint8 else image.float()

@@ -1,0 +1,206 @@
+"""``affinet.fit``: a canonicalizer from upright images."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from affinet._progress import note
+from affinet.canonical.canonicalizer import Canonicalizer
+from affinet.canonical.centring import CentreCrop, Whitening
+from affinet.data.source import ImageSource
+from affinet.geometry.groups import NAMES, Group, as_group
+from affinet.geometry.poses import PoseRanges
+from affinet.geometry.warp import as_size
+from affinet.models.pose_net import PoseNet
+from affinet.store.architecture import describe
+from affinet.tasks.survey import Framing, Survey
+from affinet.training.bank import ImageBank
+from affinet.training.loop import Recipe, train
+from affinet.training.pose_task import PoseTask
+from affinet.training.workers import choose_device, joined_workers
+
+CENTRINGS = ("auto", "whiten", "crop")
+_MOST_HELD_OUT = 1000
+Place = str | os.PathLike[str]
+
+
+def fit(
+    data: Any,
+    group: str | Group = "affine",
+    *,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    resume: Place | bool = True,
+    reflections: bool = False,
+    ranges: PoseRanges | None = None,
+    centring: str = "auto",
+    working_size: int | None = None,
+    size: int | tuple[int, int] | None = None,
+    network: nn.Module | None = None,
+    validation: Any = None,
+    batch_size: int = 64,
+    device: str | torch.device | None = None,
+    metrics: Place | None = None,
+    quiet: bool = False,
+) -> Canonicalizer:
+    """Train a canonicalizer on upright images. It needs no labels.
+
+    Under ``torchrun`` the processes train together, each on its own batches.
+
+    Args:
+        data: A folder, a tensor ``(N, C, H, W)``, or a Dataset of tensors or PIL images, with or
+            without labels. Grey or colour, of any sizes; float in [0, 1] or uint8.
+        group: The poses to correct.
+        minutes: Time for training, not counting reading the images; 5 if there is no budget.
+        steps: A budget of steps. Then a run is repeatable, resumed or not, on the same threads
+            and processes.
+        resume: A file for the run's state, which is saved every few seconds and resumed from if
+            it exists. ``True`` keeps it in the user's cache until the run ends, so repeating an
+            interrupted call continues it. ``False`` keeps none.
+        reflections: Correct mirror images too.
+        ranges: The poses to train on. By default any turn, zoom 0.8 to 1.2 and shear to 10 degrees.
+            With a ``shift``, the centre of a cropped picture is learned too.
+        centring: ``whiten`` for objects on a plain background, ``crop`` for cluttered pictures,
+            or ``auto`` to tell from the images' borders.
+        working_size: Side of the copy on which the pose is found.
+        size: Of the straightened view; by default the images' median size, up to 512.
+        network: A pose network to train in place of the default :class:`PoseNet`.
+        validation: Held-out images, in any form that ``data`` takes. By default a tenth of
+            ``data``, up to 1,000 images.
+        device: By default a GPU if there is one.
+        metrics: A JSON Lines file for the loss and the validation scores.
+        quiet: Print nothing but the names of broken files.
+
+    Returns:
+        The canonicalizer, on the CPU and in eval mode. Its ``card`` holds what was chosen, the
+        validation scores, and the files that were skipped.
+    """
+    group, ranges = as_group(group, reflections), ranges or PoseRanges()
+    if group.name not in NAMES:
+        raise ValueError(f"fit needs one of the named groups ({', '.join(NAMES)}), got {group}")
+    if centring not in CENTRINGS:
+        raise ValueError(f"centring must be one of {', '.join(CENTRINGS)}; got {centring!r}")
+    if working_size is not None and not 8 <= working_size <= 128:
+        raise ValueError(f"working_size must be from 8 to 128 pixels, got {working_size}")
+    recipe = Recipe(
+        steps, 5 if steps is None and minutes is None else minutes, batch_size, seed=seed
+    )
+    device = choose_device(device)
+    source = ImageSource(data)
+    held_out = source if validation is None else ImageSource(validation)
+    training_indices, validation_indices = _split(source, held_out)
+
+    with joined_workers(device) as workers, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        quiet = quiet or not workers.leads
+        survey = Survey.of(source, quiet)
+        isolated = survey.isolated if centring == "auto" else centring == "whiten"
+        view_size = survey.size if size is None else as_size(size, "size")
+        framing = Framing.of(survey, isolated, view_size, working_size)
+        step: Whitening | CentreCrop = (
+            framing.whitening(survey, group, working_size)
+            if isolated
+            else framing.crop(ranges, group, working_size)
+        )
+        centres = not isolated and ranges.shift > 0
+        canon = Canonicalizer(
+            _pose_net(step.out_channels, group, centres) if network is None else network,
+            step,
+            group=group,
+            size=view_size,
+            ranges=ranges,
+        ).to(device)
+        note(_choices(len(source), step, view_size), quiet)
+
+        task = PoseTask(
+            canon,
+            ImageBank(source, training_indices, framing.shrink, device, quiet),
+            ImageBank(held_out, validation_indices, framing.shrink, device, quiet),
+            framing.zoom,
+            framing.extent(survey) if isolated else None,
+            identity={"images": len(source), "content of the images": survey.digest},
+        )
+        state = Path(resume) if not isinstance(resume, bool | None) else None
+        if resume is True:
+            state = _cached_state([task.identity, describe(canon), vars(recipe)])
+        log = None if metrics is None else Path(metrics)
+        scores = train(task, recipe, state=state, metrics=log, workers=workers, quiet=quiet)
+        if resume is True and state is not None and workers.leads:
+            state.unlink(missing_ok=True)
+
+    skipped = sorted({*source.broken.values(), *held_out.broken.values()})
+    for reason in skipped:
+        note(f"Skipped: {reason}", not workers.leads)
+    canon.card = {
+        "images": len(training_indices),
+        "held_out": len(validation_indices),
+        "seed": seed,
+        "scores": scores,
+        "equivariance": _what_is_built_in(group, isolated) if network is None else "the network's",
+        "skipped": skipped,
+    }
+    return canon.cpu().eval()
+
+
+def _split(source: ImageSource, held_out: ImageSource) -> tuple[list[int], list[int]]:
+    if len(source) < 2 or not len(held_out):
+        raise ValueError(
+            "fit needs at least 2 images, so that one can be held out, and a few hundred to work "
+            f"well; got {min(len(source), len(held_out))}"
+        )
+    if held_out is not source:
+        return list(range(len(source))), list(range(len(held_out)))
+    order = np.random.default_rng(0).permutation(len(source)).tolist()
+    count = min(max(len(source) // 10, 1), _MOST_HELD_OUT)
+    return sorted(order[count:]), sorted(order[:count])
+
+
+def _pose_net(channels: int, group: Group, centres: bool) -> PoseNet:
+    # Stencils follow turns far better than shears, which whitening removes or training teaches.
+    layers = "similarity" if group.rotates else group.name
+    return PoseNet(channels, layers, reflections=group.reflections, centres=centres)
+
+
+def _choices(count: int, step: Whitening | CentreCrop, size: tuple[int, int]) -> str:
+    kind = "colour" if step.channels > 1 else "grey"
+    centring = "objects on a plain background: centring by whitening"
+    if isinstance(step, CentreCrop):
+        centring = f"cluttered pictures: centring by crop, to a disc {step.window:.0%} as wide"
+    return (
+        f"{count} {kind} images, treated as {centring}. "
+        f"Working size {step.side} px; the view is {size[1]} wide and {size[0]} high."
+    )
+
+
+def _what_is_built_in(group: Group, isolated: bool) -> str:
+    parts = {"rotation": group.rotates, "scale": group.scales, "shear": group.shears}
+    corrected = [name for name, present in parts.items() if present] + [
+        "mirrors"
+    ] * group.reflections
+    if isolated:
+        return (
+            f"By construction: translation, {', '.join(corrected)}. Learned: which pose is upright."
+        )
+    learned = ["shear"] if group.shears and group.rotates else []
+    built_in = [name for name in corrected if name not in learned]
+    return (
+        f"By construction, within a fixed window: {', '.join(built_in)}. "
+        f"Learned: {', '.join([*learned, 'which pose is upright'])}."
+    )
+
+
+def _cached_state(settings: Any) -> Path | None:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "affinet"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        note(f"This run cannot be resumed ({error}); pass resume= a file to keep its state.")
+        return None
+    return folder / f"fit-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}.state"

@@ -1,0 +1,208 @@
+"""The one training loop.
+
+Each step's random numbers follow from the seed, the step and the process alone. So the saved state
+needs no generator, and a resumed run repeats an unbroken one.
+"""
+
+import json
+import math
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from affinet._progress import note, progress_bar
+from affinet.store.architecture import describe
+from affinet.training.state import Clock, restore_state, save_state
+from affinet.training.workers import Workers
+
+SECONDS_BETWEEN_SAVES = 10.0
+_VALIDATIONS = 10
+_WARM_UP = 0.1
+
+
+class Task(nn.Module):
+    """A model with its data and loss. Draw random numbers from torch's global generators."""
+
+    model: nn.Module
+    examples: int
+    identity: dict[str, Any]
+    """What must not change between a saved state and the run that resumes it."""
+
+    def forward(self, indices: Tensor) -> Tensor:
+        """The loss on these training examples, whose indices are on the CPU."""
+        raise NotImplementedError
+
+    def validate(self) -> dict[str, float]:
+        """Scores on held-out data."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The run ends at ``steps`` or after ``minutes``, whichever comes first."""
+
+    steps: int | None = None
+    minutes: float | None = None
+    batch_size: int = 64
+    learning_rate: float = 6e-3
+    weight_decay: float = 0.02
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.steps is None and self.minutes is None:
+            raise ValueError("give a budget: steps, minutes or both")
+        for name, least in (("steps", 1), ("batch_size", 2), ("seed", 0)):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, int) or value < least):
+                raise ValueError(
+                    f"{name} must be a whole number of at least {least}, got {value!r}"
+                )
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise ValueError(f"minutes must be above 0, got {self.minutes}")
+
+    def share_done(self, clock: Clock) -> float:
+        by_steps = clock.step / self.steps if self.steps else 0
+        return max(by_steps, clock.seconds / (60 * self.minutes) if self.minutes else 0)
+
+    def rate_at(self, share: float) -> float:
+        """One cycle: a linear rise, then half a cosine down to zero."""
+        if share < _WARM_UP:
+            return self.learning_rate * (0.05 + 0.95 * share / _WARM_UP)
+        return (
+            self.learning_rate * (1 + math.cos(math.pi * (share - _WARM_UP) / (1 - _WARM_UP))) / 2
+        )
+
+
+@lru_cache(maxsize=2)
+def _shuffled(examples: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(examples)
+
+
+def _batch(examples: int, recipe: Recipe, turn: int) -> Tensor:
+    places = range(turn * recipe.batch_size, (turn + 1) * recipe.batch_size)
+    return torch.tensor(
+        [_shuffled(examples, recipe.seed, i // examples)[i % examples] for i in places]
+    )
+
+
+def _seed(device: torch.device, *words: int) -> None:
+    seed = int(np.random.SeedSequence(words).generate_state(1)[0])
+    # torch.manual_seed is slow where it has to leave a note for a GPU that was never started.
+    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
+
+
+def take_step(task: nn.Module, optimizer: torch.optim.Optimizer, indices: Tensor) -> Tensor:
+    """One update. It reads nothing back from the device."""
+    optimizer.zero_grad()
+    loss = task(indices)
+    loss.backward()
+    norm = nn.utils.clip_grad_norm_(task.parameters(), 1.0, foreach=True)
+    if not (norm.is_cpu and norm.isfinite()):
+        for parameter in task.parameters():
+            if parameter.grad is not None:
+                parameter.grad.nan_to_num_(0, 0, 0)
+    optimizer.step()
+    return loss.detach()
+
+
+def _open_log(path: Path | None, step: int) -> None:
+    """Drop the lines of steps that are about to be taken again."""
+    if path is None:
+        return
+    lines = path.read_text().splitlines(keepends=True) if step and path.exists() else []
+    kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(kept))
+
+
+def train(
+    task: Task,
+    recipe: Recipe,
+    *,
+    state: Path | None = None,
+    metrics: Path | None = None,
+    workers: Workers | None = None,
+    quiet: bool = False,
+) -> dict[str, float]:
+    """Train ``task.model`` with AdamW, and return the last line of metrics.
+
+    Args:
+        state: A file that is rewritten every few seconds, and resumed from if it exists.
+        metrics: A JSON Lines file, which gets a line at each validation.
+    """
+    workers = workers or Workers()
+    quiet, metrics = quiet or not workers.leads, metrics if workers.leads else None
+    model = task.model
+    device = next(model.parameters()).device
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=recipe.weight_decay, fused=True)
+    settings = {"model": describe(model), "seed": recipe.seed, "batch_size": recipe.batch_size}
+    settings |= task.identity
+
+    clock = Clock()
+    if state is not None and workers.agree(state.exists()):
+        clock = restore_state(state, model, optimizer, settings)
+        note(f"Resuming from {state} at step {clock.step}.", quiet)
+    _open_log(metrics, clock.step)
+    runner = DistributedDataParallel(task, broadcast_buffers=False) if workers.count > 1 else task
+
+    def save() -> None:
+        if state is not None and workers.leads:
+            save_state(state, model, optimizer, clock, settings)
+
+    def validate(losses: list[Tensor]) -> dict[str, float]:
+        _seed(device, recipe.seed)
+        with torch.no_grad():
+            line = {
+                "step": clock.step,
+                "seconds": round(clock.seconds, 1),
+                **task.eval().validate(),
+            }
+        task.train()
+        if losses:
+            line["loss"] = torch.stack(losses).nanmean().item()
+        if metrics is not None:
+            with metrics.open("a") as log:
+                log.write(json.dumps(line) + "\n")
+        return line
+
+    # A file that cannot be written should fail now, not at the first save.
+    save()
+    task.train()
+    line: dict[str, float] = {}
+    losses: list[Tensor] = []
+    started, saved_at = time.monotonic() - clock.seconds, clock.seconds
+    validated_at = clock.seconds
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.enable_grad(), progress_bar("Training", quiet) as show:
+        while (share := recipe.share_done(clock)) < 1:
+            optimizer.param_groups[0]["lr"] = recipe.rate_at(share)
+            turn = clock.step * workers.count + workers.rank
+            _seed(device, recipe.seed, turn, 1)
+            losses.append(take_step(runner, optimizer, _batch(task.examples, recipe, turn)))
+            clock = Clock(clock.step + 1, workers.agree(time.monotonic() - started))
+
+            done = recipe.share_done(clock)
+            due = int(done * _VALIDATIONS) > int(share * _VALIDATIONS)
+            # A short run should not spend its time validating.
+            if due and done < 1 and clock.seconds - validated_at > 5:
+                line, losses, validated_at = validate(losses), [], clock.seconds
+            if clock.seconds - saved_at >= SECONDS_BETWEEN_SAVES:
+                save()
+                saved_at = clock.seconds
+            show(done, _summary(clock, line))
+        line = validate(losses)
+        save()
+        show(1, _summary(clock, line))
+    return line
+
+
+def _summary(clock: Clock, line: dict[str, float]) -> str:
+    scores = (f"{key} {value:.3g}" for key, value in line.items() if key not in ("step", "seconds"))
+    return ", ".join([f"step {clock.step}", *scores])
