@@ -44,10 +44,12 @@ def between(linear: Tensor, source: Tensor, target: Tensor) -> Tensor:
 
 def source_points(matrix: Tensor, size: Sequence[int], first_row: int = 0) -> Tensor:
     """Where each output pixel reads the input: ``(B, h, w, 2)``, in (x, y) pixels."""
-    inverse = invert_affine(matrix)[:, None, None, :2]
+    inverse = invert_affine(matrix)[:, :2, None, None]
     ys, xs = (torch.arange(side, dtype=matrix.dtype, device=matrix.device) for side in size)
     ys = ys + first_row
-    return inverse[..., 0] * xs[:, None] + (inverse[..., 1] * ys[:, None, None] + inverse[..., 2])
+    # x and y are separate planes in memory: arithmetic along an axis of 2 is several times slower.
+    planes = inverse[..., 0] * xs + (inverse[..., 1] * ys[:, None] + inverse[..., 2])
+    return planes.permute(0, 2, 3, 1)
 
 
 def _is_traced() -> bool:
@@ -95,7 +97,8 @@ def _box_sample(table: Tensor, points: Tensor, widths: Tensor, edge: bool) -> Te
         points = torch.minimum(points.clamp_min(0), last)
     low, high = (torch.minimum((points + 0.5 + h).clamp_min(0), last + 1) for h in (-half, half))
     total = sum(
-        sign * _sample(table, torch.stack([x[..., 0], y[..., 1]], -1), "bilinear", edge=True)
+        sign
+        * _sample(table, torch.stack([x[..., 0], y[..., 1]], 1).movedim(1, 3), "bilinear", True)
         for sign, x, y in ((1, high, high), (-1, low, high), (-1, high, low), (1, low, low))
     )
     extent = high - low if edge else 2 * half
@@ -164,7 +167,7 @@ def warp(
         raise ValueError(f"mode must be one of {MODES}, got {mode!r}")
     if fill != "edge" if isinstance(fill, str) else isinstance(fill, float) and not isfinite(fill):
         raise ValueError(f'fill must be a finite number, colours or "edge", got {fill!r}')
-    if _is_traced() or images.numel() <= PIECE:
+    if _is_traced() or images.numel() <= 4 * PIECE:
         return _resample(images, matrix, size, mode, fill, antialias)
 
     def piece(rows: slice, planes: slice) -> Tensor:
@@ -172,7 +175,7 @@ def warp(
         return _resample(images[rows, planes], matrix[rows], size, mode, colour, antialias)
 
     count, channels, height, width = images.shape
-    planes = max(1, PIECE // (height * width))
+    planes = max(1, 4 * PIECE // (height * width))
     by_image, by_channel = _slices(count, max(1, planes // channels)), _slices(channels, planes)
     return _join([_join([piece(i, c) for c in by_channel], 1) for i in by_image], 0)
 
