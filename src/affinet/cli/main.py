@@ -1,0 +1,49 @@
+"""The ``affinet`` command. Commands import torch only once they run, so that help is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from affinet import __version__
+from affinet.cli import evaluate, straighten
+from affinet.cli.printing import say
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Errors quote file names, which must not be read as markup.
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("straighten")(straighten.command)
+app.command("evaluate")(evaluate.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"affinet {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Straighten images, so that a model trained on upright ones can read them."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input ends in one line on stderr and exit status 1."""
+    try:
+        app(arguments, prog_name="affinet")
+    except (ValueError, OSError, ImportError) as error:
+        if os.environ.get("AFFINET_TRACEBACK"):
+            raise
+        named = isinstance(error, OSError) and error.filename
+        say(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}")
+        sys.exit(1)

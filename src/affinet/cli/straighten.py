@@ -1,0 +1,100 @@
+"""``affinet straighten``."""
+
+import json
+import sys
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from affinet.cli.options import Device, MinConfidence, Model, given, read_device, read_size
+from affinet.cli.printing import counted, say
+
+if TYPE_CHECKING:
+    from affinet.tasks.straighten import PageResult
+
+
+def _describe(result: "PageResult", pages: int) -> str:
+    name = result.input if pages == 1 else f"{result.input}, page {result.page}"
+    line = f"{name}: turned {result.angle:+.1f}°, confidence {result.confidence:.2f}"
+    line += "" if result.changed else ", left alone"
+    return line if result.output is None else f"{line} -> {result.output}"
+
+
+def command(
+    sources: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE_OR_FOLDER...", readable=False, help="Folders are searched at any depth."
+        ),
+    ],
+    model: Model,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Write the images here.")
+    ] = None,
+    estimate_only: Annotated[
+        bool, typer.Option("--estimate-only", help="Report the poses and write nothing.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object a line, for each page.")
+    ] = False,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="N|WxH", help="Size of the output. The default is the model's."),
+    ] = None,
+    min_confidence: MinConfidence = None,
+    max_angle: Annotated[
+        float | None, typer.Option(min=0, max=180, help="Largest turn to correct, in degrees.")
+    ] = None,
+    max_shear: Annotated[
+        float | None, typer.Option(min=0, max=60, help="Largest shear to correct, in degrees.")
+    ] = None,
+    max_zoom: Annotated[
+        float | None, typer.Option(min=1, help="Largest zoom to correct, in or out, as a factor.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files in DIR, though never an input.")
+    ] = False,
+    device: Device = "cpu",
+) -> None:
+    """Find each image's pose and write it upright."""
+    if estimate_only == (output is not None):
+        raise typer.BadParameter("give either -o DIR or --estimate-only")
+
+    from affinet.geometry.poses import PoseRanges
+    from affinet.tasks.loading import load_canonicalizer
+    from affinet.tasks.progress import counting
+    from affinet.tasks.straighten import Failure, straighten_files
+    from affinet.tasks.straighten_outputs import gather_inputs
+
+    output_size = read_size(size)
+    canon = load_canonicalizer(model).to(read_device(device))
+    if min_confidence is not None:
+        canon.min_confidence = min_confidence
+    zooms = None if max_zoom is None else (1 / max_zoom, max_zoom)
+    if limits := given(angle=max_angle, scale=zooms, shear=max_shear):
+        canon.limits = replace(canon.limits or PoseRanges(180, (1e-6, 1e6), 60), **limits)
+
+    inputs = gather_inputs(sources, output)
+    if inputs.skipped:
+        files = counted(len(inputs.skipped), "file")
+        say(f"Skipping {files} of other kinds, such as {inputs.skipped[0]}")
+    tally: Counter[str] = Counter()
+    with counting("Straightening", len(inputs.images) + len(inputs.problems)) as advance:
+        for pages in straighten_files(canon, inputs, output, size=output_size, overwrite=overwrite):
+            if isinstance(pages, Failure):
+                tally["failed"] += 1
+                say(f"error: {pages.error}")
+                if as_json:
+                    say(json.dumps(asdict(pages)), sys.stdout)
+            else:
+                for page in pages:
+                    tally["changed" if page.changed else "alone"] += 1
+                    line = json.dumps(asdict(page)) if as_json else _describe(page, len(pages))
+                    say(line, sys.stdout)
+            advance(1)
+    done = "to straighten" if estimate_only else "straightened"
+    say(f"{tally['changed']:,} {done}, {tally['alone']:,} left alone, {tally['failed']:,} failed")
+    raise typer.Exit(1 if tally["failed"] else 0)

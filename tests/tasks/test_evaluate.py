@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from pins import pin, pin_canonicalizer
+from torch import nn
+from torch.utils.data import TensorDataset
+
+import affinet as an
+from affinet.canonical.centring import CentreCrop
+from affinet.data.sample import sample_digits
+from affinet.geometry.matrices import rotation
+from affinet.tasks.evaluate import _describe
+from affinet.tasks.evaluate_scenes import Staging
+
+PINS = torch.tensor(np.array(pin())).expand(20, 1, 64, 64)
+
+
+def evaluate(*arguments, **options):
+    return an.evaluate(*arguments, **options, progress=False)
+
+
+def head_is_up(images):
+    """Class 1 if the widest row is in the upper half."""
+    return nn.functional.one_hot((images.sum((1, 3)).argmax(1) < 16).long(), 2).float()
+
+
+def test_an_exact_canonicalizer_scores_no_error_and_an_idle_one_chance():
+    canon = pin_canonicalizer()
+    exact = evaluate(canon, PINS, head_is_up, [1] * 20, repeats=5)
+    assert exact.pose["warped"]["median_angle_error"] < 1
+    assert exact.pose["warped"]["median_scale_error"] < 0.02
+    assert exact.accuracy["upright"] == {"alone": 1, "wrapped": 1}
+    assert exact.accuracy["warped"]["wrapped"] == 1
+
+    canon.min_confidence = 2
+    idle = evaluate(canon, PINS, repeats=5)
+    torch.testing.assert_close(idle.trials["angle_error"], idle.trials["angle"].abs())
+    assert 70 < idle.pose["warped"]["mean_angle_error"] < 110
+    assert idle.accuracy is None
+    assert idle.worst[0].angle_error == round(idle.trials["angle_error"].max().item(), 2)
+
+
+def test_a_canonicalizer_that_is_always_off_is_charged_for_it():
+    tilted = torch.tensor(np.array(pin(25))).expand(4, 1, 64, 64)
+    for errors in evaluate(pin_canonicalizer(), tilted).pose.values():
+        assert errors["median_angle_error"] == pytest.approx(25, abs=1)
+
+
+def test_warps_are_described_by_their_turn_zoom_and_shear():
+    shear = torch.tensor([[1.0, np.tan(np.radians(20))], [0, 1]]).float()
+    turn = 1.5 * rotation(torch.tensor(-0.5))
+    described = _describe(torch.stack([turn, shear]))
+    assert described["angle"][0] == pytest.approx(np.degrees(0.5))
+    assert described["scale"].tolist() == pytest.approx([1.5, 1])
+    assert described["shear"].tolist() == pytest.approx([0, 20], abs=1e-3)
+
+
+def test_the_disc_hides_every_pixel_from_beyond_the_border():
+    canon = pin_canonicalizer()
+    canon.centring, canon.group = CentreCrop(32, 1), an.Group("affine")
+    frames = torch.zeros(200, 1, 40, 56)
+    frames[..., [0, -1], :] = frames[..., [0, -1]] = 1
+    ranges = an.PoseRanges(shift=0.05)
+
+    def variation(mask):
+        return Staging(canon, ranges, mask, seed=0).warped(frames).images.std(0).max()
+
+    assert variation(mask=True) < 0.02
+    assert variation(mask=False) > 0.3
+
+
+def test_the_disc_is_used_unless_the_background_is_plain():
+    noise = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    assert evaluate(pin_canonicalizer(), noise).settings["mask"]
+    assert not evaluate(pin_canonicalizer(), PINS).settings["mask"]
+
+
+def test_where_a_data_set_centres_its_ink_does_not_tell_the_pose():
+    low = (PINS[:1] / 255).roll(8, -2).expand(200, -1, -1, -1)
+    images, poses = Staging(pin_canonicalizer(), an.PoseRanges(), False, seed=0).warped(low)
+    rows = torch.arange(images.shape[-2]) - (images.shape[-2] - 1) / 2
+    height = (images.sum((1, 3)) * rows).sum(1) / images.sum((1, 2, 3))
+    assert torch.corrcoef(torch.stack([height, poses[:, 1, 1]]))[0, 1].abs() < 0.2
+    assert images[..., [0, -1], :].max() == images[..., [0, -1]].max() == 0
+
+
+def test_mixed_sizes_repeat_exactly_and_the_model_is_left_as_it_was():
+    items = [(pin(canvas=(64 + 9 * (n % 3), 64)), 1) for n in range(7)]
+    model = nn.Sequential(nn.BatchNorm2d(1), nn.Flatten(), nn.Linear(32 * 32, 2))
+    first, again, other = (evaluate(pin_canonicalizer(), items, model, seed=s) for s in (0, 0, 1))
+    assert json.dumps(first.to_dict(), allow_nan=False) == json.dumps(again.to_dict())
+    assert first.to_dict()["against"] != other.to_dict()["against"]
+    assert model.training
+    assert model[0].num_batches_tracked == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((PINS[:0],), "no readable image"),
+        ((PINS[:, 0],), r"must be a \(1 or 3, H, W\) tensor"),
+        ((PINS.float(),), r"must lie in \[0, 1\]"),
+        ((PINS, head_is_up), "accuracy needs labels"),
+        ((PINS, head_is_up, [1]), "each of the 20 images needs a label"),
+        ((PINS, head_is_up, [5] * 20), "classes 0 to 1, but a label is 5"),
+        ((PINS, lambda images: images, [1] * 20), r"must return \(B, classes\)"),
+        ((PINS, None, [1] * 20), "without a model"),
+    ],
+)
+def test_bad_input_is_named(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        evaluate(pin_canonicalizer(), *arguments)
+
+
+def test_on_digits_wrapping_helps_and_error_falls_as_confidence_rises():
+    digits = TensorDataset(*sample_digits())
+    report = evaluate(an.load("digits"), digits, an.load("digits-classifier"))
+    assert report.accuracy["upright"]["alone"] > 0.97
+    assert report.accuracy["warped"]["alone"] < 0.6
+    assert report.accuracy["warped"]["wrapped"] > 0.9
+    errors = [fifth["mean_angle_error"] for fifth in report.to_dict()["against"]["confidence"]]
+    assert errors[0] > 1.5 * errors[-1]
