@@ -184,7 +184,7 @@ class Transform:
 
 
 def _as_matrices(matrix: Any) -> Tensor:
-    matrix = torch.as_tensor(matrix)
+    matrix = matrix if isinstance(matrix, Tensor) else torch.as_tensor(matrix)
     if matrix.ndim not in (2, 3) or tuple(matrix.shape[-2:]) not in ((3, 3), (2, 3)):
         raise ValueError(f"matrix must be (B, 3, 3) or (B, 2, 3), got {tuple(matrix.shape)}")
     matrix = matrix.to(torch.promote_types(matrix.dtype, torch.float32))

@@ -36,7 +36,7 @@ def _planes(transform: "Transform", x: Tensor, what: str) -> Tensor:
 def _as_fill(fill: Any, images: Tensor, planes: Tensor) -> Fill:
     if isinstance(fill, str | int | float):
         return fill  # type: ignore[return-value]
-    colours = torch.as_tensor(fill, device=images.device)
+    colours = (fill if isinstance(fill, Tensor) else torch.tensor(fill)).to(images.device)
     if colours.ndim == 0:
         return colours
     given = tuple(colours.shape)
