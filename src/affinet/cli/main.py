@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from affinet import __version__
-from affinet.cli import evaluate, straighten
+from affinet.cli import demo, evaluate, fit, straighten
 from affinet.cli.printing import say
 
 app = typer.Typer(
@@ -17,7 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,  # Errors quote file names, which must not be read as markup.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("demo")(demo.command)
 app.command("straighten")(straighten.command)
+app.command("fit")(fit.command)
 app.command("evaluate")(evaluate.command)
 
 
@@ -44,6 +46,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("AFFINET_TRACEBACK"):
             raise
-        named = isinstance(error, OSError) and error.filename
-        say(f"error: {error.filename}: {error.strerror}" if named else f"error: {error}")
+        if isinstance(error, OSError) and error.filename:
+            say(f"error: {error.filename}: {error.strerror}")
+        else:
+            say(f"error: {error}")
         sys.exit(1)

@@ -94,7 +94,7 @@ def _samples(path: Path, image: Any) -> tuple[np.ndarray, str]:
         samples, mode = np.asarray(image).astype(dtype)[..., None], "L"
         white_is_zero = getattr(image, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
         if white_is_zero and dtype is np.uint16:  # Pillow inverts only up to 8 bits.
-            samples = ~samples
+            samples = np.invert(samples)
     else:
         if image.format == "BMP":
             image = _with_bmp_alpha(path, image)

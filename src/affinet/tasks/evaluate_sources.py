@@ -98,7 +98,7 @@ class Source:
             yield _as_image(image, name, self.longest_side), name, self._label(index, rest)
 
     def batches(self, indices: Iterable[int]) -> Iterator[Batch]:
-        waiting = defaultdict(list)
+        waiting: dict[torch.Size, list] = defaultdict(list)
         count = pixels = 0
 
         def flush() -> Iterator[Batch]:
