@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from affinet import GROUPS, InvarLayer
+from affinet import GROUPS, EquivarLayer, Group, InvarLayer
 from affinet.testing import (
     assert_equivariant,
     equivariance_error,
@@ -99,6 +99,18 @@ def test_modes_statistics_and_dtype_are_left_as_found():
 def test_probe_warps_lie_in_their_group(group):
     for matrix in probe_warps(group).values():
         torch.testing.assert_close(group.project(matrix), matrix)
+
+
+def test_a_generated_group_is_probed_with_its_own_elements():
+    stretches = Group.from_generators([[[1, 0], [0, 0]], [[0, 0], [0, 1]]])
+    for (a, b), (c, d) in probe_warps(stretches).values():
+        assert b == c == 0 != a - d
+
+
+def test_types_are_read_through_a_sequence():
+    net = nn.Sequential(nn.Identity(), EquivarLayer("1 vector", "1 covector", "rotation"))
+    assert equivariance_error(net, QUARTER, fineness=0.25) < 1e-4
+    assert equivariance_error(net, QUARTER, fineness=0.25, out_type=2) > 0.5
 
 
 def test_the_assertion_reads_the_group_and_names_what_failed():

@@ -1,10 +1,22 @@
 """Networks made of equivariant layers. Each is rebuilt by ``type(net)(**net.config)``."""
 
+from affinet.models.equivar_cnn import EquivarCNN
 from affinet.models.invar_cnn import InvarCNN
 from affinet.models.pde_nets import InvarPDENet, InvarPDEsNet
 from affinet.models.plain_cnn import PlainCNN
 from affinet.models.pose_field import PoseField
 from affinet.models.pose_net import PoseNet
+from affinet.models.pose_resnet import PoseResNet
 from affinet.models.resnet import ResNet
 
-__all__ = ["InvarCNN", "InvarPDENet", "InvarPDEsNet", "PlainCNN", "PoseField", "PoseNet", "ResNet"]
+__all__ = [
+    "EquivarCNN",
+    "InvarCNN",
+    "InvarPDENet",
+    "InvarPDEsNet",
+    "PlainCNN",
+    "PoseField",
+    "PoseNet",
+    "PoseResNet",
+    "ResNet",
+]

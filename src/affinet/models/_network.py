@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from affinet.geometry.groups import Group, as_group
+from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.nn._arguments import check_features, positive_int
 
 # Both papers differentiate exp(-0.9801 r^2).
@@ -15,9 +15,10 @@ ICLR_2025 = {**CVPR_2024, "padding": "replicate"}
 
 
 def layer_options(group: str | Group, paper: dict[str, Any], options: dict[str, Any]) -> dict:
-    """The arguments for every layer of a network, with the group in a form that JSON holds."""
+    """The arguments for every layer of a network, with a named group as text, for JSON."""
     resolved = as_group(group, options.get("reflections", False))
-    return {**paper, **options, "group": resolved.name, "reflections": resolved.reflections}
+    stored = resolved.name if resolved.name in NAMES else resolved
+    return {**paper, **options, "group": stored, "reflections": resolved.reflections}
 
 
 def published_group(group: str | Group) -> str:

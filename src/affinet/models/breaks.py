@@ -53,7 +53,7 @@ def _argument(args: Sequence, kwargs: dict, index: int, name: str, default: Any 
 
 
 def _pooling(name: str, args: Sequence, kwargs: dict, out: Tensor, group: Group) -> str | None:
-    if out.shape[2:] == (1, 1) and "avg" in name and group.scales:
+    if out.shape[2:] == (1, 1) and "avg" in name and not group.keeps_areas:
         return "mean-pooling"
     if name.startswith("adaptive"):
         return None if out.shape[2:] in ((1, 1), args[0].shape[2:]) else "grid-pooling"
@@ -87,13 +87,13 @@ def _kind(name: str, args: Sequence, kwargs: dict, out: Tensor, group: Group) ->
     if name == "pad":
         widths = list(_argument(args, kwargs, 1, "pad"))[:4]
         return "off-centre-padding" if widths[0::2] != widths[1::2] else None
-    if name in ("mean", "sum") and group.scales:
+    if name in ("mean", "sum") and not group.keeps_areas:
         axes = _argument(args, kwargs, 1, "dim")
         spatial = axes is None or {2, 3} <= {
             axis % 4 for axis in torch.tensor(axes).view(-1).tolist()
         }
         return "mean-pooling" if spatial else None
-    if name in ("group_norm", "instance_norm") and group.scales:
+    if name in ("group_norm", "instance_norm") and not group.keeps_areas:
         return "image-statistics"
     if name in ("flatten", "view", "reshape") and out.ndim < 4:
         return "flatten"

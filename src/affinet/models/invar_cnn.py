@@ -28,11 +28,11 @@ _PUBLISHED = {
 _HEAD_WIDTH = 256
 
 
-class _BatchNorm1d(nn.BatchNorm1d):
-    """Uses its running statistics on a batch of one, with which an epoch may end."""
+class _BatchNorm(nn.BatchNorm2d):
+    """Uses its running statistics on a lone value, since an epoch may end in a batch of one."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.training and input.shape[0] == 1:
+        if self.training and input.numel() == self.num_features:
             return batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
         return super().forward(input)
 
@@ -77,11 +77,10 @@ class InvarCNN(Network):
             InvarLayer(before, after, **options)
             for before, after in pairwise([in_channels, *widths])
         )
-        self.norms = nn.ModuleList(nn.BatchNorm2d(width) for width in widths)
+        self.norms = nn.ModuleList(_BatchNorm(width) for width in widths)
         self.activation = make_activation(options["activation"])
-        self.hidden = nn.Sequential(
-            nn.Linear(widths[-1] * grid**2, _HEAD_WIDTH, bias=False), _BatchNorm1d(_HEAD_WIDTH)
-        )
+        self.hidden = nn.Linear(widths[-1] * grid**2, _HEAD_WIDTH, bias=False)
+        self.hidden_norm = _BatchNorm(_HEAD_WIDTH)
         self.dropout = nn.Dropout(dropout)
         self.classifier = nn.Linear(_HEAD_WIDTH, positive_int("classes", classes))
 
@@ -91,4 +90,5 @@ class InvarCNN(Network):
             x = self.activation(layer(x))
             last = number == len(self.layers)
             x = norm(adaptive_max_pool2d(x, self.grid) if last else centred_max_pool(x, 2))
-        return self.classifier(self.dropout(self.activation(self.hidden(x.flatten(1)))))
+        x = self.hidden_norm(self.hidden(x.flatten(1))[..., None, None]).flatten(1)
+        return self.classifier(self.dropout(self.activation(x)))

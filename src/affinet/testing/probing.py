@@ -31,8 +31,9 @@ def declared_out_type(module: Map) -> FieldType | None:
         return as_field_type(module.out_type)  # type: ignore[attr-defined]
     for part in reversed(module) if isinstance(module, nn.Sequential) else ():
         if found := declared_out_type(part):
-            return found
-        if hasattr(part, "out_channels") or hasattr(part, "out_features"):
+            # Later parts may change the number of channels, which for scalars is no error.
+            return None if found.is_scalar else found
+        if any(hasattr(part, name) for name in ("out_channels", "out_features")):
             break
     return None
 

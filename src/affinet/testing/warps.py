@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from affinet.geometry.groups import Group, as_group
+from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.geometry.matrices import det2, matrix2, rotation
 
 Matrix = Tensor | Sequence[Sequence[float]]
@@ -36,8 +36,14 @@ def warp_matrix(angle: float = 0.0, scale: float = 1.0, shear: float = 0.0) -> T
 
 
 def probe_warps(group: str | Group) -> dict[str, Tensor]:
-    """One warp for each way the group moves an image. None of them maps the grid to itself."""
+    """One warp for each way the group moves an image. None of them maps the grid to itself.
+
+    A group made from generators gets four seeded samples.
+    """
     group = as_group(group)
+    if group.name not in NAMES:
+        drawn = group.sample(4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+        return {f"sample {index}": matrix for index, matrix in enumerate(drawn)}
     warps = {}
     if group.rotates:
         warps["turn 30"] = warp_matrix(angle=30)

@@ -1,0 +1,51 @@
+"""The pose network of the canonicalizer of Li et al., ICLR 2025."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from affinet.geometry.groups import Group
+from affinet.models._network import ICLR_2025, layer_options
+from affinet.models.pose_field import PoseField
+from affinet.models.resnet import ResNetTrunk
+from affinet.nn.equivar_layer import EquivarLayer
+
+
+class PoseResNet(ResNetTrunk):
+    """A ResNet-32 of InvarLayers, then two covectors at each pixel: the rows of a pose.
+
+    It returns a :class:`PoseField` with no scores, which suits
+    :class:`affinet.canonical.DetPooling`.
+
+    Args:
+        depth: As for :class:`ResNet`, and so are ``width`` and ``shortcut``.
+        options: For every layer. ``sigma`` and ``padding`` default to the paper's.
+
+    Example:
+        >>> import torch
+        >>> PoseResNet(depth=8)(torch.rand(2, 1, 28, 28)).poses.shape
+        torch.Size([2, 49, 2, 2])
+    """
+
+    def __init__(
+        self,
+        in_channels: int = 1,
+        group: str | Group = "affine",
+        *,
+        depth: int = 32,
+        width: int = 16,
+        shortcut: str = "subsample",
+        **options: Any,
+    ) -> None:
+        options = layer_options(group, ICLR_2025, options)
+        super().__init__(depth, width, shortcut, options, in_channels=in_channels)
+        for part in self.modules():
+            if isinstance(part, nn.Conv2d):
+                nn.init.kaiming_normal_(part.weight)
+        channels = self.trunk_channels
+        self.head = EquivarLayer(channels, "2 covector", **{"hidden": channels, **options})
+
+    def forward(self, images: Tensor) -> PoseField:
+        # A covector per trunk pixel is `trunk_stride` times one per input pixel.
+        covectors = self.head(self.features(images)) / self.trunk_stride
+        return PoseField(covectors.flatten(2).transpose(1, 2).unflatten(2, (2, 2)))
