@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from affinet.geometry.transform_inputs import plain
+
 Size = int | Sequence[int]
 
 
@@ -23,7 +25,7 @@ def as_float_images(images: Tensor) -> Tensor:
         )
     if images.dtype != torch.uint8 and not images.is_floating_point():
         raise TypeError(f"expected images that are float in [0, 1] or uint8, got {images.dtype}")
-    images = images if type(images) is Tensor else images.as_subclass(Tensor)
+    images = plain(images, "images")
     if images.dtype == torch.uint8:
         return images.float() / 255
     return images.to(torch.promote_types(images.dtype, torch.float32))
