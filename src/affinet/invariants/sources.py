@@ -21,7 +21,7 @@ from affinet.invariants.tensors import Components, curl, lowered, paired
 Differentiate = Callable[[Tensor], Jet]
 
 # A tensor's source counts in full down to this share of the other's amplitude.
-_TRUSTED = 0.25
+_TRUSTED = 0.1
 
 
 class Source(NamedTuple):
@@ -31,7 +31,7 @@ class Source(NamedTuple):
     amplitude: Tensor
     """What was divided out, ``(B, 1, 1, 1)``, as a relative invariant of degree 1."""
     trust: Tensor | float = 1.0
-    """Near 0 for a source that is only noise, such as the curl of a Hessian."""
+    """How much the derivatives count: near 0 if they are noise, as for a Hessian's curl."""
 
 
 class Block(NamedTuple):
@@ -103,19 +103,21 @@ def read_block(fields: Tensor, kind: Kind, differentiate: Differentiate, conform
     _, x, y, xx, xy, yy = reduced
     sources = [_covector_source(curl(x, y), curl(xx, xy), curl(xy, yy), conformal)]
     if kind.rank % 2 == 0:
-        sources.append(_determinant_source(jet))
-        # The two amplitudes can be compared once they have one weight.
-        sizes = (
-            [_magnitude(s, i, kind, conformal) for i, s in enumerate(sources)]
-            if kind.rank > 2
-            else [s.amplitude for s in sources]
-        )
-        enough = _TRUSTED * torch.maximum(sizes[0], sizes[1])
-        sources = [
-            Source(source.jet, source.amplitude, divide(size, enough).clamp_max(1))
-            for source, size in zip(sources, sizes, strict=True)
-        ]
+        sources = _with_fallback(sources[0], _determinant_source(jet), kind, conformal)
     return Block(sources, [jet[0], jet[1] + jet[2]])
+
+
+def _with_fallback(spin: Source, square: Source, kind: Kind, conformal: bool) -> list[Source]:
+    """The determinant is the sharper image, so its derivatives count only if the curl vanishes."""
+    sizes = [spin.amplitude, square.amplitude]
+    if kind.rank > 2:  # The amplitudes then differ in weight.
+        sizes = [_magnitude(s, index, kind, conformal) for index, s in enumerate((spin, square))]
+    enough = _TRUSTED * torch.maximum(sizes[0], sizes[1])
+    first, second = (divide(size, enough).clamp_max(1) for size in sizes)
+    return [
+        Source(Jet(first * spin.jet.u, *spin.jet[1:]), spin.amplitude, first),
+        Source(Jet(second * square.jet.u, *square.jet[1:]), square.amplitude, 1 - first),
+    ]
 
 
 def _magnitude(source: Source, index: int, kind: Kind, conformal: bool) -> Tensor:

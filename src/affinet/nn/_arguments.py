@@ -35,6 +35,10 @@ def positive_int(name: str, value: int) -> int:
     return int(value)
 
 
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def check_features(x: Tensor, channels: int, owner: str, weight: Tensor | None = None) -> None:
     """Refuse anything but a float ``(B, channels, H, W)`` that can meet ``weight``."""
     if not isinstance(x, Tensor):

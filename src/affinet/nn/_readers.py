@@ -28,10 +28,7 @@ from affinet.invariants.sources import read_block, source_parities
 from affinet.invariants.supnorm import unit_peak
 from affinet.invariants.tables import Table
 from affinet.kernels.dispatch import Derivatives, mix_invariants
-
-
-def at_least_float32(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+from affinet.nn._arguments import at_least_float32
 
 
 def _mix(channels: Tensor, weight: Tensor) -> Tensor:
@@ -122,6 +119,7 @@ class ScalarReader(nn.Module):
     def __init__(self, channels: int, group: Group, derivatives: Derivatives, framed: bool) -> None:
         super().__init__()
         self.derivatives = derivatives
+        self.values = list(range(channels))
         self.frame = FrameReader(channels, group) if framed else None
         self.parities = [(0, 0) if self.frame is None else self.frame.parities]
         self.table = invariant_table(group, signed=True)
@@ -148,7 +146,9 @@ class FieldReader(nn.Module):
         self.conformal, self.framed = group.keeps_angles, framed
         self.frames = nn.ModuleList()
         self.parities: list[Parities] = []
-        chain, contractions = [], []
+        self.values: list[int] = []
+        chain: list[Parities] = []
+        contractions = []
         for count, kind in in_type.blocks:
             for parities in source_parities(kind):
                 chain += [parities] * count
@@ -159,6 +159,7 @@ class FieldReader(nn.Module):
                 for rank in (kind.rank, kind.rank + 1) if kind.rank > 1 else ():
                     odd = odd_contractions(rank, kind.parity + kind.upper, reader.parities)
                     contractions += [flag for flag in odd for _ in range(count)]
+            self.values += range(len(chain) - count, len(chain))
         if not framed:
             self.parities = [(0, 0)]
         self.features = table.count(len(chain)) + len(contractions)
@@ -177,7 +178,7 @@ class FieldReader(nn.Module):
             fields = unit_peak(part.flatten(1, 2)).unflatten(1, (count, kind.components))
             block = read_block(fields, kind, self._differentiate, self.conformal)
             for source in block.sources:
-                jets.append([source.trust * entry for entry in source.jet])
+                jets.append([source.jet.u] + [source.trust * entry for entry in source.jet[1:]])
                 if self.framed or block.tensors:
                     frames.append(self.frames[len(frames)].of_jet(source.jet))  # type: ignore[operator]
                     trusts.append(source.trust)

@@ -18,6 +18,12 @@ def centred_max_pool(x: Tensor, stride: int) -> Tensor:
     return max_pool2d(x, window, stride, padding)
 
 
+def centred_argmax(x: Tensor, stride: int) -> Tensor:
+    """Where :func:`centred_max_pool` finds each maximum, as an index into the flattened image."""
+    window, padding = _windows(x, stride)
+    return max_pool2d(x, window, stride, padding, return_indices=True)[1]
+
+
 def centred_avg_pool(x: Tensor, stride: int) -> Tensor:
     """The windows of :func:`centred_max_pool`, averaged over the pixels that exist."""
     if stride == 1:

@@ -1,6 +1,8 @@
 """The EquivarLayer: fields of any type in, fields of any type out."""
 
 import copy
+from math import prod
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +14,25 @@ from affinet.invariants.frames import (
     build,
     column_choices,
     constant_columns,
+    needs_only_gradients,
     odd_coefficients,
 )
 from affinet.invariants.selection import invariant_table
 from affinet.kernels.dispatch import Derivatives
-from affinet.nn._arguments import Activation, check_features, make_activation, positive_int
+from affinet.nn._arguments import (
+    Activation,
+    at_least_float32,
+    check_features,
+    make_activation,
+    positive_int,
+)
 from affinet.nn._perceptron import InvariantPerceptron
-from affinet.nn._readers import FieldReader, Orientation, Reading, ScalarReader, at_least_float32
+from affinet.nn._readers import FieldReader, Orientation, Reading, ScalarReader
 from affinet.nn.downsampling import centred_avg_pool
+
+# At the start, how much a term of higher degree counts beside a smoother one.
+_SHARP_SHARE = 0.3
+_COLUMN = 0.3
 
 
 class EquivarLayer(InvariantPerceptron):
@@ -71,6 +84,7 @@ class EquivarLayer(InvariantPerceptron):
     ) -> None:
         super().__init__()
         self.in_type, self.out_type = as_field_type(in_type), as_field_type(out_type)
+        self._title = f'EquivarLayer with in_type "{self.in_type}"'
         self.stride = positive_int("stride", stride)
         self.group = as_group(group, reflections)
         self.derivatives = Derivatives(sigma, padding, backend)
@@ -107,7 +121,7 @@ class EquivarLayer(InvariantPerceptron):
         self.first = nn.Conv2d(features, hidden, 1)
         self.activation = make_activation(activation)
         self.second = nn.Conv2d(hidden, sum(self._widths), 1)
-        self._initialise_bias()
+        self._initialise()
 
     def _needs_frame(self, kind: Kind) -> bool:
         return kind.rank > 0 or (kind.weight != 0 and not self.group.keeps_areas)
@@ -127,30 +141,42 @@ class EquivarLayer(InvariantPerceptron):
         return Orientation(self.reader.odd)
 
     @torch.no_grad()
-    def _initialise_bias(self) -> None:
-        """Start with an output that is 0 on a blank background, and led by the frame itself.
+    def _initialise(self) -> None:
+        """Start smooth, since the next layer differentiates the output, and 0 on a blank image.
 
-        A constant there would be multiplied by the frame's norms, and spread their grid error
-        over the whole canvas. The frame is smoother than the invariants, which helps the next layer.
+        The channels' values and the frame lead, and the sharper polynomials start small. A constant
+        background would be multiplied by the frame's norms and spread their error over the canvas.
         """
-        constant = constant_columns(self.group)
-        leading: list[bool] = []
-        for block, _, odd in self._terms:
-            count, kind = self.out_type.blocks[block]
-            fades = [not all(constant[k] for k in ks) for ks in column_choices(kind.rank)]
-            plain = [fade and not flag for fade, flag in zip(fades, odd, strict=True)]
-            leading += count * (odd if all(odd) else plain)
+        values, features = self.reader.values, self.first.in_channels
+        gain = _SHARP_SHARE * (len(values) / features) ** 0.5
+        gains = self.first.weight.new_full((features, 1, 1), gain)
+        gains[values] = 1
+        self.first.weight *= gains
+
         activation = copy.deepcopy(self.activation)
         if isinstance(activation, nn.Module):
             activation.eval()
-        assert self.first.bias is not None and self.second.bias is not None  # noqa: PT018
-        blank = self.second(activation(self.first.bias.clone().view(1, -1, 1, 1))).flatten()
+        hidden, bias = cast(Tensor, self.first.bias), cast(Tensor, self.second.bias)
+        blank = self.second(activation(hidden.clone().view(1, -1, 1, 1))).flatten()
         draws = torch.empty_like(blank).uniform_(-0.5, 0.5)
-        self.second.bias += (draws + draws.sign() / 2) * blank.new_tensor(leading) - blank
+        bias += (draws + draws.sign() / 2) * blank.new_tensor(self._leads()) - blank
+
+    def _leads(self) -> list[float]:
+        """How large each coefficient starts: 0 unless its term fades where the image is flat."""
+        constant = constant_columns(self.group)
+        shares = (1.0 if needs_only_gradients(self.group) else _COLUMN, 1.0)
+        leads = []
+        for block, _, odd in self._terms:
+            count, kind = self.out_type.blocks[block]
+            field = []
+            for columns, flag in zip(column_choices(kind.rank), odd, strict=True):
+                fades = flag or not all(constant[k] for k in columns)
+                field.append(fades * prod(shares[k] for k in columns) * _SHARP_SHARE**flag)
+            leads += count * field
+        return leads
 
     def forward(self, x: Tensor) -> Tensor:
-        owner = f'EquivarLayer with in_type "{self.in_type}"'
-        check_features(x, self.in_type.channels, owner, self.first.weight)
+        check_features(x, self.in_type.channels, self._title, self.first.weight)
         if isinstance(self.reader, ScalarReader):
             coefficients, reading = self._of_scalars(x), self.reader(x)
         else:

@@ -1,0 +1,25 @@
+"""What the operations on fields share."""
+
+from torch import Tensor, nn
+
+from affinet.geometry.fields import FieldType, as_field_type
+from affinet.nn._arguments import check_features
+
+
+class TypedModule(nn.Module):
+    """A module that states its ``in_type`` and ``out_type``, which are equal unless both are given."""
+
+    def __init__(
+        self, in_type: FieldType | str | int, out_type: FieldType | str | int | None = None
+    ) -> None:
+        super().__init__()
+        self.in_type = as_field_type(in_type)
+        self.out_type = self.in_type if out_type is None else as_field_type(out_type)
+        self._title = f'{type(self).__name__} with in_type "{self.in_type}"'
+
+    def _check(self, x: Tensor, weight: Tensor | None = None) -> None:
+        check_features(x, self.in_type.channels, self._title, weight)
+
+    def extra_repr(self) -> str:
+        same = self.in_type == self.out_type
+        return f'"{self.in_type}"' if same else f'"{self.in_type}", "{self.out_type}"'

@@ -1,0 +1,139 @@
+"""Containers that check field types when they are built."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from math import prod
+from typing import Self
+
+from torch import Tensor, nn
+
+from affinet.geometry.fields import FieldType, as_field_type
+
+
+def _leaves(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:
+    for module in modules:
+        if isinstance(module, nn.Sequential):
+            yield from _leaves(module)
+        elif not isinstance(module, nn.Identity):
+            yield module
+
+
+def _stated(module: nn.Module, *names: str) -> FieldType | None:
+    """The first of these attributes that the module has, as a type. A count means scalars."""
+    values = (getattr(module, name, None) for name in names)
+    return next((as_field_type(value) for value in values if value), None)
+
+
+def _follow(
+    modules: Iterable[nn.Module], given: FieldType | None = None
+) -> tuple[FieldType | None, FieldType | None]:
+    """The types at the two ends of a chain, where known. Raises at a link that does not fit."""
+    first = current = given
+    giver, unchanged = "the input" if given else "", True
+    for module in _leaves(modules):
+        name, typed = type(module).__name__, _stated(module, "in_type")
+        needs = typed or _stated(module, "in_channels", "num_features", "num_channels")
+        if not typed and current and not current.is_scalar:
+            raise ValueError(
+                f'{name} knows nothing of field types, so on "{current}" it would treat '
+                "components as separate scalars and break equivariance. Use Gate, FieldLinear, "
+                "FieldNorm, FieldPool or FieldDropout, or give it an in_type and an out_type."
+            )
+        if needs and giver and (needs != current if current else not needs.is_scalar):
+            gives = f'"{current}"' if current else "scalars, since it states no field type"
+            raise ValueError(f'{name} takes "{needs}", but {giver} before it gives {gives}')
+        if unchanged and first is None:
+            first = needs
+        # A module that we cannot read may change the number of scalars.
+        keeps = _keeps_channels(module)
+        current = (
+            _stated(module, "out_type", "out_channels") or needs or (current if keeps else None)
+        )
+        giver, unchanged = name, unchanged and keeps
+    return first, current
+
+
+def _keeps_channels(module: nn.Module) -> bool:
+    """Whether it is one of torch's own activations, dropouts or poolings."""
+    home = type(module).__module__.removeprefix("torch.nn.modules.")
+    return home in ("activation", "dropout", "pooling") and not isinstance(module, nn.GLU)
+
+
+def _stride(modules: Iterable[nn.Module]) -> int:
+    strides = (getattr(module, "stride", None) or 1 for module in _leaves(modules))
+    return prod(stride if isinstance(stride, int) else stride[0] for stride in strides)
+
+
+class FieldSequential(nn.Sequential):
+    """A ``Sequential`` that refuses, when built, types that do not meet.
+
+    Ordinary modules, such as ``ReLU`` or ``BatchNorm2d``, may stand only where all channels are
+    scalars. Whether they commute with warps there is not checked: a 3 x 3 convolution does not.
+
+    Example:
+        >>> from affinet.nn import EquivarLayer, Gate
+        >>> hidden = "4 scalar + 2 vector"
+        >>> FieldSequential(EquivarLayer(3, hidden), Gate(hidden)).out_type
+        FieldType('4 scalar + 2 vector')
+    """
+
+    def __init__(self, *modules: nn.Module | OrderedDict[str, nn.Module]) -> None:
+        super().__init__(*modules)  # type: ignore[arg-type]
+        _follow(self)
+
+    def append(self, module: nn.Module) -> Self:
+        _follow([*self, module])
+        return super().append(module)
+
+    def insert(self, index: int, module: nn.Module) -> Self:
+        modules = list(self)
+        _follow([*modules[:index], module, *modules[index:]])
+        return super().insert(index, module)
+
+    def __setitem__(self, index: int, module: nn.Module) -> None:
+        modules = list(self)
+        modules[index] = module
+        _follow(modules)
+        super().__setitem__(index, module)
+
+    @property
+    def in_type(self) -> FieldType | None:
+        return _follow(self)[0]
+
+    @property
+    def out_type(self) -> FieldType | None:
+        return _follow(self)[1]
+
+    @property
+    def stride(self) -> int:
+        return _stride(self)
+
+
+class Residual(nn.Module):
+    """``body(x) + shortcut(x)``, refused when built unless the two give the same type and stride.
+
+    Args:
+        shortcut: The identity if ``None``. :class:`FieldLinear` changes the counts of fields, and
+            :class:`FieldPool` the stride.
+    """
+
+    def __init__(self, body: nn.Module, shortcut: nn.Module | None = None) -> None:
+        super().__init__()
+        self.body, self.shortcut = body, nn.Identity() if shortcut is None else shortcut
+        self.in_type, self.out_type = _follow([body])
+        if self.in_type is None or self.out_type is None:
+            raise ValueError(
+                f"the body of a Residual must state its field types, and {type(body).__name__} "
+                "does not; give it an in_type and an out_type"
+            )
+        skipped = _follow([self.shortcut], self.in_type)[1]
+        self.stride = _stride([body])
+        if (skipped, _stride([self.shortcut])) != (self.out_type, self.stride):
+            raise ValueError(
+                f'only equal types add: the body gives "{self.out_type}" at stride {self.stride}, '
+                f'and the shortcut "{skipped}" at stride {_stride([self.shortcut])}. Pass a '
+                "shortcut made of FieldLinear and FieldPool."
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(x) + self.shortcut(x)
