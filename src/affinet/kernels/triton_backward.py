@@ -47,10 +47,10 @@ def weight_gradient(
     scale = unit_scale(norms)
     gain = gains(norms + 1)
     sums = ()
-    for _member in tl.static_range(plan.members):
+    for _member in tl.static_range(tl.constexpr(plan.members)):
         sums += (tl.full((plan.units, plan.lanes), 0, tl.float32),)
     ties = ()
-    for _pool in tl.static_range(plan.pools):
+    for _pool in tl.static_range(tl.constexpr(plan.pools)):
         ties += (tl.full((plan.pixels, plan.lanes), 0, tl.int32),)
 
     for tile in range(tl.program_id(0) % chunks, tile_count(height, width, plan), chunks):
@@ -65,10 +65,10 @@ def weight_gradient(
     dw1 += part * plan.hidden * plan.features
     slot = (part * plan.blocks + tl.program_id(1)) * tl.num_programs(2) + tl.program_id(2)
     totals += slot * 2 * plan.pools
-    for pool in tl.static_range(plan.pools):
+    for pool in tl.static_range(tl.constexpr(plan.pools)):
         # sum(feature * its gradient) over pixels is sum(weight * its gradient) over units.
         products = tl.full((plan.units, plan.lanes), 0, tl.float32)
-        for member in tl.static_range(plan.members):
+        for member in tl.static_range(tl.constexpr(plan.members)):
             if plan.pool_of[member] == pool:
                 entry = unit[:, None] * plan.features + plan.starts[member] + channel
                 mine = live[:, None] & owned & has_member(channel, member, plan)
@@ -83,7 +83,7 @@ def weight_gradient(
 @jit
 def _add_products(sums, incoming, values, gain, plan: tl.constexpr):
     added = ()
-    for member in tl.static_range(plan.members):
+    for member in tl.static_range(tl.constexpr(plan.members)):
         feature = values[member] * gain[plan.pool_of[member]]
         added += (tl.dot(incoming, feature, sums[member], input_precision=plan.precision),)
     return added
@@ -92,9 +92,9 @@ def _add_products(sums, incoming, values, gain, plan: tl.constexpr):
 @jit
 def _add_ties(ties, values, norms, channel, counted, plan: tl.constexpr):
     added = ()
-    for pool in tl.static_range(plan.pools):
+    for pool in tl.static_range(tl.constexpr(plan.pools)):
         count = ties[pool]
-        for member in tl.static_range(plan.members):
+        for member in tl.static_range(tl.constexpr(plan.members)):
             if plan.measured[pool] and plan.pool_of[member] == pool:
                 tied = tl.abs(values[member]) == tl.load(norms + pool)
                 count += (tied & counted & has_member(channel, member, plan)).to(tl.int32)
@@ -147,7 +147,7 @@ def jet_gradient(
     jet, next_jet = jets(image, y, x, pixel, channel, height, width, unit_scale(norms), plan)
     values = members(jet, next_jet)
     seeds = ()
-    for member in tl.static_range(plan.members):
+    for member in tl.static_range(tl.constexpr(plan.members)):
         seed = _feature_gradient(grad, w1, pixel, channel, member, plan)
         seed *= gain[plan.pool_of[member]]
         if plan.measured[plan.pool_of[member]]:
@@ -167,16 +167,24 @@ def jet_gradient(
 
 
 @jit
-def _folded(position, length, plain, at_start, at_end, plan: tl.constexpr):
-    """Three taps. The first and the last pixel also get those of the padding they stood in for."""
-    weights = ()
-    for stencil in tl.static_range(3):
-        weight = plain[stencil]
-        if not plan.zeros:
-            weight += tl.where(position == 0, at_start[stencil], 0.0)
-            weight += tl.where(position == length - 1, at_end[stencil], 0.0)
-        weights += (weight,)
-    return weights
+def _folded(position, length, at, plan: tl.constexpr):
+    """The three taps with which the pixel ``at - radius`` along read this one.
+
+    The first and the last pixel also get the taps of the padding that they stood in for.
+    """
+    span: tl.constexpr = 2 * plan.radius + 1
+    taps = pick(tl.constexpr(plan.plain), span, at)
+    if not plan.zeros:
+        at_start = pick(tl.constexpr(plan.at_start), span, at)
+        at_end = pick(tl.constexpr(plan.at_end), span, at)
+        first = (position == 0).to(tl.float32)
+        last = (position == length - 1).to(tl.float32)
+        taps = (
+            taps[0] + first * at_start[0] + last * at_end[0],
+            taps[1] + first * at_start[1] + last * at_end[1],
+            taps[2] + first * at_start[2] + last * at_end[2],
+        )
+    return taps
 
 
 @kernel
@@ -197,7 +205,7 @@ def image_gradient(djet, norms, dx, height, width, plan: tl.constexpr):
         down = at - plan.radius
         rows += (centre + down * width * (6 * plan.channels),)
         masks += (wanted & (y + down >= 0) & (y + down < height),)
-        taps += (_folded(y, height, plan.plain[at], plan.at_start[at], plan.at_end[at], plan),)
+        taps += (_folded(y, height, at, plan),)
     for across in range(span):
         right = across - plan.radius
         in_row = (x + right >= 0) & (x + right < width)
@@ -218,10 +226,7 @@ def image_gradient(djet, norms, dx, height, width, plan: tl.constexpr):
             second = tl.fma(tl.load(uxx, mask=present, other=0.0), taps[at][0], second)
             first = tl.fma(tl.load(uxy, mask=present, other=0.0), taps[at][1], first)
             smooth = tl.fma(tl.load(uyy, mask=present, other=0.0), taps[at][2], smooth)
-        plain = pick(plan.plain, span, across)
-        at_start = pick(plan.at_start, span, across)
-        at_end = pick(plan.at_end, span, across)
-        along_x = _folded(x, width, plain, at_start, at_end, plan)
+        along_x = _folded(x, width, across, plan)
         total = tl.fma(smooth, along_x[0], total)
         total = tl.fma(first, along_x[1], total)
         total = tl.fma(second, along_x[2], total)

@@ -28,11 +28,11 @@ def measure(image, norms, height, width, plan: tl.constexpr, members: tl.constex
     norms += sample.to(tl.int64) * (1 + plan.pools)
     jet, next_jet = jets(image, y, x, pixel, channel, height, width, unit_scale(norms), plan)
     values = members(jet, next_jet)
-    for pool in tl.static_range(plan.pools):
+    for pool in tl.static_range(tl.constexpr(plan.pools)):
         if plan.measured[pool]:
             # As integers, magnitudes keep their order and NaN is largest; a float maximum drops it.
             largest = tl.full((plan.pixels, plan.lanes), 0, tl.int32)
-            for member in tl.static_range(plan.members):
+            for member in tl.static_range(tl.constexpr(plan.members)):
                 if plan.pool_of[member] == pool:
                     bits = values[member].to(tl.int32, bitcast=True) & 0x7FFFFFFF
                     counted = owned & has_member(channel, member, plan)
@@ -77,7 +77,7 @@ def mix(
         jet, next_jet = jets(image, y, x, pixel, channel, height, width, scale, plan)
         values = members(jet, next_jet)
         row = block * plan.step + tl.arange(0, plan.lanes)[:, None]
-        for member in tl.static_range(plan.members):
+        for member in tl.static_range(tl.constexpr(plan.members)):
             if plan.counts[member] > 0:
                 counted = owned & has_member(channel, member, plan)
                 feature = tl.where(counted, values[member] * gain[plan.pool_of[member]], 0.0)

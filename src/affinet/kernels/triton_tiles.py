@@ -1,7 +1,8 @@
 """What the Triton kernels share: where a tile lies, and its jets.
 
 A tile is ``(pixels, lanes)``: a patch 8 pixels wide of one sample, by a block of channels. ``plan``
-is a ``triton_plan.Plan``, known at compile time.
+is a ``triton_plan.Plan``, known at compile time; Triton 3.6 forgets that of its fields, hence the
+``tl.constexpr`` around some of them.
 """
 
 # mypy: ignore-errors
@@ -72,7 +73,7 @@ def unit_scale(peak):
 
 @jit
 def pick(rows: tl.constexpr, count: tl.constexpr, index):
-    """``rows[index]``, three taps, for an index that is known only at run time."""
+    """``rows[index]``, three taps, for an index that may be known only at run time."""
     smooth = tl.full((), rows[0][0], tl.float32)
     first = tl.full((), rows[0][1], tl.float32)
     second = tl.full((), rows[0][2], tl.float32)
@@ -99,7 +100,7 @@ def _column(rows, masks, x, right, width, scale, plan: tl.constexpr):
     smooth = centre
     first = tl.full(centre.shape, 0, tl.float32)
     second = first
-    for at in tl.static_range(plan.radius):
+    for at in tl.static_range(tl.constexpr(plan.radius)):
         ahead = values[plan.radius + 1 + at]
         behind = values[plan.radius - 1 - at]
         even = (ahead - centre) + (behind - centre)
@@ -126,7 +127,7 @@ def jets(image, y, x, pixel, channel, height, width, scale, plan: tl.constexpr):
     pointers = image + pixel * plan.channels + channel
     rows = ()
     masks = ()
-    for down in tl.static_range(-plan.radius, plan.radius + 1):
+    for down in tl.static_range(tl.constexpr(-plan.radius), plan.radius + 1):
         row = tl.minimum(tl.maximum(y + down, 0), height - 1)
         rows += (pointers + (row - y) * width * plan.channels,)
         present = tl.broadcast_to(channel < plan.channels, pointers.shape)
@@ -143,7 +144,7 @@ def jets(image, y, x, pixel, channel, height, width, scale, plan: tl.constexpr):
     for at in range(plan.radius):
         _u1, s1, f1, c1 = _column(rows, masks, x, at + 1, width, scale, plan)
         _u0, s0, f0, c0 = _column(rows, masks, x, -at - 1, width, scale, plan)
-        smooth, first, second = pick(plan.taps, plan.radius, at)
+        smooth, first, second = pick(tl.constexpr(plan.taps), plan.radius, at)
         ux = tl.fma(s1 - s0, first, ux)
         uy = tl.fma((f1 - f) + (f0 - f), smooth, uy)
         uxx = tl.fma((s1 - s) + (s0 - s), second, uxx)
