@@ -53,7 +53,7 @@ def find_ink(images: Tensor, background: Tensor) -> Ink:
     noise = _NOISE_MARGIN * noise / contrast
     threshold = noise.clamp(_LOWEST_THRESHOLD, _HIGHEST_THRESHOLD)
     mass = (gain(light) * lighter + gain(dark) * darker - threshold).relu() / (1 - threshold)
-    clarity = torch.where(blank, 0.0, (2 - 2 * noise).clamp(0.05, 1))
+    clarity = torch.where(blank, 0.0, (2 - 2 * noise).clamp(0.05, 1.0))
     return Ink(mass, contrast, clarity.flatten())
 
 
