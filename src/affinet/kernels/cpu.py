@@ -4,12 +4,12 @@ import ctypes
 import os
 import warnings
 from functools import cache, lru_cache
-from importlib import metadata
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+import affinet.kernels
 from affinet.invariants.stencils import gaussian_stencil
 from affinet.invariants.tables import TABLES
 from affinet.kernels.cpp_source import tables_digest
@@ -38,11 +38,8 @@ def runnable_builds() -> tuple[str, ...]:
 def _folders() -> list[Path]:
     if chosen := os.environ.get("AFFINET_KERNEL_DIR"):
         return [Path(chosen)]
-    folders = [Path(__file__).parent]
-    # An editable install keeps what it built apart from the sources.
-    for installed in metadata.distributions(name="affinet"):
-        folders.append(Path(str(installed.locate_file("affinet/kernels"))))
-    return folders
+    # An editable install keeps what it built apart from the sources, but on the package's path.
+    return [Path(folder) for folder in affinet.kernels.__path__]
 
 
 def open_build(build: str) -> ctypes.CDLL:

@@ -28,7 +28,8 @@ _library.define(
 
 
 def _image_like(x: Tensor, channels: int) -> Tensor:
-    return x.new_empty(x.shape[0], *x.shape[2:], channels).permute(0, 3, 1, 2)
+    shape = (x.shape[0], channels, *x.shape[2:])
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
 
 
 def _packed(image: Tensor) -> Tensor:

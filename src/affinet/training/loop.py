@@ -6,10 +6,10 @@ needs no generator, and a resumed run repeats an unbroken one.
 
 import json
 import math
-import time
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from affinet._progress import note, progress_bar
 from affinet.store.architecture import describe
+from affinet.training.optimizer import MuonAdamW
 from affinet.training.state import Clock, restore_state, save_state
 from affinet.training.workers import Workers
 
@@ -103,7 +104,7 @@ def take_step(task: nn.Module, optimizer: torch.optim.Optimizer, indices: Tensor
     optimizer.zero_grad()
     loss = task(indices)
     loss.backward()
-    norm = nn.utils.clip_grad_norm_(task.parameters(), 1.0, foreach=True)
+    norm = nn.utils.clip_grad_norm_(task.parameters(), 1.0)
     if not (norm.is_cpu and norm.isfinite()):
         for parameter in task.parameters():
             if parameter.grad is not None:
@@ -131,7 +132,7 @@ def train(
     workers: Workers | None = None,
     quiet: bool = False,
 ) -> dict[str, float]:
-    """Train ``task.model`` with AdamW, and return the last line of metrics.
+    """Train ``task.model``, and return the last line of metrics.
 
     Args:
         state: A file that is rewritten every few seconds, and resumed from if it exists.
@@ -141,7 +142,7 @@ def train(
     quiet, metrics = quiet or not workers.leads, metrics if workers.leads else None
     model = task.model
     device = next(model.parameters()).device
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=recipe.weight_decay, fused=True)
+    optimizer = MuonAdamW(model.parameters(), recipe.weight_decay)
     settings = {"model": describe(model), "seed": recipe.seed, "batch_size": recipe.batch_size}
     settings |= task.identity
 
@@ -177,7 +178,7 @@ def train(
     task.train()
     line: dict[str, float] = {}
     losses: list[Tensor] = []
-    started, saved_at = time.monotonic() - clock.seconds, clock.seconds
+    started, saved_at = monotonic() - clock.seconds, clock.seconds
     validated_at = clock.seconds
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(gpus), torch.enable_grad(), progress_bar("Training", quiet) as show:
@@ -186,7 +187,7 @@ def train(
             turn = clock.step * workers.count + workers.rank
             _seed(device, recipe.seed, turn, 1)
             losses.append(take_step(runner, optimizer, _batch(task.examples, recipe, turn)))
-            clock = Clock(clock.step + 1, workers.agree(time.monotonic() - started))
+            clock = Clock(clock.step + 1, workers.agree(monotonic() - started))
 
             done = recipe.share_done(clock)
             due = int(done * _VALIDATIONS) > int(share * _VALIDATIONS)

@@ -1,0 +1,243 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.nn.functional import interpolate
+from torchvision.transforms.functional import to_pil_image
+
+import affinet as an
+from affinet.canonical import CentreCrop, Whitening
+from affinet.cli.main import main
+from affinet.models import PoseNet
+from affinet.training import bank, loop
+
+
+def quick_fit(data, channels=1, **settings):
+    torch.manual_seed(5)
+    network = PoseNet(channels, widths=[8, 8], depths=[1, 1])
+    defaults = {
+        "steps": 6,
+        "batch_size": 8,
+        "working_size": 12,
+        "network": network,
+        "device": "cpu",
+    }
+    return an.fit(data, **defaults | settings)
+
+
+def same_weights(one, other):
+    pairs = zip(one.state_dict().values(), other.state_dict().values(), strict=True)
+    return all(torch.equal(a, b) for a, b in pairs)
+
+
+def landscapes(count, side=24):
+    """Clutter under a blue sky."""
+    clutter = interpolate(torch.rand(count, 3, 8, 8), side, mode="bicubic")
+    height = torch.linspace(1, 0, side)[:, None]
+    return (0.4 * clutter + 0.6 * torch.stack([1 - height, 1 - height, height])).clamp(0, 1)
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    """Saves at every step, and presses Ctrl-C once, before the step given."""
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+    take_step, taken = loop.take_step, []
+
+    def arm(step):
+        def counted(*arguments):
+            taken.append(1)
+            if len(taken) == step:
+                raise KeyboardInterrupt
+            return take_step(*arguments)
+
+        monkeypatch.setattr(loop, "take_step", counted)
+        return taken
+
+    return arm
+
+
+def test_it_learns_the_upright_of_objects(digits, digit_labels):
+    canon = quick_fit(digits[digit_labels == 7], steps=120, batch_size=16, working_size=16)
+    assert isinstance(canon.centring, Whitening)
+    assert not canon.training
+    turned = digits[digit_labels == 7].rot90(1, (2, 3))
+    assert (canon(turned).angle - 90).abs().median() < 20
+
+
+def test_it_learns_the_upright_of_cluttered_colour_pictures(capsys):
+    canon = quick_fit(landscapes(100), 3, steps=80, batch_size=16)
+    assert "colour images, treated as cluttered" in capsys.readouterr().err
+    assert (canon(landscapes(20, side=61).rot90(-1, (2, 3))).angle + 90).abs().median() < 15
+
+
+def test_nothing_but_content_tells_the_pose():
+    noise = torch.rand(300, 3, 24, 24)
+    canon = quick_fit(noise[:44], 3, steps=80, batch_size=16, validation=noise[44:])
+    assert canon.card["scores"]["median_degrees"] > 70
+
+
+@pytest.mark.parametrize("group", an.GROUPS, ids=str)
+def test_every_group_trains_with_its_default_network(group, digits):
+    canon = an.fit(digits[:4], group, steps=1, batch_size=2, working_size=8, device="cpu")
+    assert canon.group == group
+    assert canon(digits[:2]).valid.all()
+
+
+def test_choices_can_be_overridden(digits):
+    ranges = an.PoseRanges(angle=30, scale=(1, 1), shear=0, shift=0.05)
+    canon = quick_fit(digits[:9], network=None, centring="crop", size=(20, 30), ranges=ranges)
+    assert isinstance(canon.centring, CentreCrop)
+    assert canon.network.config["centres"]
+    assert (canon.centring.side, canon.size, canon.ranges) == (12, (20, 30), ranges)
+
+
+def test_datasets_may_mix_sizes_kinds_and_labels(digits):
+    items = [
+        (to_pil_image(digits[0]).resize((50, 40)).convert("RGB"), 3),
+        (digits[1] * 255).byte(),
+        {"image": digits[2].double()},
+        digits[3, 0].numpy(),
+    ]
+    assert quick_fit(items).size == (28, 28)
+
+
+@pytest.mark.parametrize("resume", ["file", "cache"])
+def test_a_resumed_run_equals_an_unbroken_one(digits, tmp_path, interrupt_at, resume):
+    unbroken = quick_fit(digits[:30])
+    settings = {"resume": tmp_path / "run.state" if resume == "file" else True}
+    taken = interrupt_at(4)
+    with pytest.raises(KeyboardInterrupt):
+        quick_fit(digits[:30], **settings)
+    assert same_weights(quick_fit(digits[:30], **settings), unbroken)
+    assert len(taken) == 7
+    assert not same_weights(quick_fit(digits[:30], seed=1), unbroken)
+
+
+def test_a_time_budget_resumes_with_what_is_left(digits, tmp_path, interrupt_at, monkeypatch):
+    taken = interrupt_at(5)
+    monkeypatch.setattr(loop, "monotonic", lambda: 10.0 * len(taken))
+    settings = {"steps": None, "minutes": 1, "resume": tmp_path / "s", "metrics": tmp_path / "m"}
+    with pytest.raises(KeyboardInterrupt):
+        quick_fit(digits[:30], **settings)
+    quick_fit(digits[:30], **settings)
+    lines = [json.loads(line) for line in (tmp_path / "m").read_text().splitlines()]
+    assert [(line["step"], line["seconds"]) for line in lines] == [(n, 10 * n) for n in range(1, 7)]
+    assert {"loss", "within_15_degrees", "median_degrees"} < set(lines[-1])
+
+
+def test_the_state_of_another_run_is_refused_and_kept(digits, tmp_path):
+    quick_fit(digits[:30], resume=tmp_path / "run.state")
+    before = (tmp_path / "run.state").read_bytes()
+    with pytest.raises(ValueError, match="different run: seed was 0 and is now 3"):
+        quick_fit(digits[:30], resume=tmp_path / "run.state", seed=3)
+    assert (tmp_path / "run.state").read_bytes() == before
+
+
+def test_streaming_equals_holding_the_images(digits, monkeypatch):
+    held = quick_fit(digits[:30])
+    monkeypatch.setattr(bank, "MEMORY_BYTES", 0)
+    assert same_weights(quick_fit(digits[:30]), held)
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        (torch.rand(1, 1, 9, 9), {}, "at least 2 images"),
+        (torch.zeros(5, 1, 9, 9), {}, "blank"),
+        (torch.full((5, 1, 9, 9), 255.0), {}, r"in \[0, 1\]"),
+        (torch.rand(5, 9, 9, 3), {}, r"\(1 or 3, H, W\)"),
+        (iter([]), {}, "Dataset with a length"),
+        (torch.rand(5, 1, 9, 9), {"minutes": 0}, "minutes must be above 0"),
+        (torch.rand(5, 1, 9, 9), {"steps": 0}, "steps must be"),
+        (torch.rand(5, 1, 9, 9), {"centring": "middle"}, "auto, whiten, crop"),
+        (torch.rand(5, 1, 9, 9), {"ranges": an.PoseRanges(scale=(0.1, 1))}, "smallest scale"),
+    ],
+)
+def test_bad_input_is_explained(data, settings, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        quick_fit(data, **settings)
+
+
+@pytest.fixture
+def folder(tmp_path, digits):
+    (tmp_path / "in" / "é [1]").mkdir(parents=True)
+    (tmp_path / "in" / ".DS_Store").write_bytes(b"\0")
+    for index in range(10):
+        to_pil_image(1 - digits[index]).save(tmp_path / "in" / "é [1]" / f"{index}.PNG")
+    return tmp_path / "in"
+
+
+def fit_arguments(folder, output):
+    return [
+        "fit",
+        str(folder),
+        "-o",
+        str(output),
+        "--steps=3",
+        "--batch-size=4",
+        "--working-size=8",
+    ]
+
+
+def test_the_command_names_a_broken_file_and_does_the_rest(folder, tmp_path, capsys):
+    (folder / "cut.png").write_bytes((folder / "é [1]" / "0.PNG").read_bytes()[:60])
+    with pytest.raises(SystemExit, match="1"):
+        main(fit_arguments(folder, tmp_path / "m.safetensors"))
+    assert "cut.png" in capsys.readouterr().err
+    assert an.load(tmp_path / "m.safetensors").card["scores"]["step"] == 3
+    assert {p.name for p in tmp_path.glob("m.*")} == {
+        "m.safetensors",
+        "m.safetensors.metrics.jsonl",
+    }
+
+
+def test_the_command_never_replaces_a_picture(folder, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        main(fit_arguments(folder, folder / "é [1]" / "0.PNG"))
+    assert "not replaced" in capsys.readouterr().err
+
+
+WORKER = """
+import os, sys, torch, affinet as an
+from affinet.training import loop
+torch.distributed.init_process_group("gloo")
+loop.SECONDS_BETWEEN_SAVES = 0
+settings = dict(steps=4, batch_size=4, working_size=8, device="cpu")
+unbroken = an.fit(sys.argv[1], **settings, resume=False)
+
+take_step, taken = loop.take_step, []
+def counted(*arguments):
+    taken.append(arguments[2])
+    if len(taken) == 3:
+        raise InterruptedError
+    return take_step(*arguments)
+loop.take_step = counted
+try:
+    an.fit(sys.argv[1], **settings, resume="run.state")
+except InterruptedError:
+    resumed = an.fit(sys.argv[1], **settings, resume="run.state")
+weights = [torch.nn.utils.parameters_to_vector(c.parameters()) for c in (unbroken, resumed)]
+torch.save([*weights, taken[0]], os.environ["RANK"])
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_two_processes_share_weights_not_batches_and_resume(folder, tmp_path, monkeypatch):
+    (tmp_path / "worker.py").write_text(WORKER)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run(
+        [*torchrun, *loopback, "worker.py", folder], cwd=tmp_path, check=True, timeout=300
+    )
+    (first, resumed, batch), (second, _, other_batch) = (torch.load(tmp_path / n) for n in "01")
+    assert torch.equal(first, second)
+    assert torch.equal(first, resumed)
+    assert not set(batch.tolist()) & set(other_batch.tolist())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_it_trains_on_a_gpu(digits):
+    assert quick_fit(digits[:30], device="cuda")(digits[:2]).valid.all()
