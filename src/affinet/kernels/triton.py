@@ -29,8 +29,8 @@ def refusal(device_type: str) -> str | None:
 
 def _plans(x: Tensor, w1: Tensor, table: str, sigma: float, padding: str) -> Plans:
     # The layer stands in for a convolution, so it follows the convolutions' setting.
-    nvidia = x.is_cuda and torch.version.hip is None
-    tf32 = nvidia and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    setting = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
+    tf32 = setting == "tf32" and x.is_cuda and torch.version.hip is None
     found = plans(table, x.shape[1], w1.shape[0], sigma, padding, "tf32" if tf32 else "ieee")
     plan = found.mix
     if w1.shape[1] != plan.features:
