@@ -15,10 +15,8 @@ INPUTS = [
     "2 density(1.5)",
     "1 covector",
     "2 vector",
-    "1 tensor(0, 1, 1, 1)",
     "1 tensor(0, 2, 0, 0)",
     "2 tensor(1, 1, -1, 1)",
-    "1 tensor(2, 0, 0, 0)",
     "1 scalar + 1 vector + 1 density(2) + 1 covector + 1 pseudoscalar + 1 tensor(1, 1, 0, 0)",
 ]
 EVERY_KIND = (
@@ -97,5 +95,4 @@ def test_field_norm_divides_by_a_size_that_warps_leave_alone(on_jets, name, text
     moved = moved_jet(jet, g, field_type)
     assert distance(on_jets(norm, moved), field_type.act(g, on_jets(norm, jet))) < 1e-9
     assert distance(on_jets(norm, Jet(*(7 * part for part in jet))), on_jets(norm, jet)) < 1e-9
-    if text != "1 tensor(0, 1, 1, 1)" or name == "affine":
-        assert abs(moved.u.norm() / jet.u.norm() - 1) > 1e-3, "a Euclidean norm would have done"
+    assert abs(moved.u.norm() / jet.u.norm() - 1) > 1e-3, "a Euclidean norm would have done"

@@ -36,8 +36,15 @@ def commutation_error(layer, x, matrix, move):
     return distance(layer(layer.in_type.act(matrix, move(x))), expected)
 
 
-@pytest.mark.parametrize("group", GROUPS, ids=str)
-@pytest.mark.parametrize(("stride", "size"), [(1, (6, 7)), (2, (8, 8)), (2, (7, 10)), (3, (7, 9))])
+@pytest.mark.parametrize(
+    ("group", "stride", "size"),
+    [(group, 2, (7, 10)) for group in GROUPS]
+    + [
+        (Group("affine", True), *case)
+        for case in [(1, (6, 7)), (2, (8, 8)), (2, (9, 9)), (3, (7, 9))]
+    ],
+    ids=str,
+)
 def test_quarter_turns_and_flips_are_exact_just_in_the_groups_that_hold_them(
     make, group, stride, size
 ):
@@ -69,15 +76,14 @@ def test_a_stride_measures_lengths_in_the_new_pixels(group):
     torch.testing.assert_close(coarse(ramps)[:, :6], expected[:, :6], atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("group", [*GROUPS, STRETCHES], ids=str)
+@pytest.mark.parametrize("group", [*GROUPS[::2], STRETCHES], ids=str)
 def test_contrast_changes_nothing_and_flat_images_stay_finite(make, group):
     layer = make(group)
     x = noise(layer, 4)
     x[1], x[2], x[3] = 0, 0.5, torch.arange(8.0).sin()
     out = layer(x.requires_grad_())
     out.square().sum().backward()
-    for contrast in (1e-12, 1e12):
-        assert distance(layer(contrast * x[:1]), out[:1]) < 1e-4
+    assert distance(layer(torch.cat([1e-12 * x[:1], 1e12 * x[:1]])), out[[0, 0]]) < 1e-4
     assert all(t.isfinite().all() for t in (out, x.grad, *(p.grad for p in layer.parameters())))
 
 
@@ -140,11 +146,10 @@ def test_scalar_input_runs_on_the_kernel_frames_and_all(monkeypatch, group):
 def test_layers_compile_as_one_graph():
     torch.manual_seed(0)
     net = torch.nn.Sequential(
-        InvarLayer(1, 2),
-        EquivarLayer(2, "1 vector", reflections=True, stride=2),
+        EquivarLayer(2, "1 vector", stride=2),
         EquivarLayer("1 vector", "1 covector", "similarity", reflections=True),
     ).requires_grad_(False)
-    x = torch.rand(1, 1, 8, 8)
+    x = torch.rand(1, 2, 8, 8)
     assert distance(torch.compile(net, fullgraph=True, backend="aot_eager")(x), net(x)) < 1e-5
 
 

@@ -134,12 +134,13 @@ def _independent(action: _Action) -> tuple[list[_Relative], list[_Relative]]:
     points = [
         dict(zip(action.symbols, np.concatenate(v), strict=True)) for v in (values, values[::-1])
     ]
+    most = len(NAMES) - len(action.commutators)
     rows: list[list[float]] = []
     own: list[_Relative] = []
     pairs: list[_Relative] = []
     for paired, kept in ((False, own), (True, pairs)):
         for degrees in _degrees(paired):
-            for relative in action.relatives(degrees) if len(rows) < len(NAMES) else ():
+            for relative in action.relatives(degrees) if len(rows) < most else ():
                 slopes = [relative.parts[0].diff(s) for s in action.symbols]
                 here, swapped = ([float(s.xreplace(point)) for s in slopes] for point in points)
                 if np.linalg.matrix_rank(np.array([*rows, here]), tol=1e-8) > len(rows):

@@ -24,8 +24,8 @@ from affinet.invariants.frames import (
 )
 from affinet.invariants.jets import Jet, jet_of
 from affinet.invariants.selection import frame_table, invariant_table, odd_features
-from affinet.invariants.sources import read_block, source_parities
-from affinet.invariants.supnorm import unit_peak
+from affinet.invariants.sources import magnitude, read_block, source_parities
+from affinet.invariants.supnorm import divide, unit_peak
 from affinet.invariants.tables import Table
 from affinet.kernels.dispatch import Derivatives, mix_invariants
 from affinet.nn._arguments import at_least_float32
@@ -111,6 +111,8 @@ class Reading(NamedTuple):
     frames: list[Frame]
     trusts: list[Tensor | float]
     orientation: Tensor | None
+    tensors: dict[int, Tensor]
+    """The input's blocks of rank 2 and more, by position, each over its invariant size."""
 
 
 class ScalarReader(nn.Module):
@@ -132,7 +134,7 @@ class ScalarReader(nn.Module):
             row = self.orientation.row()[None]
             orientation = at_least_float32(mix_invariants(x, self.table, self.derivatives, row))
         frames = [] if self.frame is None else [self.frame.of_scalars(x, self.derivatives)]
-        return Reading(frames, [1.0], orientation)
+        return Reading(frames, [1.0], orientation, {})
 
 
 class FieldReader(nn.Module):
@@ -172,11 +174,14 @@ class FieldReader(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Reading]:
         jets, contractions = [], []
         frames: list[Frame] = []
-        trusts = []
+        trusts, tensors = [], {}
         parts = self.in_type.split(at_least_float32(x))
-        for part, (count, kind) in zip(parts, self.in_type.blocks, strict=True):
-            fields = unit_peak(part.flatten(1, 2)).unflatten(1, (count, kind.components))
+        for place, (count, kind) in enumerate(self.in_type.blocks):
+            fields = unit_peak(parts[place].flatten(1, 2)).unflatten(1, (count, kind.components))
             block = read_block(fields, kind, self._differentiate, self.conformal)
+            if block.tensors:
+                size = magnitude(block, kind, self.conformal)
+                tensors[place] = divide(fields, size.unsqueeze(2))
             for source in block.sources:
                 jets.append([source.jet.u] + [source.trust * entry for entry in source.jet[1:]])
                 if self.framed or block.tensors:
@@ -191,4 +196,4 @@ class FieldReader(nn.Module):
         if any(self.odd):
             odd = torch.tensor(self.odd, device=x.device)[:, None, None]
             features = torch.where(odd, features * features, features)
-        return features, Reading(frames if self.framed else [], trusts, orientation)
+        return features, Reading(frames if self.framed else [], trusts, orientation, tensors)

@@ -1,22 +1,13 @@
 """The EquivarLayer: fields of any type in, fields of any type out."""
 
 import copy
-from math import prod
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from affinet.geometry.fields import SCALAR, FieldType, Kind, as_field_type
+from affinet.geometry.fields import FieldType, as_field_type
 from affinet.geometry.groups import Group, as_group
-from affinet.invariants.frames import (
-    Frame,
-    build,
-    column_choices,
-    constant_columns,
-    needs_only_gradients,
-    odd_coefficients,
-)
 from affinet.invariants.selection import invariant_table
 from affinet.kernels.dispatch import Derivatives
 from affinet.nn._arguments import (
@@ -27,12 +18,8 @@ from affinet.nn._arguments import (
     positive_int,
 )
 from affinet.nn._perceptron import InvariantPerceptron
-from affinet.nn._readers import FieldReader, Orientation, Reading, ScalarReader
-from affinet.nn.downsampling import centred_avg_pool
-
-# At the start, how much a term of higher degree counts beside a smoother one.
-_SHARP_SHARE = 0.3
-_COLUMN = 0.3
+from affinet.nn._readers import FieldReader, Orientation, ScalarReader
+from affinet.nn._writer import SHARP_SHARE, FieldWriter, away_from_zero, needs_frame
 
 
 class EquivarLayer(InvariantPerceptron):
@@ -92,7 +79,7 @@ class EquivarLayer(InvariantPerceptron):
         self.table = invariant_table(self.group, invariants, supnorm, signed=not scalar)
         hidden = self.out_type.channels if hidden is None else positive_int("hidden", hidden)
 
-        framed = any(self._needs_frame(kind) for _, kind in self.out_type.blocks)
+        framed = any(needs_frame(kind, self.group) for _, kind in self.out_type.blocks)
         self.reader: ScalarReader | FieldReader
         if scalar:
             self.reader = ScalarReader(self.in_type.channels, self.group, self.derivatives, framed)
@@ -108,27 +95,13 @@ class EquivarLayer(InvariantPerceptron):
                 f'"{self.in_type}". Use backend="auto".'
             )
 
-        # A block that needs a frame is a sum of one term for each of the input's frames.
-        self._terms = [
-            (block, source, self._odd_coefficients(kind, source))
-            for block, (_, kind) in enumerate(self.out_type.blocks)
-            for source in range(len(self.reader.parities) if self._needs_frame(kind) else 1)
-        ]
-        if any(any(odd) for *_, odd in self._terms):
+        self.writer = FieldWriter(self.in_type, self.out_type, self.group, self.reader.parities)
+        if self.writer.needs_orientation:
             self.reader.orientation = self._orientation()
-        self._widths = [self.out_type.blocks[block][0] * len(odd) for block, _, odd in self._terms]
-        self._framed_blocks = [self._needs_frame(kind) for _, kind in self.out_type.blocks]
         self.first = nn.Conv2d(features, hidden, 1)
         self.activation = make_activation(activation)
-        self.second = nn.Conv2d(hidden, sum(self._widths), 1)
+        self.second = nn.Conv2d(hidden, sum(self.writer.widths), 1)
         self._initialise()
-
-    def _needs_frame(self, kind: Kind) -> bool:
-        return kind.rank > 0 or (kind.weight != 0 and not self.group.keeps_areas)
-
-    def _odd_coefficients(self, kind: Kind, source: int) -> list[bool]:
-        odd = odd_coefficients(kind, self.reader.parities[source])
-        return [flag and self.group.reflections for flag in odd]
 
     def _orientation(self) -> Orientation:
         if not any(self.reader.odd):
@@ -148,7 +121,7 @@ class EquivarLayer(InvariantPerceptron):
         background would be multiplied by the frame's norms and spread their error over the canvas.
         """
         values, features = self.reader.values, self.first.in_channels
-        gain = _SHARP_SHARE * (len(values) / features) ** 0.5
+        gain = SHARP_SHARE * (len(values) / features) ** 0.5
         gains = self.first.weight.new_full((features, 1, 1), gain)
         gains[values] = 1
         self.first.weight *= gains
@@ -158,22 +131,7 @@ class EquivarLayer(InvariantPerceptron):
             activation.eval()
         hidden, bias = cast(Tensor, self.first.bias), cast(Tensor, self.second.bias)
         blank = self.second(activation(hidden.clone().view(1, -1, 1, 1))).flatten()
-        draws = torch.empty_like(blank).uniform_(-0.5, 0.5)
-        bias += (draws + draws.sign() / 2) * blank.new_tensor(self._leads()) - blank
-
-    def _leads(self) -> list[float]:
-        """How large each coefficient starts: 0 unless its term fades where the image is flat."""
-        constant = constant_columns(self.group)
-        shares = (1.0 if needs_only_gradients(self.group) else _COLUMN, 1.0)
-        leads = []
-        for block, _, odd in self._terms:
-            count, kind = self.out_type.blocks[block]
-            field = []
-            for columns, flag in zip(column_choices(kind.rank), odd, strict=True):
-                fades = flag or not all(constant[k] for k in columns)
-                field.append(fades * prod(shares[k] for k in columns) * _SHARP_SHARE**flag)
-            leads += count * field
-        return leads
+        bias += away_from_zero(blank) * blank.new_tensor(self.writer.starts()) - blank
 
     def forward(self, x: Tensor) -> Tensor:
         check_features(x, self.in_type.channels, self._title, self.first.weight)
@@ -185,32 +143,8 @@ class EquivarLayer(InvariantPerceptron):
         if self.out_type.is_scalar:
             return coefficients
         layout = torch.channels_last if x.stride(1) == 1 else torch.contiguous_format
-        fields = self._build(at_least_float32(coefficients), reading)
+        fields = self.writer(at_least_float32(coefficients), reading, self.stride)
         return fields.to(coefficients.dtype).contiguous(memory_format=layout)
-
-    def _build(self, coefficients: Tensor, reading: Reading) -> Tensor:
-        orientation = reading.orientation
-        if orientation is not None:
-            orientation = centred_avg_pool(orientation, self.stride)
-        frames = [
-            Frame(centred_avg_pool(f.columns, self.stride), f.density) for f in reading.frames
-        ]
-        blocks: list[Tensor] = []
-        parts = coefficients.split(self._widths, 1)
-        for (block, source, odd), part in zip(self._terms, parts, strict=True):
-            count, kind = self.out_type.blocks[block]
-            fields = part.unflatten(1, (count, kind.components))
-            if orientation is not None and any(odd):
-                signed = zip(fields.unbind(2), odd, strict=True)
-                fields = torch.stack([h * orientation if flag else h for h, flag in signed], 2)
-            if self._framed_blocks[block]:
-                part = build(fields, kind, frames[source]).flatten(1, 2) * reading.trusts[source]
-            else:
-                part = fields.flatten(1, 2)
-            if kind != SCALAR and self.stride > 1:
-                part = part * self.stride**kind.zoom_power
-            blocks.append(blocks.pop() + part if source else part)
-        return torch.cat(blocks, 1)
 
     def extra_repr(self) -> str:
         return f'"{self.in_type}", "{self.out_type}", group={self.group}, stride={self.stride}'
