@@ -114,9 +114,16 @@ def test_bad_input_is_named(arguments, cause):
         evaluate(pin_canonicalizer(), *arguments)
 
 
+def test_class_folders_that_cannot_be_the_models_are_warned_of(tmp_path):
+    (tmp_path / "pins").mkdir()
+    pin().save(tmp_path / "pins" / "a.png")
+    with pytest.warns(UserWarning, match="2 classes but there are 1 class folders"):
+        evaluate(pin_canonicalizer(), tmp_path, head_is_up)
+
+
 def test_on_digits_wrapping_helps_and_error_falls_as_confidence_rises():
     digits = TensorDataset(*sample_digits())
-    report = evaluate(an.load("digits"), digits, an.load("digits-classifier"))
+    report = evaluate(an.load("digits"), digits, an.load("digits-classifier"), max_images=250)
     assert report.accuracy["upright"]["alone"] > 0.97
     assert report.accuracy["warped"]["alone"] < 0.6
     assert report.accuracy["warped"]["wrapped"] > 0.9

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -42,7 +43,9 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends in one line on stderr and exit status 1."""
     try:
-        app(arguments, prog_name="affinet")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            app(arguments, prog_name="affinet")
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("AFFINET_TRACEBACK"):
             raise

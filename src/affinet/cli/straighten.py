@@ -27,7 +27,7 @@ def command(
     sources: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE_OR_FOLDER...", readable=False, help="Folders are searched at any depth."
+            metavar="FILE_OR_FOLDER", readable=False, help="Folders are searched at any depth."
         ),
     ],
     model: Model,

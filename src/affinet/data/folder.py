@@ -32,8 +32,8 @@ class ImageFolder(Dataset[Tensor]):
     def __getitem__(self, index: int) -> Tensor:
         return read_picture(self.paths[index]).to_tensor()
 
-    def labels(self) -> list[int]:
-        """Each file's class, from the sub-folder that it lies under.
+    def classes(self) -> dict[str, int]:
+        """The class that each sub-folder stands for.
 
         Folders named by numbers, such as ``7`` or ``00012``, stand for those numbers. Otherwise
         classes count from 0 in the sorted order of the names, as in torchvision.
@@ -46,5 +46,9 @@ class ImageFolder(Dataset[Tensor]):
             )
         names = sorted({place[0] for place in places})
         numbered = all(name.isdecimal() for name in names)
-        classes = {name: int(name) if numbered else rank for rank, name in enumerate(names)}
-        return [classes[place[0]] for place in places]
+        return {name: int(name) if numbered else rank for rank, name in enumerate(names)}
+
+    def labels(self) -> list[int]:
+        """Each file's class, from the sub-folder that it lies under."""
+        classes = self.classes()
+        return [classes[path.relative_to(self.root).parts[0]] for path in self.paths]

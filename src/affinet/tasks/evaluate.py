@@ -79,6 +79,7 @@ class _Trials:
         self.device = next(canon.parameters(), torch.empty(0)).device
         self.rows: list[dict[str, Tensor]] = []
         self.worst: list[Case] = []
+        self.classes = 0
 
     def _is_right(self, images: Tensor, labels: Tensor) -> Tensor:
         assert self.wrapped is not None
@@ -90,9 +91,10 @@ class _Trials:
         if not isinstance(scores, Tensor) or scores.ndim != 2 or len(scores) != len(images):
             got = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
             raise ValueError(f"the model must return (B, classes) scores, got {got}")
-        if len(wrong := labels[(labels < 0) | (labels >= scores.shape[1])]):
+        self.classes = scores.shape[1]
+        if len(wrong := labels[(labels < 0) | (labels >= self.classes)]):
             raise ValueError(
-                f"the model has classes 0 to {scores.shape[1] - 1}, but a label is {wrong[0]}"
+                f"the model has classes 0 to {self.classes - 1}, but a label is {wrong[0]}"
             )
         return scores.argmax(1).cpu() == labels
 
@@ -190,6 +192,7 @@ def evaluate(
     broken = [source.broken[index] for index in sorted(source.broken)]
     if not trials.rows:
         raise ValueError(": ".join(["there is no readable image to evaluate on", *broken[:1]]))
+    source.warn_unless_folders_match(trials.classes)
     settings = {
         "images": len(chosen) - len(broken),
         "repeats": repeats,

@@ -1,6 +1,7 @@
 """Upright images from a folder, tensor or dataset, in batches of one shape."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -63,8 +64,9 @@ class Source:
             )
         if labels is not None and not labelled:
             raise ValueError("labels were given without a model; pass model= too, or neither")
+        self._folders: list[str] = []
         if labelled and labels is None and isinstance(images, ImageFolder):
-            labels = images.labels()
+            labels, self._folders = images.labels(), list(images.classes())
         if labels is not None and len(labels) != len(images):
             raise ValueError(f"each of the {len(images)} images needs a label, got {len(labels)}")
         self.images, self.labels, self.labelled = images, labels, labelled
@@ -73,6 +75,15 @@ class Source:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def warn_unless_folders_match(self, classes: int) -> None:
+        """Labels that come from sorting names are the model's only if no class is missing."""
+        if len(self._folders) != classes and not all(map(str.isdecimal, self._folders)):
+            warnings.warn(
+                f"the model has {classes} classes but there are {len(self._folders)} class "
+                "folders, so the labels may be wrong; name each folder by its class's number",
+                stacklevel=3,
+            )
 
     def _name(self, index: int) -> str:
         if isinstance(self.images, ImageFolder):
