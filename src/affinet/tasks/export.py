@@ -1,0 +1,189 @@
+"""Writing a canonicalizer or a wrapped model to a file that runs without this package."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from affinet._extras import require
+from affinet.canonical.view import View
+from affinet.geometry.transform_dispatch import entries_of
+
+# The largest difference allowed, as a share of an output's largest value (or of 1, if more).
+TOLERANCE = 1e-2
+
+
+class Exported(NamedTuple):
+    """What :func:`export` wrote.
+
+    Attributes:
+        path: The file.
+        outputs: The names of its outputs, in order. Its one input is ``images``.
+        difference: The largest scaled difference from the module, or None if it was not checked.
+    """
+
+    path: Path
+    outputs: tuple[str, ...]
+    difference: float | None
+
+
+def _named_tensors(x: Any, name: str = "") -> dict[str, Tensor]:
+    if isinstance(x, Tensor):
+        return {name or "output": x}
+    parts = entries_of(x)
+    if isinstance(x, View) and parts is not None:
+        parts = {"matrix" if key == "transform" else key: part for key, part in parts.items()}
+        parts["matrix"] = x.transform.matrix
+    elif parts is None:
+        name, parts = name or "output", dict(enumerate(x)) if isinstance(x, list | tuple) else {}
+    named: dict[str, Tensor] = {}
+    for key, part in parts.items():
+        named |= _named_tensors(part, f"{name}_{key}" if name else str(key))
+    return named
+
+
+class _PlainOutputs(nn.Module):
+    """Returns a dict of tensors, so that loading the file needs none of our types."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        self.training = False
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return _named_tensors(self.module(images))
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+def _runner(path: Path) -> Callable[[Tensor], Sequence[Tensor]]:
+    if path.suffix == ".pt2":
+        loaded = torch.export.load(path).module()
+        return lambda images: list(loaded(images).values())
+    session = require("onnxruntime", "onnx").InferenceSession(
+        path, providers=["CPUExecutionProvider"]
+    )
+    return lambda images: [
+        torch.as_tensor(output) for output in session.run(None, {"images": images.cpu().numpy()})
+    ]
+
+
+def _difference(name: str, got: Tensor, expected: Tensor) -> float:
+    got, expected = got.cpu().double(), expected.cpu().double()
+    if got.shape != expected.shape:
+        return torch.inf
+    if not got.numel():
+        return 0.0
+    gap = (
+        (got - expected).abs().masked_fill((got == expected) | (got.isnan() & expected.isnan()), 0)
+    )
+    if name == "angle":
+        gap = torch.minimum(gap, 360 - gap)
+    scale = expected.nan_to_num(0, 0, 0).abs().max().clamp_min(1)
+    return (gap.nan_to_num(torch.inf).max() / scale).item()
+
+
+def _check(path: Path, module: nn.Module, batches: list[Tensor]) -> float:
+    run, worst = _runner(path), 0.0
+    for images in batches:
+        for (name, expected), got in zip(module(images).items(), run(images), strict=True):
+            if expected.is_floating_point() or got.shape != expected.shape:
+                difference = _difference(name, got, expected)
+            else:  # rounding may move a few labels that lie on a boundary
+                difference = (got.cpu() != expected.cpu()).sum().item() / max(1, got.numel())
+            if difference > TOLERANCE:
+                raise RuntimeError(
+                    f"the exported {name!r} differs from the module's by {difference:.2g} of its "
+                    f"range on a batch of {len(images)}, so nothing was written. Noise and "
+                    "symmetric images have no clear pose: give real examples, or pass check=False"
+                )
+            worst = max(worst, difference)
+    return worst
+
+
+def _check_arguments(module: Any, path: Path, example: Any) -> None:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
+    if path.suffix.lower() not in (".onnx", ".pt2"):
+        raise ValueError(f"the file name must end in .onnx or .pt2, got {path.name!r}")
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file to write")
+    if not isinstance(example, Tensor) or example.ndim != 4 or not len(example):
+        got = f"shape {tuple(example.shape)}" if isinstance(example, Tensor) else type(example)
+        raise ValueError(f"example must be a (B, C, H, W) tensor of one image or more, got {got}")
+    if path.suffix.lower() == ".onnx":
+        require("onnxscript", "onnx")
+
+
+def export(
+    module: nn.Module, path: str | os.PathLike[str], example: Tensor, *, check: bool = True
+) -> Exported:
+    """Write a canonicalizer, a wrapped model or any image model, in eval mode, for deployment.
+
+    The file takes batches of any length, of the example's channels, size and dtype. A
+    canonicalizer's outputs are ``image``, ``matrix``, ``confidence``, ``valid``, ``angle`` and
+    ``changed``. A model's dict keeps its keys, and a lone tensor is ``output``.
+
+    Args:
+        path: Ends in ``.onnx``, or in ``.pt2`` for ``torch.export.load``. An existing file is
+            replaced only once the new one has passed its check.
+        example: ``(B, C, H, W)``, a few real images.
+        check: Load the file back (ONNX with onnxruntime), and compare it with the module on the
+            example and on a batch of one.
+    """
+    path = Path(path)
+    _check_arguments(module, path, example)
+    if check and path.suffix.lower() == ".onnx":
+        require("onnxruntime", "onnx")
+    example = example.detach().as_subclass(Tensor).contiguous()
+    # torch.export would take a batch of one for a constant.
+    pair = example[[0, -1]]
+    plain = _PlainOutputs(module)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _evaluating(module), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        names = tuple(plain(pair))
+        if not names:
+            raise ValueError("the module returns no tensors, so there is nothing to export")
+        shapes = ({0: torch.export.Dim.DYNAMIC},)
+        program = torch.export.export(plain, (pair,), dynamic_shapes=shapes)
+        draft = Path(scratch, "model" + path.suffix.lower())
+        if draft.suffix == ".pt2":
+            program.example_inputs = None  # the user's pictures stay out of the file
+            torch.export.save(program, draft)
+        else:
+            _write_onnx(program, draft, names)
+        difference = _check(draft, plain, [example, example[:1]]) if check else None
+        draft.replace(path)
+    return Exported(path, names, difference)
+
+
+def _write_onnx(program: torch.export.ExportedProgram, path: Path, names: Sequence[str]) -> None:
+    torch.onnx.export(
+        program,
+        f=path,
+        input_names=["images"],
+        output_names=list(names),
+        dynamic_shapes=({0: "batch"},),
+        external_data=False,
+        verbose=False,
+    )
+    if len(list(path.parent.iterdir())) > 1:
+        raise ValueError(
+            "these weights pass the 2 GB that one ONNX file holds; write a .pt2 file, "
+            "or call torch.onnx.export with external_data=True"
+        )

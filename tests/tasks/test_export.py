@@ -1,0 +1,138 @@
+"""Tracing costs seconds for each hundred operations, so most of these use a stand-in."""
+
+import os
+
+import pytest
+import torch
+from moment_canonicalizer import posed
+from torch import nn
+from torch.testing import assert_close
+
+import affinet as an
+from affinet.canonical import Canonicalizer, CentreCrop, DetPooling
+from affinet.data.protocols import warp_digits
+from affinet.data.sample import sample_digits
+from affinet.models.pose_net import PoseNet
+
+
+class Shrink(nn.Module):
+    """A canonicalizer in a few operations: it turns, and shrinks bright images more."""
+
+    def forward(self, images, size=None):
+        return self.views(images, 1)[0]
+
+    def views(self, images, count, size=None):
+        pixels = images / 255
+        level = pixels.mean((1, 2, 3))
+        top = torch.tensor([[0.4, 0.1, -9], [-0.1, 0.4, 1]])
+        matrix = torch.cat(
+            [top / (1 + level[:, None, None]), torch.eye(3)[2:].expand(images.shape[0], 1, 3)], 1
+        )
+        transform = an.Transform(matrix, images.shape[2:], (16, 20))
+        return [an.View(transform.images(pixels), transform, level, level > 0, -level, level > 1)]
+
+
+@pytest.fixture
+def onnxruntime():
+    pytest.importorskip("onnxscript")
+    return pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture
+def images():
+    return (255 * posed((10.0, 70.0, 130.0, 200.0, 290.0))[0]).round().byte()
+
+
+def test_a_wrapped_model_runs_in_onnxruntime_on_any_batch(onnxruntime, images, tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 2, 2, 2), nn.BatchNorm2d(2))
+    robust = an.Canonicalized(Shrink().eval(), model, mean=0.5)
+    written = an.export(robust, tmp_path / "new folder" / "robust.onnx", images[:1])
+    assert written.outputs == ("output",)
+    assert written.difference < 1e-4
+    assert (model.training, robust.canon.training) == (True, False)
+    assert list(written.path.parent.iterdir()) == [written.path]
+    (got,) = onnxruntime.InferenceSession(written.path).run(None, {"images": images.numpy()})
+    assert_close(torch.tensor(got), robust.eval()(images), atol=1e-4, rtol=0)
+
+
+@pytest.mark.skipif(
+    not os.environ.get("AFFINET_SLOW_TESTS"), reason="takes minutes; set AFFINET_SLOW_TESTS=1"
+)
+def test_the_shipped_digits_models_run_in_onnxruntime(onnxruntime, tmp_path):
+    images, _ = warp_digits(sample_digits()[0], generator=torch.Generator().manual_seed(0))
+    robust = an.Canonicalized(an.load("digits"), an.load("digits-classifier"))
+    written = an.export(robust, tmp_path / "robust.onnx", images[:8])
+    (got,) = onnxruntime.InferenceSession(written.path).run(None, {"images": images.numpy()})
+    with torch.no_grad():
+        assert torch.equal(torch.tensor(got).argmax(1), robust(images).argmax(1))
+
+
+def test_plain_torch_export_of_a_canonicalizer_gives_a_view():
+    torch.manual_seed(0)
+    canon = Canonicalizer(PoseNet(1, widths=[2], depths=[1]), CentreCrop(8, 1), DetPooling()).eval()
+    images = posed()[0]
+    batch = ({0: torch.export.Dim("batch")},)
+    program = torch.export.export(canon, (images[:2],), dynamic_shapes=batch)
+    got, expected = program.module()(images), canon(images)
+    assert isinstance(got, an.View)
+    assert_close(got.transform.matrix, expected.transform.matrix, atol=1e-3, rtol=1e-3)
+    assert_close(got.restore(got.image), expected.restore(expected.image), atol=1e-3, rtol=0)
+
+
+class Brighten(nn.Module):
+    def forward(self, images):
+        matrix = torch.eye(3).expand(images.shape[0], 3, 3)
+        level = images.mean((1, 2, 3))
+        transform = an.Transform(matrix, images.shape[2:], images.shape[2:])
+        return an.View(images + 1, transform, level, level > 0, -level, level > 1)
+
+
+def test_a_saved_view_is_a_dict_of_plain_tensors(tmp_path):
+    images = posed()[0]
+    written = an.export(Brighten(), tmp_path / "view.pt2", images[:1])
+    assert written.outputs == ("image", "matrix", "confidence", "valid", "angle", "changed")
+    program = torch.export.load(written.path)
+    assert program.example_inputs is None
+    assert_close(program.module()(images)["image"], images + 1)
+
+
+def test_plain_onnx_export_flattens_a_view(onnxruntime):
+    images = posed()[0]
+    batch = ({0: torch.export.Dim("batch")},)
+    program = torch.onnx.export(
+        Brighten().eval(), (images[:2],), dynamic_shapes=batch, verbose=False
+    )
+    image, matrix, *others = program(images)
+    assert_close((image, matrix), (images + 1, torch.eye(3).expand(3, 3, 3)))
+    assert len(others) == 4
+
+
+class Unfaithful(nn.Module):
+    def forward(self, images):
+        return images + torch.compiler.is_exporting()
+
+
+def test_a_file_that_fails_its_check_replaces_nothing(tmp_path):
+    path = tmp_path / "model.pt2"
+    path.write_bytes(b"the old model")
+    with pytest.raises(RuntimeError, match="nothing was written"):
+        an.export(Unfaithful(), path, torch.zeros(2, 1, 2, 2))
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == b"the old model"
+    assert an.export(Unfaithful(), path, torch.zeros(2, 1, 2, 2), check=False).difference is None
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "shape", "words"),
+    [
+        (nn.Identity(), "model.pt", (1, 1, 4, 4), r"\.onnx or \.pt2"),
+        (nn.Identity(), "model.pt2", (1, 4, 4), r"\(B, C, H, W\)"),
+        (nn.Identity(), "model.pt2", (0, 1, 4, 4), "one image or more"),
+        (torch.relu, "model.pt2", (1, 1, 4, 4), "Module"),
+    ],
+)
+def test_bad_arguments_are_refused_before_tracing(tmp_path, module, name, shape, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        an.export(module, tmp_path / name, torch.zeros(shape))
+    assert not list(tmp_path.iterdir())
