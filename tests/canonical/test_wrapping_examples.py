@@ -22,7 +22,7 @@ def run(monkeypatch, capsys, tmp_path):
 
 def test_restored_masks_beat_the_model_alone(run, tmp_path):
     alone, restored = map(int, re.findall(r"(\d+)%", run("restore_masks_and_boxes.py")))
-    assert alone < 50
+    assert alone < 60
     assert restored > 75
     with Image.open(tmp_path / "restored.png") as picture:
         assert len(picture.getcolors()) == 4

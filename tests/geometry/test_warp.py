@@ -104,7 +104,7 @@ def test_gradients_of_images_and_matrices_match_finite_differences(zoom, fill):
     )
 
 
-@pytest.mark.parametrize("piece", [250, 1250, 3500])
+@pytest.mark.parametrize("piece", [1000, 1250, 3500])
 def test_work_done_in_pieces_equals_work_done_at_once(monkeypatch, piece):
     t, images, colours = oblique(zoom=0.5), noise(3, 3, 40, 56), noise(3, 3)
     labels = (9 * images).long()

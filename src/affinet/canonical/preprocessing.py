@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
-
-from affinet._extras import require
 
 Levels = float | Sequence[float] | Tensor
 _LUMA = (0.299, 0.587, 0.114)
@@ -59,7 +58,7 @@ def _hugging_face_needs(model: Any, levels_given: bool) -> Needs:
     problem: Exception | str = "it was not loaded by from_pretrained"
     if model.name_or_path:
         try:
-            processor = require("transformers", "vision").AutoImageProcessor.from_pretrained(
+            processor = import_module("transformers").AutoImageProcessor.from_pretrained(
                 model.name_or_path, trust_remote_code=False, local_files_only=levels_given
             )
             return _processor_needs(processor, input_channels(model) or 3)

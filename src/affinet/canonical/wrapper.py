@@ -70,7 +70,7 @@ class Canonicalized(nn.Module):
         if field_type is not None and output != "equivariant":
             raise ValueError('field_type describes a restored output: pass output="equivariant"')
         needs = find_needs(model, levels_given=mean is not None and std is not None)
-        given = {"size": size, "mean": mean, "std": std}
+        given: dict[str, Any] = {"size": size, "mean": mean, "std": std}
         needs = needs._replace(**{key: value for key, value in given.items() if value is not None})
 
         self.canon: Any = _with_settings(canon, limits, min_confidence)

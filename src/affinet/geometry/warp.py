@@ -25,7 +25,7 @@ def as_size(size: Any, name: str = "size") -> tuple[int, int]:
     """Read one side, or (height, width)."""
     sides = tuple(size) if isinstance(size, Sequence) else (size, size)
     # While tracing, sides are symbols or tensors.
-    whole = (Integral, torch.SymInt, *((Tensor,) if torch.jit.is_tracing() else ()))
+    whole: Any = (Integral, torch.SymInt, *((Tensor,) if torch.jit.is_tracing() else ()))
     if len(sides) != 2 or not all(isinstance(side, whole) and side > 0 for side in sides):
         raise ValueError(f"{name} must be (height, width) in whole pixels above 0, got {size!r}")
     height, width = (int(side) if isinstance(side, Integral) else side for side in sides)
