@@ -10,6 +10,9 @@ from affinet.models.pose_field import PoseField
 from affinet.models.resnet import ResNetTrunk
 from affinet.nn.equivar_layer import EquivarLayer
 
+# Any constant is equivariant. Without this one, an untrained affine pose is a zoom of about 1/30.
+_GAIN = 4.0
+
 
 class PoseResNet(ResNetTrunk):
     """A ResNet-32 of InvarLayers, then two covectors at each pixel: the rows of a pose.
@@ -46,6 +49,5 @@ class PoseResNet(ResNetTrunk):
         self.head = EquivarLayer(channels, "2 covector", **{"hidden": channels, **options})
 
     def forward(self, images: Tensor) -> PoseField:
-        # A covector per trunk pixel is `trunk_stride` times one per input pixel.
-        covectors = self.head(self.features(images)) / self.trunk_stride
+        covectors = _GAIN * self.head(self.features(images))
         return PoseField(covectors.flatten(2).transpose(1, 2).unflatten(2, (2, 2)))

@@ -77,8 +77,9 @@ def _growth(conv: Convolution) -> list[int] | None:
     """See the two layers above. ``None`` if the convolution does more than we can tell."""
     spans = [d * (k - 1) for k, d in zip(conv.kernel_size, conv.dilation, strict=True)]
     if type(conv).forward is nn.ConvTranspose2d.forward:
-        axes = zip(spans, conv.padding, conv.output_padding, conv.stride, strict=True)
-        return [span - 2 * int(border) + extra + 1 - by for span, border, extra, by in axes]
+        borders = map(int, conv.padding)
+        axes = zip(spans, borders, conv.output_padding, conv.stride, strict=True)
+        return [span - 2 * border + extra + 1 - by for span, border, extra, by in axes]
     if type(conv).forward is nn.Conv2d.forward:
         if isinstance(conv.padding, str):
             return [0 if conv.padding == "same" else -span for span in spans]
