@@ -17,6 +17,7 @@ _HOMES = {
     "convert": "models.convert",
     "Canonicalizer": "canonical.canonicalizer",
     "Canonicalized": "canonical.wrapper",
+    "Limits": "canonical.limits",
     "View": "canonical.view",
     "load": "zoo.loading",
     "fit": "tasks.fit",

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import avg_pool2d, interpolate, one_hot, pad
 from torch.testing import assert_close
 
-from affinet import Canonicalized, PoseRanges
+from affinet import Canonicalized
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_limits_and_threshold_leave_images_alone_and_the_canonicalizer_as_it_was
     images = posed((10.0, 120.0))[0]
     straight = canon(images).image
     untouched = moment_canonicalizer(min_confidence=1.0)(images).image
-    limits = PoseRanges(angle=45, scale=(0.2, 5), shear=45)
+    limits = Limits(angle=45)
     limited = Canonicalized(canon, nn.Identity(), limits=limits)
     assert_close(limited(images), torch.stack([straight[0], untouched[1]]))
     assert_close(Canonicalized(canon, nn.Identity(), min_confidence=0.9)(images), untouched)

@@ -55,7 +55,8 @@ def test_sampled_poses_lie_in_their_group_and_ranges(group):
     stretches = torch.linalg.svdvals(poses)
     torch.testing.assert_close(group.project(poses), poses)
     assert least - 1e-5 <= stretches.min() <= stretches.max() <= most + 1e-5
-    assert not an.PoseRanges(angle=1, scale=(1, 1), shear=1).contains(poses).all()
+    assert an.Limits(zoom=1.5, shear=45).allow(poses).all()
+    assert not an.Limits(angle=1, zoom=1, shear=1).allow(poses).all()
 
 
 def test_broken_idx_files_are_named(tmp_path):

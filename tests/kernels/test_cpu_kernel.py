@@ -67,7 +67,7 @@ def test_any_size(size, padding):
     assert_matches_reference(noise(2, 5, *size), padding=padding)
 
 
-@pytest.mark.parametrize("sigma", [0.3, 1.5, 6.0])
+@pytest.mark.parametrize("sigma", [0.3, 1.1, 1.5, 6.0])
 def test_any_stencil(sigma):
     assert_matches_reference(noise(1, 3, 20, 23), sigma=sigma)
 

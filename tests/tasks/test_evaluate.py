@@ -18,7 +18,7 @@ PINS = torch.tensor(np.array(pin())).expand(20, 1, 64, 64)
 
 
 def evaluate(*arguments, **options):
-    return an.evaluate(*arguments, **options, progress=False)
+    return an.evaluate(*arguments, **options, quiet=True)
 
 
 def head_is_up(images):
@@ -100,8 +100,8 @@ def test_mixed_sizes_repeat_exactly_and_the_model_is_left_as_it_was():
     ("arguments", "cause"),
     [
         ((PINS[:0],), "no readable image"),
-        ((PINS[:, 0],), r"must be a \(1 or 3, H, W\) tensor"),
-        ((PINS.float(),), r"must lie in \[0, 1\]"),
+        ((PINS[:, 0],), r"shape \(1 or 3, H, W\)"),
+        ((PINS.float(),), r"or float in \[0, 1\]"),
         ((PINS, head_is_up), "accuracy needs labels"),
         ((PINS, head_is_up, [1]), "each of the 20 images needs a label"),
         ((PINS, head_is_up, [5] * 20), "classes 0 to 1, but a label is 5"),

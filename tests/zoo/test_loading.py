@@ -33,7 +33,7 @@ def test_a_saved_canonicalizer_keeps_its_settings_and_results(tmp_path, digits):
         group="similarity",
         reflections=True,
         size=(20, 30),
-        limits=an.PoseRanges(angle=170, scale=(0.01, 100)),
+        limits=an.Limits(angle=170, zoom=100),
         min_confidence=0.01,
     ).eval()
     canon.save(tmp_path / "mine.safetensors")

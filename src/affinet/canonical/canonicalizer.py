@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from affinet.canonical.centring import Centred
 from affinet.canonical.inputs import Size, as_float_images
+from affinet.canonical.limits import Limits
 from affinet.canonical.pooling import ModePooling, Pooled
 from affinet.canonical.view import View
 from affinet.geometry.groups import Group, as_group
@@ -54,7 +55,7 @@ class Canonicalizer(nn.Module):
         reflections: Correct mirror images too.
         size: Of the view: a side, or (height, width).
         ranges: The poses that it was trained on, for the record.
-        limits: Leave an image alone if its turn, zoom or shear lies outside these ranges.
+        limits: Leave an image alone if its turn, zoom or shear lies beyond these.
         min_confidence: Leave an image alone if the confidence is lower. Like ``limits``, this is
             an attribute that may be set later. An image left alone is only resized to the view.
     """
@@ -69,7 +70,7 @@ class Canonicalizer(nn.Module):
         reflections: bool = False,
         size: Size = 28,
         ranges: PoseRanges | None = None,
-        limits: PoseRanges | None = None,
+        limits: Limits | None = None,
         min_confidence: float = 0.0,
     ) -> None:
         super().__init__()
@@ -171,7 +172,7 @@ class Canonicalizer(nn.Module):
 
         changed = valid & (confidence >= self.min_confidence)
         if self.limits is not None:
-            changed = changed & self.limits.contains(inverse2(pose))
+            changed = changed & self.limits.allow(pose)
         shrink = min(size[0] / input_size[0], size[1] / input_size[1])
         resized = between(identity * shrink, centre_of(input_size, pose), middle)
         matrix = _where(changed, matrix, _where(valid, resized, eye_like(matrix)))

@@ -1,5 +1,6 @@
 """The first step of a canonicalizer: from an image of any size to the network's small input."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from torch import Tensor, nn
 from affinet.canonical.ink import background_of, find_ink, ink_moments
 from affinet.geometry.matrices import adjugate2, det2, eye_like
 from affinet.geometry.warp import between, centre_of, warp
+from affinet.nn.downsampling import centred_avg_pool
+
+_MOST_PIXELS = 2**23
 
 
 class Centred(NamedTuple):
@@ -54,7 +58,7 @@ class Whitening(nn.Module):
     """For an object on a plain background: centre its ink and make its covariance round.
 
     That removes translation, scale and shear exactly, and leaves a rotation or reflection. It
-    needs the whole object in view, and no clutter.
+    needs the whole object in view, and no clutter. Past 8 megapixels it works on a reduced copy.
 
     Args:
         side: Of the network's input, in pixels.
@@ -89,6 +93,17 @@ class Whitening(nn.Module):
         return {name: getattr(self, name) for name in names}
 
     def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
+        height, width = images.shape[-2:]
+        if height * width <= _MOST_PIXELS:
+            return self._whiten(images)
+        factor = math.ceil(math.sqrt(int(height) * int(width) / _MOST_PIXELS))
+        small = centred_avg_pool(images, factor)
+        found = self._whiten(small)
+        offset = factor * (found.centre - centre_of(small.shape[-2:], small))
+        centre = centre_of((height, width), small) + offset
+        return found._replace(centre=centre, linear=found.linear / factor)
+
+    def _whiten(self, images: Tensor) -> Centred:
         background = background_of(images)
         ink = find_ink(images, background)
         centroid, covariance = ink_moments(ink.mass)

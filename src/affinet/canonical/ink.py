@@ -41,16 +41,17 @@ def find_ink(images: Tensor, background: Tensor) -> Ink:
     lighter, darker = (side.relu().mean(1, keepdim=True) for side in (difference, -difference))
     light, dark = (side.amax((1, 2, 3), keepdim=True) for side in (lighter, darker))
     contrast = torch.maximum(light, dark)
-    # A constant image that was resampled is constant only up to rounding.
-    blank = contrast <= 1e-5 * background.abs().amax(1)[:, None, None, None] + 1e-12
+    noise = _NOISE_MARGIN * _median(_border(difference).abs().mean(1))[:, None, None, None]
+    # Bare paper has grain: faint, or no stronger anywhere than it is along the border.
+    paper = background.abs().amax(1)[:, None, None, None]
+    blank = contrast <= torch.minimum(1.5 * noise, 0.15 * paper).maximum(0.02 * paper) + 1e-12
     contrast = torch.where(blank, 1.0, contrast)
+    noise = noise / contrast
 
     def gain(peak: Tensor) -> Tensor:
         # Beside dark ink, what is a little lighter than the paper is glare; and the reverse.
         return ((peak / contrast - 0.35) / 0.15).clamp(0, 1) / contrast
 
-    noise = _median(_border(difference).abs().mean(1))[:, None, None, None]
-    noise = _NOISE_MARGIN * noise / contrast
     threshold = noise.clamp(_LOWEST_THRESHOLD, _HIGHEST_THRESHOLD)
     mass = (gain(light) * lighter + gain(dark) * darker - threshold).relu() / (1 - threshold)
     clarity = torch.where(blank, 0.0, (2 - 2 * noise).clamp(0.05, 1.0))

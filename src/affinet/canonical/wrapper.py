@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from affinet.canonical.combining import combine, pose_weights
+from affinet.canonical.limits import Limits
 from affinet.canonical.preprocessing import Levels, Preprocessing, find_needs, input_channels
 from affinet.canonical.view import View
 from affinet.geometry.fields import FieldType, as_field_type
-from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import as_size, can_look_at
 
 
@@ -54,7 +54,7 @@ class Canonicalized(nn.Module):
         mean: Levels | None = None,
         std: Levels | None = None,
         channels: int | None = None,
-        limits: PoseRanges | None = None,
+        limits: Limits | None = None,
         min_confidence: float | None = None,
         poses: int = 1,
         combine: str = "logits",
@@ -170,13 +170,13 @@ def _check_count(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a whole number, at least 1, got {value!r}")
 
 
-def _with_settings(canon: Any, limits: PoseRanges | None, min_confidence: float | None) -> Any:
+def _with_settings(canon: Any, limits: Limits | None, min_confidence: float | None) -> Any:
     if limits is None and min_confidence is None:
         return canon
     twin = copy.copy(canon)  # shallow, so fine-tuning either one trains both
     if limits is not None:
-        if not isinstance(limits, PoseRanges):
-            raise TypeError(f"limits must be a PoseRanges, as PoseRanges(angle=30), got {limits!r}")
+        if not isinstance(limits, Limits):
+            raise TypeError(f"limits must be a Limits, as affinet.Limits(angle=30), got {limits!r}")
         twin.limits = limits
     if min_confidence is not None:
         if not 0 <= min_confidence <= 1:

@@ -3,11 +3,13 @@
 import sys
 from typing import TextIO
 
+from affinet._progress import printable
+
 
 def say(text: str, stream: TextIO | None = None) -> None:
     """Print one line, on stderr by default, with control characters spelled out."""
     stream = stream or sys.stderr
-    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    line = printable(text)
     encoding = stream.encoding or "utf-8"
     print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 

@@ -63,9 +63,9 @@ def command(
     if estimate_only == (output is not None):
         raise typer.BadParameter("give either -o DIR or --estimate-only")
 
-    from affinet.geometry.poses import PoseRanges
+    from affinet._progress import counting
+    from affinet.canonical.limits import Limits
     from affinet.tasks.loading import load_canonicalizer
-    from affinet.tasks.progress import counting
     from affinet.tasks.straighten import Failure, straighten_files
     from affinet.tasks.straighten_outputs import gather_inputs
 
@@ -73,9 +73,8 @@ def command(
     canon = load_canonicalizer(model).to(read_device(device))
     if min_confidence is not None:
         canon.min_confidence = min_confidence
-    zooms = None if max_zoom is None else (1 / max_zoom, max_zoom)
-    if limits := given(angle=max_angle, scale=zooms, shear=max_shear):
-        canon.limits = replace(canon.limits or PoseRanges(180, (1e-6, 1e6), 60), **limits)
+    if limits := given(angle=max_angle, zoom=max_zoom, shear=max_shear):
+        canon.limits = replace(canon.limits or Limits(), **limits)
 
     inputs = gather_inputs(sources, output)
     if inputs.skipped:

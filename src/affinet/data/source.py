@@ -1,7 +1,7 @@
 """Whatever users hand over as pictures (a folder, a tensor, a Dataset), read one by one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -35,44 +35,53 @@ class ImageSource:
     def __len__(self) -> int:
         return len(self.data)
 
+    def name(self, index: int) -> str:
+        if isinstance(self.data, ImageFolder):
+            return self.data.paths[index].relative_to(self.data.root).as_posix()
+        return f"image {index}"
+
     def read(self, index: int) -> Tensor | None:
+        return self.read_labelled(index)[0]
+
+    def read_labelled(self, index: int) -> tuple[Tensor | None, Any]:
+        """The image, and the label that came with it, if one did."""
         try:
-            image = _as_image(self.data[index], index)
+            item, label = self.data[index], None
         except BrokenImage as error:
             self.broken[index] = str(error)
-            return None
+            return None, None
+        if isinstance(item, Mapping) and "image" in item:
+            item, label = item["image"], item.get("label")
+        elif isinstance(item, tuple | list) and item:
+            item, label, *_ = *item, None
+        name = self.name(index)
+        image = _as_image(item, name)
         low, high = (bound.item() for bound in image.aminmax())
         if not -np.inf < low <= high < np.inf:
-            self.broken[index] = f"image {index} holds NaN or infinity"
-            return None
+            self.broken[index] = f"{name} holds NaN or infinity"
+            return None, None
         # Some slack, for the overshoot of resampling and added noise.
         if low < -0.5 or high > 1.5:
             raise ValueError(
-                f"expected uint8 images, or float ones in [0, 1], but image {index} runs from "
-                f"{low:.3g} to {high:.3g}; leave out any normalisation, or divide by 255"
+                f"images must be uint8, or float in [0, 1], but {name} runs from {low:.3g} to "
+                f"{high:.3g}; leave out any normalisation, or divide by 255"
             )
-        return image
+        return image, label
 
 
-def _as_image(item: Any, index: int) -> Tensor:
-    if isinstance(item, dict) and "image" in item:
-        item = item["image"]
-    if isinstance(item, Sequence) and not isinstance(item, str) and len(item):
-        item = item[0]
+def _as_image(item: Any, name: str) -> Tensor:
     if isinstance(item, Image.Image):
         item = np.array(item.convert("L" if item.mode in ("1", "L") else "RGB"))
     if isinstance(item, np.ndarray):
         item = torch.from_numpy(item.copy())
         item = item.movedim(-1, 0) if item.ndim == 3 and item.shape[0] not in (1, 3) else item
     if not isinstance(item, Tensor):
-        raise TypeError(
-            f"expected a tensor or a PIL image, but item {index} is {type(item).__name__}"
-        )
+        raise TypeError(f"expected a tensor or a PIL image, but {name} is {type(item).__name__}")
     image = item.detach().cpu().as_subclass(Tensor)
     image = image[None] if image.ndim == 2 else image
     if image.ndim != 3 or image.shape[0] not in (1, 3) or not image.numel():
         raise ValueError(
-            f"expected images of shape (1 or 3, H, W), but image {index} has {tuple(image.shape)}"
+            f"expected images of shape (1 or 3, H, W), but {name} has {tuple(image.shape)}"
         )
     if image.dtype != torch.uint8 and not image.is_floating_point():
         raise TypeError(f"expected images that are float in [0, 1] or uint8, got {image.dtype}")

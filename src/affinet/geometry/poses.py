@@ -82,15 +82,3 @@ class PoseRanges:
         most = math.exp(math.acosh((1 + p * p + q * q + (1 + p * q) ** 2) / 2) / 2)
         low, high = self.scale if group.scales else (1.0, 1.0)
         return low / most, high * most
-
-    def contains(self, poses: Tensor) -> Tensor:
-        """Whether ``(..., 2, 2)`` maps turn, zoom and distort no more than these ranges allow."""
-        slack = 1 + 1e-4
-        area = det2(poses).abs()
-        most = self.stretch_limits()[1] / self.scale[1]
-        return (
-            (turn_of(poses).abs() <= self.angle * slack + 1e-3)
-            & (area * slack >= self.scale[0] ** 2)
-            & (area <= self.scale[1] ** 2 * slack)
-            & (poses.square().sum((-2, -1)) <= area * (most**2 + most**-2) * slack)
-        )

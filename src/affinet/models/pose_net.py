@@ -72,7 +72,7 @@ class PoseNet(nn.Module):
         depths: Layers of each stage.
         reflections: Commute with mirrors too.
         centres: Vote on the object's centre as well.
-        sigma: Width of the Gaussian derivatives.
+        sigma: Width of the Gaussian derivatives. Wider ones follow oblique turns better.
         invariants: The layers' invariant set.
     """
 
@@ -85,7 +85,7 @@ class PoseNet(nn.Module):
         *,
         reflections: bool = False,
         centres: bool = False,
-        sigma: float = 0.85,
+        sigma: float = 1.1,
         invariants: str = "extended",
     ) -> None:
         super().__init__()

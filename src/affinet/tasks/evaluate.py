@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from affinet._progress import counting
 from affinet.canonical.canonicalizer import Canonicalizer
 from affinet.canonical.preprocessing import Levels
 from affinet.canonical.view import View
@@ -19,7 +20,6 @@ from affinet.geometry.poses import PoseRanges
 from affinet.tasks.evaluate_report import Case, Report
 from affinet.tasks.evaluate_scenes import Scenes, Staging, needs_mask
 from affinet.tasks.evaluate_sources import Batch, Source
-from affinet.tasks.progress import counting
 
 _WORST = 8
 _LONGEST_SIDE = 1024
@@ -148,7 +148,7 @@ def evaluate(
     mean: Levels | None = None,
     std: Levels | None = None,
     seed: int = 0,
-    progress: bool = True,
+    quiet: bool = False,
 ) -> Report:
     """Warp upright images at random, and measure how well that is undone.
 
@@ -164,7 +164,7 @@ def evaluate(
         repeats: Warps of each image.
         max_images: Use a random choice of this many.
         size: What the model takes, as for :class:`Canonicalized`; ``mean`` and ``std`` likewise.
-        progress: Show a bar on stderr.
+        quiet: Show no progress.
 
     Returns:
         A report. Print it, or call its ``save(folder)`` for the table, JSON and plots.
@@ -180,12 +180,12 @@ def evaluate(
     order = torch.randperm(len(source), generator=torch.Generator().manual_seed(seed + 1))
     chosen = order[:max_images].tolist()
     if mask is None:
-        mask = needs_mask(canon, (image for image, *_ in source.read(chosen[:32])))
+        mask = needs_mask(canon, (image for image, *_ in source.items(chosen[:32])))
     ranges = ranges or canon.ranges
     wrapped = None if model is None else Canonicalized(canon, model, size, mean=mean, std=std)
     trials = _Trials(canon, wrapped, Staging(canon, ranges, mask, seed))
 
-    with _evaluating(canon, model), counting("Evaluating", len(chosen), progress) as advance:
+    with _evaluating(canon, model), counting("Evaluating", len(chosen), quiet) as advance:
         for batch in source.batches(chosen):
             trials.run(batch, repeats)
             advance(len(batch.names))

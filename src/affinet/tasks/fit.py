@@ -27,6 +27,7 @@ from affinet.training.workers import choose_device, joined_workers
 
 CENTRINGS = ("auto", "whiten", "crop")
 _MOST_HELD_OUT = 1000
+_LEARNING_RATE = 1e-2
 Place = str | os.PathLike[str]
 
 
@@ -90,7 +91,11 @@ def fit(
     if working_size is not None and not 8 <= working_size <= 128:
         raise ValueError(f"working_size must be from 8 to 128 pixels, got {working_size}")
     recipe = Recipe(
-        steps, 5 if steps is None and minutes is None else minutes, batch_size, seed=seed
+        steps,
+        5 if steps is None and minutes is None else minutes,
+        batch_size,
+        _LEARNING_RATE,
+        seed=seed,
     )
     device = choose_device(device)
     source = ImageSource(data)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from affinet._progress import progress_bar
+from affinet._progress import counting
 from affinet.canonical.centring import CentreCrop, Whitening, with_channels
 from affinet.canonical.ink import background_of, find_ink, ink_moments
 from affinet.data.source import ImageSource
@@ -51,9 +51,9 @@ class Survey:
     def of(cls, source: ImageSource, quiet: bool) -> "Survey":
         thumbnails, sizes, digest = [], [], hashlib.sha256()
         indices = torch.linspace(0, len(source) - 1, min(len(source), _SAMPLE)).round().long()
-        with progress_bar("Looking", quiet) as show:
-            for done, index in enumerate(indices.tolist(), 1):
-                show(done / len(indices), f"{done} images")
+        with counting("Looking", len(indices), quiet) as advance:
+            for index in indices.tolist():
+                advance(1)
                 if (image := source.read(index)) is None:
                     continue
                 digest.update(image[:, ::3, ::3].contiguous().numpy().tobytes())

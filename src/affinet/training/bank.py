@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from affinet._progress import progress_bar
+from affinet._progress import counting
 from affinet.data.source import ImageSource
 
 MEMORY_BYTES = 2**30
@@ -37,10 +37,10 @@ class ImageBank:
         if len(indices) * first.nbytes > MEMORY_BYTES:
             return
         held = first.new_empty(len(indices), *first.shape)
-        with progress_bar("Reading", quiet or len(indices) < 200) as show:
+        with counting("Reading", len(indices), quiet) as advance:
             for place in range(len(indices)):
                 held[place] = self._read(place)
-                show((place + 1) / len(indices), f"{place + 1} images")
+                advance(1)
         self.held = held.to(device)
 
     def __len__(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from affinet import canonical, models
+from affinet.canonical.limits import Limits
 from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.store.checkpoint import CheckpointError
@@ -14,7 +15,7 @@ from affinet.store.checkpoint import CheckpointError
 def _classes() -> dict[str, type]:
     public = [getattr(package, name) for package in (models, canonical) for name in package.__all__]
     modules = [item for item in public if isinstance(item, type) and issubclass(item, nn.Module)]
-    return {cls.__name__: cls for cls in (*modules, Group, PoseRanges)}
+    return {cls.__name__: cls for cls in (*modules, Group, Limits, PoseRanges)}
 
 
 def build(description: Any, parts: Mapping[str, Any], argument: str = "model") -> Any:

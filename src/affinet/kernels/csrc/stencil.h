@@ -3,7 +3,7 @@
 
 #include "pointwise.h"
 
-constexpr int kMostRadius = 16, kUsualRadius = 2;
+constexpr int kMostRadius = 16;
 
 struct Image {
   Index height, width, channels;
@@ -30,8 +30,7 @@ class RowStencil {
 
   // The five derivatives of `unit * x` along the span. It may write a vector past their end.
   void differentiate(const float* x, float unit, Span span, Planes jets) {
-    if (image_.radius == kUsualRadius) return differentiate<kUsualRadius>(x, unit, span, jets);
-    differentiate<0>(x, unit, span, jets);
+    with_radius([&](auto radius) { differentiate<radius()>(x, unit, span, jets); });
   }
 
   // Where to put the span's gradients by the jets before calling `scatter`.
@@ -49,8 +48,7 @@ class RowStencil {
     const Index channels = image_.channels;
     const auto add = [&](Index from, Index to, Index pixels) {
       const Planes source{gradients_ + margin_ + (from - span.begin) * channels, step_};
-      if (image_.radius == kUsualRadius) scatter<kUsualRadius>(source, dx, span.y, to, pixels);
-      else scatter<0>(source, dx, span.y, to, pixels);
+      with_radius([&](auto radius) { scatter<radius()>(source, dx, span.y, to, pixels); });
     };
     const Span read = reach(span);
     add(read.begin, read.begin, read.end - read.begin);
@@ -60,6 +58,14 @@ class RowStencil {
   }
 
  private:
+  // The usual radii get unrolled loops; 0 stands for any other.
+  template <class Body>
+  INLINE void with_radius(Body body) const {
+    if (image_.radius == 2) body(std::integral_constant<int, 2>());
+    else if (image_.radius == 3) body(std::integral_constant<int, 3>());
+    else body(std::integral_constant<int, 0>());
+  }
+
   // Local copies, which stay in registers whatever is stored.
   template <int kRadius>
   struct Taps {

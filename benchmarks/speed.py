@@ -1,0 +1,234 @@
+"""Time and memory of the layers against the convolution they replace. Run it on an idle machine.
+
+Rivals are timed in turn, in one process, and the median of the rounds is reported. Memory is
+measured in fresh processes, since an allocator keeps what it once had.
+"""
+
+import argparse
+import ctypes
+import multiprocessing
+import platform
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import torch
+from torch import Tensor, nn
+
+import affinet as an
+from affinet.kernels import cpu
+from affinet.models import InvarPDEsNet, PoseNet, ResNet
+
+SHAPES = [(128, 16, 28), (128, 32, 14), (128, 64, 7), (32, 45, 40), (1, 32, 512)]
+GPU_SHAPE = (64, 64, 56)
+SIDES = [32, 64, 128, 256, 512, 1024, 2048]
+Row = Sequence[object]
+
+
+def images(batch: int, channels: int, side: int, device: str) -> Tensor:
+    return torch.randn(batch, channels, side, side, device=device).to(
+        memory_format=torch.channels_last
+    )
+
+
+def fused(device: str) -> str:
+    return "cpu" if device == "cpu" else "triton"
+
+
+def convolution(channels: int, out: int | None = None) -> nn.Module:
+    return nn.Conv2d(channels, out or channels, 3, padding=1).to(memory_format=torch.channels_last)
+
+
+def forward(module: nn.Module, x: Tensor) -> Callable[[], object]:
+    return torch.no_grad()(partial(module, x))
+
+
+def both_ways(module: nn.Module, x: Tensor) -> Callable[[], object]:
+    def output() -> Tensor:
+        result = module(x)
+        return result.poses if isinstance(result, tuple) else result
+
+    seed = torch.randn_like(output())
+    inputs = [leaf for leaf in (x, *module.parameters()) if leaf.requires_grad]
+    return lambda: torch.autograd.grad(output(), inputs, seed, allow_unused=True)
+
+
+def milliseconds(rivals: Sequence[Callable[[], object]], seconds: float = 4) -> list[float]:
+    def once(run: Callable[[], object]) -> float:
+        start = perf_counter()
+        run()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return 1000 * (perf_counter() - start)
+
+    rounds = [[once(run) for run in rivals]]
+    end = perf_counter() + seconds
+    while len(rounds) < 4 or perf_counter() < end:
+        rounds.append([once(run) for run in rivals])
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+
+def peak_multiply_adds(device: str) -> float:
+    """Per millisecond, in float32: registers alone on a CPU, a large matrix product on a GPU."""
+    if device != "cpu":
+        square = torch.randn(8192, 8192, device=device)
+        return 8192**3 / milliseconds([lambda: square @ square], 1)[0]
+    spin, threads = cpu.library().affinet_multiply_adds, torch.get_num_threads()
+    spin.restype = ctypes.c_int64
+
+    def work(_: int) -> int:
+        return spin(ctypes.c_int64(20_000_000), ctypes.byref(ctypes.c_float(0.5)))
+
+    with ThreadPoolExecutor(threads) as pool:
+        time = milliseconds([lambda: list(pool.map(work, range(threads)))], 1)[0]
+    return threads * work(0) / time
+
+
+def shapes(device: str) -> Iterator[tuple[str, int, Tensor]]:
+    for batch, channels, side in SHAPES + [GPU_SHAPE] * (device != "cpu"):
+        x = images(batch, channels, side, device).requires_grad_()
+        yield f"{batch} x {channels} x {side}", channels, x
+
+
+def layers(device: str) -> Iterator[Row]:
+    """One affine InvarLayer, in ms. The share of peak counts 7 C^2 + 110 C multiply-adds a pixel."""
+    peak = peak_multiply_adds(device)
+    yield (
+        "Batch x channels x side",
+        "Forward",
+        "Conv2d",
+        "Ratio",
+        "+ backward",
+        "Conv2d",
+        "Ratio",
+        (f"Share of {peak / 1e6:.0f} G multiply-adds/s"),
+    )
+    for name, channels, x in shapes(device):
+        rivals = [an.InvarLayer(channels, channels, backend=fused(device)), convolution(channels)]
+        cells = []
+        for mode in (forward, both_ways):
+            ours, theirs = milliseconds([mode(module.to(device), x) for module in rivals])
+            cells += [ours, theirs, f"{ours / theirs:.2f}"]
+        yield name, *cells, f"{3 * x.numel() * (7 * channels + 110) / ours / peak:.0%}"
+
+
+def references(device: str) -> Iterator[Row]:
+    """Forward + backward of the same layer without the kernel, in multiples of Conv2d's time."""
+    yield "Batch x channels x side", "Fused", "Reference", "Compiled reference"
+    for name, channels, x in shapes(device):
+        torch.compiler.reset()
+        plain = an.InvarLayer(channels, channels, backend="reference")
+        rivals = [convolution(channels), an.InvarLayer(channels, channels, backend=fused(device))]
+        rivals += [plain, torch.compile(plain, fullgraph=True, dynamic=False)]
+        unit, *times = milliseconds([both_ways(module.to(device), x) for module in rivals])
+        yield name, *(time / unit for time in times)
+
+
+def networks(device: str) -> Iterator[Row]:
+    """Forward + backward on 128 images of 28 px, in ms, against plain convolutions."""
+    yield "Model", "Equivariant", "Plain", "Ratio"
+    backend = fused(device)
+    covectors = an.EquivarLayer("32 scalar", "16 scalar + 8 covector", backend=backend)
+    for name, channels, rivals in (
+        ("Stem, 1 to 16 channels", 1, [an.InvarLayer(1, 16, backend=backend), convolution(1, 16)]),
+        ("EquivarLayer, 32 scalars to 16 and 8 covectors", 32, [covectors, convolution(32)]),
+        ("ResNet-32", 1, [ResNet(backend=backend), ResNet(group=None)]),
+        ("PoseNet", 1, [PoseNet(), PoseNet(group=None)]),
+        ("InvarPDEs-Net, affine", 1, [InvarPDEsNet(backend=backend)]),
+    ):
+        x = images(128, channels, 28, device).requires_grad_(channels > 1)
+        ours, *theirs = milliseconds([both_ways(module.to(device), x) for module in rivals])
+        yield name, ours, *([theirs[0], f"{ours / theirs[0]:.2f}"] if theirs else ["", ""])
+
+
+def _peak_megabytes(device: str) -> float:
+    if device != "cpu":
+        return torch.cuda.max_memory_allocated() / 1e6
+    # ru_maxrss would inherit the parent's peak.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def _measure(work: Callable[..., None], device: str, *arguments: object) -> float:
+    before = _peak_megabytes(device)
+    work(device, *arguments)
+    return _peak_megabytes(device) - before
+
+
+def megabytes(work: Callable[..., None], device: str, *arguments: object) -> float:
+    """The peak above the bare import."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure, work, device, *arguments).result()
+
+
+def _training_steps(device: str, options: dict[str, object]) -> None:
+    model = ResNet(**options).to(device)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(2):
+        optimizer.zero_grad()
+        model(images(128, 1, 28, device)).square().mean().backward()
+        optimizer.step()
+
+
+def _one_image(device: str, side: int) -> None:
+    layer = an.InvarLayer(16, 16, backend=fused(device)).to(device)
+    layer(images(1, 16, side, device).requires_grad_()).sum().backward()
+
+
+def memory(device: str) -> Iterator[Row]:
+    """Peak memory of ResNet-32 training steps at batch 128 and 28 px, above the bare import."""
+    yield "Layers", "MB"
+    yield "Conv2d", round(megabytes(_training_steps, device, {"group": None}))
+    for backend in (fused(device), "reference"):
+        yield (
+            f"InvarLayer, `{backend}`",
+            round(megabytes(_training_steps, device, {"backend": backend})),
+        )
+
+
+def sizes(device: str) -> Iterator[Row]:
+    """One image through a 16-channel layer, forward + backward."""
+    yield "Side", "ms", "ns a pixel", "Ratio to Conv2d", "Peak MB"
+    rivals = [an.InvarLayer(16, 16, backend=fused(device)).to(device), convolution(16).to(device)]
+    for side in SIDES:
+        x = images(1, 16, side, device).requires_grad_()
+        ours, theirs = milliseconds([both_ways(module, x) for module in rivals], 1)
+        peak = round(megabytes(_one_image, device, side))
+        yield side, ours, round(1e6 * ours / side**2), f"{ours / theirs:.2f}", peak
+
+
+def print_table(rows: Iterable[Row]) -> None:
+    for index, row in enumerate(rows):
+        print("|", *(f"{c:.1f} |" if isinstance(c, float) else f"{c} |" for c in row), flush=True)
+        if index == 0:
+            print("|---" * len(row) + "|")
+
+
+def hardware(device: str) -> str:
+    if device != "cpu":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    name = info.read_text().partition("model name")[2].partition("\n")[0] if info.exists() else ""
+    build = cpu.runnable_builds()[0]
+    return f"{name.partition(':')[2].strip() or platform.machine()}, {build}, {torch.get_num_threads()} threads"
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (layers, references, networks, memory, sizes)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(tables), default=list(tables))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    print(f"{hardware(arguments.device)}; torch {torch.__version__}")
+    for name in arguments.only:
+        print(f"\n{tables[name].__doc__}\n")
+        print_table(tables[name](arguments.device))
+
+
+if __name__ == "__main__":
+    main()

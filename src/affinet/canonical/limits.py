@@ -1,0 +1,50 @@
+"""Limits on the correction that a canonicalizer makes."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from affinet.geometry.matrices import det2
+from affinet.geometry.poses import turn_of
+
+
+@dataclass(frozen=True)
+class Limits:
+    """An image whose pose lies beyond any of these is left alone. ``None`` is no limit.
+
+    Args:
+        angle: Largest turn either way, in degrees.
+        zoom: Largest zoom, in or out, as a factor.
+        shear: Largest distortion, as the angle in degrees of a shear that distorts as much.
+
+    Example:
+        >>> quarter_turn = torch.tensor([[0.0, -3.0], [3.0, 0.0]])
+        >>> [limits.allow(quarter_turn).item() for limits in (Limits(angle=100), Limits(zoom=2))]
+        [True, False]
+    """
+
+    angle: float | None = None
+    zoom: float | None = None
+    shear: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, least, most in (("angle", 0, 180), ("zoom", 1, math.inf), ("shear", 0, 90)):
+            value = getattr(self, name)
+            if value is not None and not least <= value <= most:
+                raise ValueError(f"the limit on {name} must be from {least} to {most}, got {value}")
+
+    def allow(self, poses: Tensor) -> Tensor:
+        """Whether each of the ``(..., 2, 2)`` maps lies within the limits."""
+        area, slack = det2(poses).abs(), 1e-4
+        allowed = area > 0
+        if self.angle is not None:
+            allowed = allowed & (turn_of(poses).abs() <= self.angle + slack)
+        if self.zoom is not None:
+            allowed = allowed & (area.log().abs() <= 2 * math.log(self.zoom) + slack)
+        if self.shear is not None:
+            # A shear by k has squared entries that add up to 2 + k^2, however it is turned.
+            most = 2 + math.tan(math.radians(self.shear)) ** 2 + slack
+            allowed = allowed & (torch.square(poses).sum((-2, -1)) <= most * area)
+        return allowed
