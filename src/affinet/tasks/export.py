@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from affinet._extras import require
+from affinet._progress import note
 from affinet.canonical.view import View
 from affinet.geometry.transform_dispatch import entries_of
 
@@ -160,12 +161,14 @@ def export(
         if not names:
             raise ValueError("the module returns no tensors, so there is nothing to export")
         shapes = ({0: torch.export.Dim.DYNAMIC},)
+        note(f"Tracing for {path.name}", False)
         program = torch.export.export(plain, (pair,), dynamic_shapes=shapes)
         draft = Path(scratch, "model" + path.suffix.lower())
         if draft.suffix == ".pt2":
             program.example_inputs = None  # the user's pictures stay out of the file
             torch.export.save(program, draft)
         else:
+            note("Converting to ONNX, which can take minutes", False)
             _write_onnx(program, draft, names)
         difference = _check(draft, plain, [example, example[:1]]) if check else None
         draft.replace(path)
