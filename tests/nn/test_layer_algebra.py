@@ -77,9 +77,10 @@ def test_any_type_maps_to_any_type(on_jets, group, in_type):
     ids=str,
 )
 @pytest.mark.parametrize("name", ["affine", "similarity", "shear"])
-def test_every_option_is_equivariant_on_mixed_input(on_jets, name, options):
+@pytest.mark.parametrize("in_type", ["2 scalar", "1 vector + 1 tensor(1, 1, 0, 0)"])
+def test_every_option_is_equivariant(on_jets, in_type, name, options):
     group = Group(name, reflections=True)
-    layer = randomised(EquivarLayer(INPUTS[-1], EVERY_KIND, group, hidden=6, **options))
+    layer = randomised(EquivarLayer(in_type, EVERY_KIND, group, hidden=6, **options))
     jet, g = random_jet(layer.in_type.channels), element(group)
     out, after = on_jets(layer, jet), on_jets(layer, moved_jet(jet, g, layer.in_type))
     assert worst_block(layer.out_type, after, layer.out_type.act(g, out)) < 1e-9

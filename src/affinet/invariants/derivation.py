@@ -90,12 +90,13 @@ class _Action:
             steps = range(-order - covector, order + covector + 1, 2) if gap > 0 else [0]
             rates = [step * sympy.sqrt(gap) - (order - covector) * half for step in steps]
             operators.append((self._operator(generator, monomials, covector), rates))
-        mirror = {s: (-1) ** s.name.count("y") for s in self.symbols}
-        flips = [(-1) ** axis * m.subs(mirror) for axis in range(copies) for m in monomials]
-        operators.append((sympy.diag(*flips), [1, -1]) if self.reflections else (None, []))
+        if self.reflections:
+            mirror = {s: (-1) ** s.name.count("y") for s in self.symbols}
+            flips = [(-1) ** axis * m.subs(mirror) for axis in range(copies) for m in monomials]
+            operators.append((sympy.diag(*flips), [1, -1]))
 
-        spaces = [(sympy.eye(copies * size), ())]
-        for matrix, rates in operators[: len(operators) - (not self.reflections)]:
+        spaces: list[tuple[Any, tuple]] = [(sympy.eye(copies * size), ())]
+        for matrix, rates in operators:
             spaces = [
                 ((space * sympy.Matrix.hstack(*kernel)).expand(), (*found, rate))
                 for space, found in spaces
@@ -103,7 +104,7 @@ class _Action:
                 if (kernel := _null_space(matrix * space - rate * space))
             ]
         for space, found in spaces:
-            character = found[len(self.commutators) :][: len(self.generators)]
+            character = tuple(map(float, found[len(self.commutators) :][: len(self.generators)]))
             for column in space.T.tolist():
                 lead = next(entry for entry in column if entry != 0)
                 terms = [
@@ -111,8 +112,7 @@ class _Action:
                 ]
                 parts = tuple(sympy.Add(*terms[i * size : (i + 1) * size]) for i in range(copies))
                 odd = self.reflections and found[-1] == -1
-                rates = tuple(map(float, character))
-                yield _Relative(parts, rates, sum(degrees), order - covector, odd)
+                yield _Relative(parts, character, sum(degrees), order - covector, odd)
 
 
 def _null_space(matrix: Any) -> list[Any]:
@@ -184,7 +184,8 @@ def _pools(action: _Action) -> tuple[list[Pool], dict[str, _Relative], set[str]]
     alike: dict[tuple, list[_Relative]] = {}
     for relative in own + pairs:
         alike.setdefault(relative[1:], []).append(relative)
-    pools, known, odd = [Pool("u", (symbol("u"),), 0, 1)], {}, set()
+    pools, odd = [Pool("u", (symbol("u"),), 0, 1)], set()
+    known: dict[str, _Relative] = {}
     for index, members in enumerate(alike.values(), 1):
         name, first = f"J{index}", members[0]
         polynomials = tuple(_polynomial(member.parts[0], action.symbols) for member in members)

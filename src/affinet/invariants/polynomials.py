@@ -105,7 +105,7 @@ class Program:
         return [values[place] for place in self.outputs]
 
     def source(self, number_suffix: str = "") -> tuple[list[tuple[str, str]], list[str]]:
-        """Infix text for C++ or Python: ``(variable, expression)`` lines, and the outputs' names."""
+        """Infix text for C++ or Python: ``(variable, expression)`` lines, and output names."""
         names: list[str] = []
         lines = []
         for place, (op, left, right) in enumerate(self.steps):

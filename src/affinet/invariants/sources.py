@@ -130,7 +130,26 @@ def _magnitude(source: Source, index: int, kind: Kind, conformal: bool) -> Tenso
     return source.amplitude * norm_power(sup_norm(uxx * uyy - uxy**2), -weight / 4)
 
 
-def magnitude(block: Block, kind: Kind, conformal: bool) -> Tensor:
+def _steady_amplitude(block: Block) -> Tensor:
+    """Of a second-rank tensor. Its determinant takes no derivatives, so a grid measures it best."""
+    spin, square = block.sources
+    return torch.maximum(square.amplitude, _TRUSTED / 2 * spin.amplitude)
+
+
+def trace(block: Block) -> Tensor:
+    """A second-rank tensor's one linear invariant, normalised: its lowered form's skew part."""
+    skew = block.tensors[0][1] - block.tensors[0][2]
+    return divide(skew, torch.maximum(sup_norm(skew), _steady_amplitude(block)))
+
+
+def magnitude(block: Block, kind: Kind, conformal: bool, keeps_areas: bool) -> Tensor:
     """How large a block's fields are, ``(B, 1, 1, 1)``: of degree 1, and unchanged by warps."""
-    sizes = [s.trust * _magnitude(s, i, kind, conformal) for i, s in enumerate(block.sources)]
-    return torch.stack(sizes).amax(0)
+    sources = block.sources
+    if kind.rank == 2:
+        steady = _steady_amplitude(block)
+        sources = [Source(source.jet, steady, source.trust) for source in sources]
+    sizes = [
+        source.trust * (source.amplitude if keeps_areas else _magnitude(source, i, kind, conformal))
+        for i, source in enumerate(sources)
+    ]
+    return torch.stack(sizes).sum(0)

@@ -22,7 +22,7 @@ def norm_power(norm: Tensor, exponent: float) -> Tensor:
 
 
 def divide(values: Tensor, norm: Tensor) -> Tensor:
-    """``values / norm``, and 0 where the norm is zero. An added epsilon would not be equivariant."""
+    """``values / norm``, and 0 where the norm is zero. An added epsilon is not equivariant."""
     return values / torch.where(norm <= NEGLIGIBLE, torch.inf, norm)
 
 

@@ -24,11 +24,21 @@ from affinet.invariants.frames import (
 )
 from affinet.invariants.jets import Jet, jet_of
 from affinet.invariants.selection import frame_table, invariant_table, odd_features
-from affinet.invariants.sources import magnitude, read_block, source_parities
+from affinet.invariants.sources import magnitude, read_block, source_parities, trace
 from affinet.invariants.supnorm import divide, unit_peak
 from affinet.invariants.tables import Table
 from affinet.kernels.dispatch import Derivatives, mix_invariants
 from affinet.nn._arguments import at_least_float32
+
+SHARP_SHARE = 0.2
+"""At the start, how much a term of higher degree counts beside a smoother one."""
+
+
+def starting_gains(features: int, values: list[int]) -> Tensor:
+    """1 for the features that are values; the rest share ``SHARP_SHARE`` of that among them."""
+    gains = torch.full([features], SHARP_SHARE * (len(values) / features) ** 0.5)
+    gains[values] = 1
+    return gains
 
 
 def _mix(channels: Tensor, weight: Tensor) -> Tensor:
@@ -96,10 +106,12 @@ class FrameReader(nn.Module):
 class Orientation(nn.Module):
     """A pseudoscalar: a learned mix of the features that mirrors negate."""
 
-    def __init__(self, odd: list[bool]) -> None:
+    def __init__(self, odd: list[bool], values: list[int]) -> None:
         super().__init__()
         self.places, self.features = [place for place, flag in enumerate(odd) if flag], len(odd)
         self.weight = _mixing_weight(len(self.places))
+        gains = starting_gains(self.features, values)[self.places]
+        self.weight.data *= gains / gains.square().mean().sqrt()
 
     def row(self) -> Tensor:
         """The mix as weights on all the features."""
@@ -145,12 +157,13 @@ class FieldReader(nn.Module):
     ) -> None:
         super().__init__()
         self.in_type, self.table, self.derivatives = in_type, table, derivatives
-        self.conformal, self.framed = group.keeps_angles, framed
+        self.conformal, self.keeps_areas = group.keeps_angles, group.keeps_areas
+        self.framed = framed
         self.frames = nn.ModuleList()
         self.parities: list[Parities] = []
         self.values: list[int] = []
         chain: list[Parities] = []
-        contractions = []
+        contractions, traces = [], []
         for count, kind in in_type.blocks:
             for parities in source_parities(kind):
                 chain += [parities] * count
@@ -162,17 +175,20 @@ class FieldReader(nn.Module):
                     odd = odd_contractions(rank, kind.parity + kind.upper, reader.parities)
                     contractions += [flag for flag in odd for _ in range(count)]
             self.values += range(len(chain) - count, len(chain))
+            if kind.rank == 2:
+                traces += [(kind.parity + kind.upper) % 2 == 0] * count
         if not framed:
             self.parities = [(0, 0)]
-        self.features = table.count(len(chain)) + len(contractions)
-        self.odd = odd_features(table, chain) + contractions if group.reflections else []
+        self.features = table.count(len(chain)) + len(contractions) + len(traces)
+        self.values += range(self.features - len(traces), self.features)
+        self.odd = odd_features(table, chain) + contractions + traces if group.reflections else []
         self.orientation: Orientation | None = None
 
     def _differentiate(self, x: Tensor) -> Jet:
         return jet_of(x, self.derivatives.stencil, self.derivatives.padding)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Reading]:
-        jets, contractions = [], []
+        jets, contractions, traces = [], [], []
         frames: list[Frame] = []
         trusts, tensors = [], {}
         parts = self.in_type.split(at_least_float32(x))
@@ -180,8 +196,10 @@ class FieldReader(nn.Module):
             fields = unit_peak(parts[place].flatten(1, 2)).unflatten(1, (count, kind.components))
             block = read_block(fields, kind, self._differentiate, self.conformal)
             if block.tensors:
-                size = magnitude(block, kind, self.conformal)
+                size = magnitude(block, kind, self.conformal, self.keeps_areas)
                 tensors[place] = divide(fields, size.unsqueeze(2))
+            if kind.rank == 2:
+                traces.append(trace(block))
             for source in block.sources:
                 jets.append([source.jet.u] + [source.trust * entry for entry in source.jet[1:]])
                 if self.framed or block.tensors:
@@ -190,7 +208,7 @@ class FieldReader(nn.Module):
                 contractions += [source.trust * contract(t, frames[-1]) for t in block.tensors]
         chain = Jet(*[torch.cat(entries, 1) for entries in zip(*jets, strict=True)])
         features = torch.cat(
-            [normalised_invariants(self.table, chain, unit=True), *contractions], 1
+            [normalised_invariants(self.table, chain, unit=True), *contractions, *traces], 1
         )
         orientation = None if self.orientation is None else _mix(features, self.orientation.row())
         if any(self.odd):

@@ -7,7 +7,7 @@ from affinet.nn._arguments import check_features
 
 
 class TypedModule(nn.Module):
-    """A module that states its ``in_type`` and ``out_type``, which are equal unless both are given."""
+    """A module that states its ``in_type`` and ``out_type``, equal unless both are given."""
 
     def __init__(
         self, in_type: FieldType | str | int, out_type: FieldType | str | int | None = None

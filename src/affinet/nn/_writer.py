@@ -17,11 +17,8 @@ from affinet.invariants.frames import (
     needs_only_gradients,
     odd_coefficients,
 )
-from affinet.nn._readers import Reading
+from affinet.nn._readers import SHARP_SHARE, Reading
 from affinet.nn.downsampling import centred_avg_pool
-
-SHARP_SHARE = 0.2
-"""At the start, how much a term of higher degree counts beside a smoother one."""
 
 
 def needs_frame(kind: Kind, group: Group) -> bool:
@@ -60,20 +57,26 @@ class FieldWriter(nn.Module):
                 self.terms.append(_Term(block, odd, index if framed else None))
             for index, (inputs, other) in enumerate(in_type.blocks):
                 if other == kind and kind.rank > 1:
-                    mix = away_from_zero(torch.empty(count, inputs)) / inputs**0.5
+                    mix = _away_from_zero(torch.empty(count, inputs)) / inputs**0.5
                     self.mixes[str(len(self.terms))] = nn.Parameter(mix)
                     self.terms.append(_Term(block, [False], carried=index))
         self.widths = [out_type.blocks[term.block][0] * len(term.odd) for term in self.terms]
         self.needs_orientation = any(any(term.odd) for term in self.terms)
 
-    def starts(self) -> list[float]:
-        """How large each coefficient starts: 0 unless its term fades where the image is flat."""
+    def starts(self, like: Tensor) -> Tensor:
+        """Draw each coefficient's value on a blank image: 0 unless its term fades there.
+
+        The gradient's own coefficient is always positive, so that the fields do not cancel when
+        the next layer mixes them into a frame.
+        """
         constant = constant_columns(self.group)
         shares = (1.0 if needs_only_gradients(self.group) else SHARP_SHARE, 1.0)
         carrying = {term.block for term in self.terms if term.carried is not None}
-        starts = []
+        starts: list[float] = []
+        positive: list[bool] = []
         for term in self.terms:
             count, kind = self.out_type.blocks[term.block]
+            positive += count * ([False] * (len(term.odd) - 1) + [True])
             if term.carried is not None:
                 starts += [1.0] * count
                 continue
@@ -83,7 +86,8 @@ class FieldWriter(nn.Module):
                 share = SHARP_SHARE ** (odd + (term.block in carrying))
                 field.append(fades * share * prod(shares[k] for k in columns))
             starts += count * field
-        return starts
+        draws = _away_from_zero(like) * like.new_tensor(starts)
+        return torch.where(like.new_tensor(positive) > 0, draws.abs(), draws)
 
     def forward(self, coefficients: Tensor, reading: Reading, stride: int) -> Tensor:
         orientation = reading.orientation
@@ -118,7 +122,7 @@ def _mixed(fields: Tensor, weight: Tensor, stride: int) -> Tensor:
     return torch.einsum("oi,bichw->bochw", weight.to(fields.dtype), pooled)
 
 
-def away_from_zero(like: Tensor) -> Tensor:
+def _away_from_zero(like: Tensor) -> Tensor:
     """Random numbers of either sign, from 0.5 to 1 in size."""
     draws = torch.empty_like(like).uniform_(-0.5, 0.5)
     return draws + draws.sign() / 2

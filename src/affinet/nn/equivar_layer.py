@@ -18,8 +18,8 @@ from affinet.nn._arguments import (
     positive_int,
 )
 from affinet.nn._perceptron import InvariantPerceptron
-from affinet.nn._readers import FieldReader, Orientation, ScalarReader
-from affinet.nn._writer import SHARP_SHARE, FieldWriter, away_from_zero, needs_frame
+from affinet.nn._readers import FieldReader, Orientation, ScalarReader, starting_gains
+from affinet.nn._writer import FieldWriter, needs_frame
 
 
 class EquivarLayer(InvariantPerceptron):
@@ -109,9 +109,10 @@ class EquivarLayer(InvariantPerceptron):
                 f'no layer maps "{self.in_type}" to "{self.out_type}" under the group '
                 f"{self.group}: at each pixel some reflection leaves one channel's first and "
                 "second derivatives unchanged, so they single out no frame or handedness. Give "
-                "at least 2 input channels (an InvarLayer in front makes them), or drop reflections."
+                "at least 2 input channels (an InvarLayer in front makes them), or drop "
+                "reflections."
             )
-        return Orientation(self.reader.odd)
+        return Orientation(self.reader.odd, self.reader.values)
 
     @torch.no_grad()
     def _initialise(self) -> None:
@@ -120,18 +121,15 @@ class EquivarLayer(InvariantPerceptron):
         The channels' values and the frame lead, and the sharper polynomials start small. A constant
         background would be multiplied by the frame's norms and spread their error over the canvas.
         """
-        values, features = self.reader.values, self.first.in_channels
-        gain = SHARP_SHARE * (len(values) / features) ** 0.5
-        gains = self.first.weight.new_full((features, 1, 1), gain)
-        gains[values] = 1
-        self.first.weight *= gains
+        gains = starting_gains(self.first.in_channels, self.reader.values)
+        self.first.weight *= gains[:, None, None]
 
         activation = copy.deepcopy(self.activation)
         if isinstance(activation, nn.Module):
             activation.eval()
         hidden, bias = cast(Tensor, self.first.bias), cast(Tensor, self.second.bias)
         blank = self.second(activation(hidden.clone().view(1, -1, 1, 1))).flatten()
-        bias += away_from_zero(blank) * blank.new_tensor(self.writer.starts()) - blank
+        bias += self.writer.starts(blank) - blank
 
     def forward(self, x: Tensor) -> Tensor:
         check_features(x, self.in_type.channels, self._title, self.first.weight)

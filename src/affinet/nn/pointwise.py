@@ -117,7 +117,8 @@ class FieldNorm(TypedModule):
         self, field_type: FieldType | str | int, group: str | Group = "affine", sigma: float = 0.85
     ) -> None:
         super().__init__(field_type)
-        self.conformal = as_group(group).keeps_angles
+        self.group = as_group(group)
+        self.conformal, self.keeps_areas = self.group.keeps_angles, self.group.keeps_areas
         self.derivatives = Derivatives(sigma)
         self._counts = [count for count, _ in self.in_type.blocks]
         self.weight = nn.Parameter(torch.ones(sum(self._counts)))
@@ -137,7 +138,7 @@ class FieldNorm(TypedModule):
                 size = flat.abs().amax((1, 2, 3), keepdim=True)
             else:
                 block = read_block(flat.view_as(part), kind, self._differentiate, self.conformal)
-                size = magnitude(block, kind, self.conformal)
+                size = magnitude(block, kind, self.conformal, self.keeps_areas)
             flat = divide(flat, size) * gain.repeat_interleave(kind.components)[:, None, None]
             if self.bias is not None and kind == SCALAR:
                 flat, used = flat + self.bias[used : used + count, None, None], used + count
@@ -146,7 +147,7 @@ class FieldNorm(TypedModule):
 
 
 class FieldDropout(TypedModule):
-    """``Dropout2d`` for fields: drops a whole field, all components and pixels, with chance ``p``."""
+    """``Dropout2d`` for fields: drops a field, with all its components, with chance ``p``."""
 
     def __init__(self, field_type: FieldType | str | int, p: float = 0.5) -> None:
         super().__init__(field_type)
