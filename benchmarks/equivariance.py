@@ -1,6 +1,6 @@
 """Equivariance error of untrained layers on the smooth test image, in percent, as Markdown.
 
-python benchmarks/equivariance.py [scalar] [types] [fineness] [depth]
+python benchmarks/equivariance.py [scalar] [types] [hardest] [fineness] [depth]
 """
 
 import argparse
@@ -104,6 +104,18 @@ def types() -> None:
     show("Affine group, one layer / two", ["From \\ to", *TYPES], pairs)
 
 
+def hardest() -> None:
+    tensor, rows = TYPES[4], []
+    chains = [(TYPES[3], tensor, "1 density(2)"), (tensor,) * 3, (tensor, "1 covector", tensor)]
+    for kinds in progress(chains, "hardest"):
+        errors = [
+            error(partial(chain, group, *kinds), warp_in(group, 1), seed)
+            for group, seed in product((Group("affine"), Group("affine", True)), range(100, 105))
+        ]
+        rows.append([" → ".join(kinds), median(errors), max(errors)])
+    show("Two affine layers at zoom 0.8, 10 draws", ["Types", "Median", "Worst"], rows)
+
+
 def fineness() -> None:
     affine, steps = Group("affine"), (0.5, 1, 2, 4)
     builds = {
@@ -155,7 +167,7 @@ def depth() -> None:
     show("Affine layers under shear 0.4, median of 3 seeds", ["Depth", *DEPTHS], rows)
 
 
-TABLES = {table.__name__: table for table in (scalar, types, fineness, depth)}
+TABLES = {table.__name__: table for table in (scalar, types, hardest, fineness, depth)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
