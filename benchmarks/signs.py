@@ -91,9 +91,7 @@ def main() -> None:
             f"| {name} |", *(f"{x:.1f} |" for x in (*row[:2], won[0], *row[2:], won[1])), flush=True
         )
 
-    print(
-        "| Accuracy, % | Upright | Warped | Won back | All classes: upright | Warped | Won back |"
-    )
+    print("| Accuracy, % | Upright | Warped | Won back | All: upright | Warped | Won back |")
     print("|---" * 7 + "|")
     show("Classifier alone", alone)
     show("Behind `fit`'s canonicalizer", scores(ours, upright, "wrapped"))

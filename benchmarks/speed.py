@@ -94,7 +94,7 @@ def shapes(device: str) -> Iterator[tuple[str, int, Tensor]]:
 
 
 def layers(device: str) -> Iterator[Row]:
-    """One affine InvarLayer, in ms. The share of peak counts 7 C^2 + 110 C multiply-adds a pixel."""
+    """One affine InvarLayer, in ms. Share of peak counts 7 C^2 + 110 C multiply-adds a pixel."""
     peak = peak_multiply_adds(device)
     yield (
         "Batch x channels x side",
@@ -212,8 +212,8 @@ def hardware(device: str) -> str:
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
     name = info.read_text().partition("model name")[2].partition("\n")[0] if info.exists() else ""
-    build = cpu.runnable_builds()[0]
-    return f"{name.partition(':')[2].strip() or platform.machine()}, {build}, {torch.get_num_threads()} threads"
+    name = name.partition(":")[2].strip() or platform.machine()
+    return f"{name}, {cpu.runnable_builds()[0]}, {torch.get_num_threads()} threads"
 
 
 def main() -> None:

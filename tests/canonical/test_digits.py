@@ -94,7 +94,7 @@ def test_warped_noise_gives_an_angle_at_chance(canon):
 def test_limits_and_threshold_leave_images_alone(digits):
     canon = an.load("digits")
     images = torch.cat([digits[:1], digits[:1].rot90(1, (2, 3))])
-    canon.limits = an.PoseRanges(angle=45, scale=(0.5, 2), shear=40)
+    canon.limits = an.Limits(angle=45)
     view = canon(images)
     assert view.changed.tolist() == [True, False]
     assert view.angle[1].item() == pytest.approx(90, abs=25)

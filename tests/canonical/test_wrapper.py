@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.functional import avg_pool2d, interpolate, one_hot, pad
 from torch.testing import assert_close
 
-from affinet import Canonicalized
+from affinet import Canonicalized, Limits
 
 
 @pytest.fixture
@@ -219,7 +219,7 @@ def test_it_behaves_like_any_module(canon, output, poses):
         ({"std": 0.0}, "std above 0"),
         ({"mean": (0, 0), "std": (1, 1, 1)}, "one a channel"),
         ({"min_confidence": 50}, "from 0 to 1"),
-        ({"limits": 30}, "PoseRanges"),
+        ({"limits": 30}, "Limits"),
         ({"field_type": "1 vector"}, "equivariant"),
     ],
 )

@@ -4,8 +4,10 @@ from affinet.canonical.canonicalizer import Canonicalizer, Estimate
 from affinet.canonical.centring import CentreCrop, Centred, Whitening
 from affinet.canonical.pooling import DetPooling, ModePooling, Pooled
 from affinet.canonical.view import View
+from affinet.canonical.wrapper import Canonicalized
 
 __all__ = [
+    "Canonicalized",
     "Canonicalizer",
     "CentreCrop",
     "Centred",

@@ -54,7 +54,7 @@ def warp_digits(
 
     Args:
         pillow: Resample with Pillow's bicubic filter, not bilinearly.
-        off_centre: Also shift by up to this many pixels after the warp, on a canvas that much wider.
+        off_centre: Also shift by up to this many pixels after the warp, on a wider canvas.
     """
     images = digits / 255
     ys, xs = (torch.arange(float(n)) for n in images.shape[2:])

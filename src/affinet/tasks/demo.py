@@ -29,7 +29,7 @@ class DemoResult:
 
 
 def _draw(rows: list[tuple[str, Tensor, Tensor]], labels: Tensor) -> Image.Image:
-    """A band for each row: its title, the first few images, and the classifier's verdict on each."""
+    """A band for each row: its title, the first few images, and the verdict on each."""
     band = _CELL + _LINE + _GAP
     picture = Image.new(
         "RGB", (_MARGIN + _COLUMNS * (_CELL + _GAP), len(rows) * band + _GAP), "white"

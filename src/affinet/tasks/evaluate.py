@@ -1,8 +1,7 @@
 """Measuring whether a canonicalizer finds poses, and whether that helps a model."""
 
 import heapq
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from affinet._modes import evaluating
 from affinet._progress import counting
 from affinet.canonical.canonicalizer import Canonicalizer
 from affinet.canonical.preprocessing import Levels
@@ -54,20 +54,6 @@ def _thumbnail(image: Tensor) -> Tensor:
     zoom = min(1, 128 / max(image.shape[1:]))
     size = [max(1, round(side * zoom)) for side in image.shape[1:]]
     return interpolate(image[None].float().cpu(), size, mode="bilinear", antialias=True)[0]
-
-
-@contextmanager
-def _evaluating(*models: Any) -> Iterator[None]:
-    modules = [model for model in models if isinstance(model, nn.Module)]
-    modes = {part: part.training for module in modules for part in module.modules()}
-    try:
-        for module in modules:
-            module.eval()
-        with torch.no_grad():
-            yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
 
 
 class _Trials:
@@ -185,7 +171,7 @@ def evaluate(
     wrapped = None if model is None else Canonicalized(canon, model, size, mean=mean, std=std)
     trials = _Trials(canon, wrapped, Staging(canon, ranges, mask, seed))
 
-    with _evaluating(canon, model), counting("Evaluating", len(chosen), quiet) as advance:
+    with evaluating(canon, model), counting("Evaluating", len(chosen), quiet) as advance:
         for batch in source.batches(chosen):
             trials.run(batch, repeats)
             advance(len(batch.names))

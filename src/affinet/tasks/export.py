@@ -2,8 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from affinet._extras import require
+from affinet._modes import evaluating
 from affinet._progress import note
 from affinet.canonical.view import View
 from affinet.geometry.transform_dispatch import entries_of
@@ -58,18 +58,6 @@ class _PlainOutputs(nn.Module):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return _named_tensors(self.module(images))
-
-
-@contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
 
 
 def _runner(path: Path) -> Callable[[Tensor], Sequence[Tensor]]:
@@ -156,7 +144,7 @@ def export(
     pair = example[[0, -1]]
     plain = _PlainOutputs(module)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _evaluating(module), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    with evaluating(module), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         names = tuple(plain(pair))
         if not names:
             raise ValueError("the module returns no tensors, so there is nothing to export")

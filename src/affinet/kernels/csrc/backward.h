@@ -27,6 +27,7 @@ class Backward {
   }
 
   void run() {
+    prefer_huge_pages(call_.dx, call_.batch * plan_.pixels * call_.channels);
     std::vector<Worker> workers;
     workers.reserve(plan_.workers);
     for (Index w = 0; w < plan_.workers; ++w) workers.emplace_back(*this);
@@ -88,10 +89,22 @@ class Backward {
     add_norm_gradients(team, sample);
   }
 
+  Prefetcher fetch_for(Index first_pixel, Index pixels) const {
+    const Index channels = call_.channels, reached = first_pixel + call_.radius * call_.width;
+    Prefetcher ahead;
+    ahead.add(call_.grad, first_pixel * call_.out_width, pixels * call_.out_width);
+    ahead.add(call_.x, reached * channels, pixels * channels);
+    if (call_.w2) ahead.add(call_.hidden, first_pixel * call_.hidden_width, pixels * call_.hidden_width);
+    if (call_.dx) ahead.add(call_.dx, reached * channels, pixels * channels);
+    return ahead;
+  }
+
   void run_tile(Worker& worker, const Sample& sample, Tile tile) const {
     const Index channels = call_.channels, width = call_.hidden_width, pixels = tile.pixels();
     const Planes features{worker.features, plan_.plane}, by_features{worker.by_features, plan_.plane};
-    gradient_by_hidden(worker, plan_.first_pixel(sample.index, tile), pixels);
+    const Index first_pixel = plan_.first_pixel(sample.index, tile);
+    Prefetcher ahead = fetch_for(first_pixel + tile.rows * call_.width, pixels);
+    gradient_by_hidden(worker, first_pixel, pixels);
 
     const Run jets = worker.jets.compute(sample.index, tile, sample.unit);
     Peak peaks[kMostPools];
@@ -103,13 +116,13 @@ class Backward {
                 .row_step = single ? features.step : 1, .depth = pixels, .depth_step = channels,
                 .right = worker.by_hidden, .right_step = hidden_step_,
                 .out = worker.dw1 + member * channels * hidden_step_, .out_step = hidden_step_,
-                .width = width, .accumulate = true});
+                .width = width, .accumulate = true, .ahead = &ahead});
     if (!call_.dx) return;
 
     multiply({.left = worker.by_hidden, .rows = pixels, .row_step = hidden_step_,
               .depth = width, .depth_step = 1, .right = w1_, .right_step = w1_step_,
               .out = by_features.data, .out_step = channels, .width = channels,
-              .blocks = table_.members, .block_step = by_features.step});
+              .blocks = table_.members, .block_step = by_features.step, .ahead = &ahead});
     float scales[kMostPools];
     bool holds_maximum[kMostPools], holds_any = false;
     for (int pool = 0; pool < table_.pool_count; ++pool) {

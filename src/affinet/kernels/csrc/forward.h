@@ -36,10 +36,13 @@ class Forward {
   }
 
   void run() {
+    prefer_huge_pages(call_.out, call_.batch * plan_.pixels * call_.out_width);
+    if (call_.w2) prefer_huge_pages(call_.hidden, call_.batch * plan_.pixels * call_.hidden_width);
     std::vector<Worker> workers;
     workers.reserve(plan_.workers);
     for (Index w = 0; w < plan_.workers; ++w)
-      workers.push_back({TileJets(plan_), Buffer(feature_floats_), {}, 0});
+      workers.push_back({TileJets(plan_), Buffer(feature_floats_),
+                         Buffer(table_.members * call_.channels * hidden_step_), {}, 0});
     for_samples(plan_, workers, [&](Team<Worker> team, Index sample) { run_sample(team, sample); });
   }
 
@@ -49,7 +52,7 @@ class Forward {
 
   struct Worker {
     TileJets jets;
-    Buffer features;
+    Buffer features, w1;
     Peak peaks[kMostPools];
     Index tiles_seen;
   };
@@ -84,39 +87,48 @@ class Forward {
     });
     for (int pool = 0; pool < table_.pool_count; ++pool) saved[1 + pool] = take_peak(team, pool);
     const SupNorm norm(table_, saved + 1);
+    for (Worker& worker : team) normalise_weights(norm, worker.w1);
 
     team.for_bands([&](Worker& worker, Index band) {
       plan_.for_tiles(band, [&](Tile tile) {
         const Planes features = next_features(worker);
         Peak unused[kMostPools];
-        if (keeps_features_) rescale(features, tile.pixels() * call_.channels, norm);
-        else table_.evaluate(worker.jets.compute(sample, tile, unit), norm.scales, features, unused);
-        mix(features, plan_.first_pixel(sample, tile), tile.pixels());
+        if (!keeps_features_)
+          table_.evaluate(worker.jets.compute(sample, tile, unit), kOnes, features, unused);
+        mix(features, worker.w1, plan_.first_pixel(sample, tile), tile);
       });
     });
   }
 
-  void rescale(Planes features, Index length, const SupNorm& norm) const {
-    for (int member = 0; member < table_.members; ++member) {
-      const float scale = norm.scales[table_.pool_of[member]];
-      float* values = features[member];
-      for (Index i = 0; i < length; i += kLanes) store(values + i, load(values + i) * scale);
+  // A norm is one number for the whole sample, so it can divide the weights and not the features.
+  void normalise_weights(const SupNorm& norm, float* out) const {
+    const Index length = call_.channels * hidden_step_;
+    for (int member = 0; member < table_.members; ++member, out += length) {
+      const float scale = norm.scales[table_.pool_of[member]], *weights = w1_ + member * length;
+      for (Index i = 0; i < length; i += kLanes) store(out + i, load(weights + i) * scale);
     }
   }
 
-  void mix(Planes features, Index first_pixel, Index pixels) const {
-    const Index channels = call_.channels, width = call_.hidden_width;
+  void mix(Planes features, const float* w1, Index first_pixel, Tile tile) const {
+    const Index channels = call_.channels, width = call_.hidden_width, pixels = tile.pixels();
+    const Index below = first_pixel + tile.rows * call_.width;
+    const Index next_read = keeps_features_ ? first_pixel + plan_.pixels : below + call_.radius * call_.width;
+    Prefetcher ahead;
+    ahead.add(call_.x, next_read * channels, pixels * channels);
+    ahead.add(call_.out, below * call_.out_width, pixels * call_.out_width);
+    if (call_.w2) ahead.add(call_.hidden, below * width, pixels * width);
+
     float* hidden = (call_.w2 ? call_.hidden : call_.out) + first_pixel * width;
     multiply({.left = features.data, .rows = pixels, .row_step = channels,
               .depth = channels, .depth_step = 1, .parts = table_.members, .part_step = features.step,
-              .right = w1_, .right_step = hidden_step_,
+              .right = w1, .right_step = hidden_step_,
               .out = hidden, .out_step = width, .width = width,
-              .bias = b1_, .relu = call_.w2 != nullptr});
+              .bias = b1_, .relu = call_.w2 != nullptr, .ahead = &ahead});
     if (!call_.w2) return;
     multiply({.left = hidden, .rows = pixels, .row_step = width, .depth = width, .depth_step = 1,
               .right = w2_, .right_step = out_step_,
               .out = call_.out + first_pixel * call_.out_width, .out_step = call_.out_width,
-              .width = call_.out_width, .bias = b2_});
+              .width = call_.out_width, .bias = b2_, .ahead = &ahead});
   }
 
   const Plan& plan_;

@@ -64,7 +64,7 @@ __attribute__((noinline)) void evaluate(Run run, const float* scales, Planes fea
 #pragma GCC unroll 8
     for (int m = 0; m < T::kMembers; ++m) {
       const Vec value = T::kPaired[m] ? keep(member[m], has_next) : member[m];
-      peak[T::kPoolOf[m]].add(value);
+      peak[T::kPoolOf[m]].add_number(value);
       store(features[m] + i, value * scale[T::kPoolOf[m]]);
     }
   });

@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "simd.h"
+#include "memory.h"
 
 struct Product {
   // Entry (row, part * depth + k) is left[row * row_step + part * part_step + k * depth_step].
@@ -24,13 +24,15 @@ struct Product {
   const float* bias = nullptr;
   bool accumulate = false;  // `out` must then be padded too
   bool relu = false;
+  Prefetcher* ahead = nullptr;
 };
 
 namespace product_detail {
 
 constexpr int kMostVectors = kRegisters == 32 ? 4 : 2;
-constexpr int most_rows(int vectors) {
-  return std::min((kRegisters - vectors - 2) / vectors, 8);
+// Without a row step that is known at compile time, each row takes an address register.
+constexpr int most_rows(int vectors, int row_step) {
+  return std::min((kRegisters - vectors - 2) / vectors, row_step ? 16 : 8);
 }
 
 struct Panel {
@@ -39,7 +41,6 @@ struct Panel {
   int lanes[kMostVectors];
 };
 
-// A row step known at compile time saves an address register for each row.
 template <int kRows, int kVectors, int kRowStep>
 void tile(const Product& p, const Panel& panel, Index first_row) {
   const Index row_step = kRowStep ? kRowStep : p.row_step;
@@ -48,18 +49,19 @@ void tile(const Product& p, const Panel& panel, Index first_row) {
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
     Vec start = p.bias ? load(p.bias + panel.column + v * kLanes) : Vec{};
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int r = 0; r < kRows; ++r) sums[r][v] = start;
   }
   const float* right = p.right + panel.column;
   for (Index part = 0; part < p.parts; ++part) {
+    if (p.ahead) p.ahead->step();
     const float* left = p.left + first_row * row_step + part * p.part_step;
 #pragma GCC unroll 2
     for (Index k = 0; k < depth; ++k, left += depth_step, right += right_step) {
       Vec weights[kVectors];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) weights[v] = load(right + v * kLanes);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) {
         const float entry = left[r * row_step];
 #pragma GCC unroll 4
@@ -74,17 +76,17 @@ void tile(const Product& p, const Panel& panel, Index first_row) {
     float* out = p.out + first_row * out_step + panel.offset[v];
     const int lanes = panel.lanes[v];
     if (relu) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) sums[r][v] = keep(sums[r][v], ~(sums[r][v] < 0));
     }
     if (accumulate) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) store(out + r * out_step, load(out + r * out_step) + sums[r][v]);
     } else if (lanes == kLanes) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) store(out + r * out_step, sums[r][v]);
     } else {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) store(out + r * out_step, sums[r][v], First{lanes});
     }
   }
@@ -107,11 +109,14 @@ template <int kVectors>
 void run_panel(const Product& p, const Panel& panel, int vectors) {
   if constexpr (kVectors > 1)
     if (vectors < kVectors) return run_panel<kVectors - 1>(p, panel, vectors);
-  constexpr auto heights = std::make_integer_sequence<int, most_rows(kVectors)>();
-  if constexpr (kVectors == 1)
-    if (p.row_step == kLanes) return tiles<kVectors, kLanes>(p, panel, heights);
-  if (p.row_step == 1) return tiles<kVectors, 1>(p, panel, heights);
-  tiles<kVectors, 0>(p, panel, heights);
+  const auto run = [&]<int kRowStep>() {
+    constexpr auto heights = std::make_integer_sequence<int, most_rows(kVectors, kRowStep)>();
+    tiles<kVectors, kRowStep>(p, panel, heights);
+  };
+  // As many channels as columns is the usual layer.
+  if (p.row_step == kVectors * kLanes) run.template operator()<kVectors * kLanes>();
+  else if (p.row_step == 1) run.template operator()<1>();
+  else run.template operator()<0>();
 }
 
 }  // namespace product_detail

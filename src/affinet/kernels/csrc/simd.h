@@ -98,6 +98,14 @@ struct Peak {
     Bits magnitude = (Bits)v & 0x7fffffff;
     bits = magnitude > bits ? magnitude : bits;
   }
+  // One instruction in place of two, where it need not notice a NaN.
+  INLINE void add_number(Vec v) {
+#if defined(__AVX512DQ__)
+    bits = (Bits)_mm512_range_ps((Vec)bits, v, 0b1011);
+#else
+    add(v);
+#endif
+  }
   INLINE void add(const Peak& other) { add((Vec)other.bits); }
   INLINE float value() const {
     int32_t most = 0;

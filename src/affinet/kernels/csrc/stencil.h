@@ -1,6 +1,8 @@
 // Separable derivative stencils on one row of a channels-last image, and their transpose.
 #pragma once
 
+#include <numeric>
+
 #include "pointwise.h"
 
 constexpr int kMostRadius = 16;
@@ -10,6 +12,8 @@ struct Image {
   int radius;
   bool zero_padding;
   const float *smooth, *first, *second;  // taps at offsets 1 to radius
+  float smooth_centre = std::accumulate(smooth, smooth + radius, -0.5f) * -2;
+  float second_centre = std::accumulate(second, second + radius, 0.f) * -2;
 };
 
 // Pixels [begin, end) of row y.
@@ -70,8 +74,9 @@ class RowStencil {
   template <int kRadius>
   struct Taps {
     static constexpr int kSize = kRadius ? kRadius : kMostRadius;
-    float smooth[kSize], first[kSize], second[kSize];
-    INLINE explicit Taps(const Image& image) {
+    float smooth[kSize], first[kSize], second[kSize], smooth_centre, second_centre;
+    INLINE explicit Taps(const Image& image)
+        : smooth_centre(image.smooth_centre), second_centre(image.second_centre) {
       for (int k = 0; k < (kRadius ? kRadius : image.radius); ++k)
         smooth[k] = image.smooth[k], first[k] = image.first[k], second[k] = image.second[k];
     }
@@ -131,8 +136,9 @@ class RowStencil {
 
     for (Index i = 0, length = (span.end - span.begin) * channels; i < length; i += kLanes) {
       const float *p0 = columns[0] + i, *p1 = columns[1] + i, *p2 = columns[2] + i;
-      Vec ux = {}, uxx = {}, uxy = {}, uy = load(p1), uyy = load(p2);
-      const Vec twice0 = 2 * load(p0), twice1 = uy + uy, twice2 = uyy + uyy;
+      Vec ux = {}, uxx = {}, uxy = {};
+      Vec uy = taps.smooth_centre * load(p1), uyy = taps.smooth_centre * load(p2);
+      const Vec twice0 = 2 * load(p0);
       for (int k = 0; k < radius; ++k) {
         const Index offset = (k + 1) * channels;
         const Vec ahead0 = load(p0 + offset), behind0 = load(p0 - offset);
@@ -143,8 +149,8 @@ class RowStencil {
         ux = k ? ux + x_term : x_term;
         uxx = k ? uxx + xx_term : xx_term;
         uxy = k ? uxy + xy_term : xy_term;
-        uy += taps.smooth[k] * ((ahead1 + behind1) - twice1);
-        uyy += taps.smooth[k] * ((load(p2 + offset) + load(p2 - offset)) - twice2);
+        uy += taps.smooth[k] * (ahead1 + behind1);
+        uyy += taps.smooth[k] * (load(p2 + offset) + load(p2 - offset));
       }
       store(jets[1] + i, ux), store(jets[2] + i, uy);
       store(jets[3] + i, uxx), store(jets[4] + i, uxy), store(jets[5] + i, uyy);
@@ -156,10 +162,9 @@ class RowStencil {
     const int radius = kRadius ? kRadius : image_.radius;
     const Index channels = image_.channels;
     const Taps<kRadius> taps(image_);
-    float smooth_centre = 1, second_centre = 0;
+    const float smooth_centre = taps.smooth_centre, second_centre = taps.second_centre;
     float *middle = pixel(dx, y, x, discarded_), *below[taps.kSize], *above[taps.kSize];
     for (int k = 0; k < radius; ++k) {
-      smooth_centre -= 2 * taps.smooth[k], second_centre -= 2 * taps.second[k];
       below[k] = pixel(dx, y + k + 1, x, discarded_);
       above[k] = pixel(dx, y - k - 1, x, discarded_);
     }
