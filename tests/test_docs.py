@@ -1,6 +1,7 @@
 """Every Python block of the manual runs, and every link in it leads somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,8 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "write_api_reference.py"))
+    assert script["PAGE"].read_text() == script["reference"](), "run scripts/write_api_reference.py"

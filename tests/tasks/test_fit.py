@@ -4,13 +4,16 @@ import sys
 
 import pytest
 import torch
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 from torchvision.transforms.functional import to_pil_image
 
 import affinet as an
 from affinet.canonical import CentreCrop, Whitening
 from affinet.cli.main import main
+from affinet.data.source import ImageSource
 from affinet.models import PoseNet
+from affinet.tasks.framing import frame_objects
+from affinet.tasks.survey import Survey
 from affinet.training import bank, loop
 
 
@@ -83,6 +86,18 @@ def test_every_group_trains_with_its_default_network(group, digits):
     canon = an.fit(digits[:4], group, steps=1, batch_size=2, working_size=8, device="cpu")
     assert canon.group == group
     assert canon(digits[:2]).valid.all()
+
+
+def test_small_objects_on_a_large_canvas_keep_their_detail(digits):
+    pages = [pad(digit, [40 * i, 500 - 40 * i, 300, 60]) for i, digit in enumerate(digits[:8])]
+    survey = Survey.of(ImageSource(pages), quiet=True)
+    framing = frame_objects(survey, survey.size, an.Group("affine"), None)
+    assert survey.isolated
+    assert framing.shrink(pages[0]).sum() == pytest.approx(pages[0].sum(), rel=0.1)
+
+
+def test_objects_that_reach_the_border_are_still_objects(digits):
+    assert Survey.of(ImageSource(digits[:40, :, 8:-8, 6:-6]), quiet=True).isolated
 
 
 def test_choices_can_be_overridden(digits):
@@ -218,7 +233,7 @@ try:
     an.fit(sys.argv[1], **settings, resume="run.state")
 except InterruptedError:
     resumed = an.fit(sys.argv[1], **settings, resume="run.state")
-weights = [torch.nn.utils.parameters_to_vector(c.parameters()) for c in (unbroken, resumed)]
+weights = [torch.cat([x.flatten() for x in c.state_dict().values()]) for c in (unbroken, resumed)]
 torch.save([*weights, taken[0]], os.environ["RANK"])
 torch.distributed.destroy_process_group()
 """

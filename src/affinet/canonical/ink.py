@@ -1,5 +1,6 @@
 """Telling an isolated object from its background, and measuring its moments."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -34,6 +35,19 @@ def _median(values: Tensor) -> Tensor:
 def background_of(images: Tensor) -> Tensor:
     """The median colour of each image's border, ``(B, C)``."""
     return _median(_border(images))
+
+
+def border_contrast(image: Tensor, share: float) -> float:
+    """How near the background that share of a ``(C, H, W)`` image's border is, beside its peak."""
+    difference = (image[None] - background_of(image[None])[..., None, None]).abs().mean(1, True)
+    return (_border(difference).quantile(share) / difference.max().clamp_min(1e-12)).item()
+
+
+def are_isolated(images: Sequence[Tensor]) -> bool:
+    """Whether most of these ``(C, H, W)`` images show an object on a plain background."""
+    # Paper with grain along most of the border, or a flat colour that the object may reach into.
+    plain = [border_contrast(x, 0.75) <= 0.06 or border_contrast(x, 0.55) <= 0.005 for x in images]
+    return sum(plain) >= 0.7 * len(plain)
 
 
 def find_ink(images: Tensor, background: Tensor) -> Ink:

@@ -9,7 +9,7 @@ from affinet.nn._arguments import check_features
 
 
 class PlainCNN(nn.Module):
-    """Two 3 x 3 convolutions at each width, max pooling between widths, then a mean and a linear map.
+    """Two 3 x 3 convolutions at each width, with max pooling between; a mean; a linear map.
 
     Takes ``(B, in_channels, H, W)``, float in [0, 1] or uint8, and returns ``(B, classes)`` logits.
     """

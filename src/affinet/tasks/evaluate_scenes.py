@@ -9,7 +9,7 @@ from torch import Tensor
 
 from affinet.canonical.canonicalizer import Canonicalizer
 from affinet.canonical.centring import CentreCrop
-from affinet.canonical.ink import background_of
+from affinet.canonical.ink import are_isolated, background_of, border_contrast
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp
 
@@ -29,13 +29,10 @@ def _finds_ink(canon: Canonicalizer) -> bool:
 
 def needs_mask(canon: Canonicalizer, images: Iterable[Tensor]) -> bool:
     """Whether the canonicalizer would see a seam where a plain canvas extends these images."""
-    faint = 0.15 if _finds_ink(canon) else 0.02  # Looking for ink, it ignores the paper's grain.
-    seams = []
-    for image in images:
-        contrast = (image - background_of(image[None])[0, :, None, None]).abs().amax(0)
-        border = torch.cat([contrast[[0, -1]].flatten(), contrast[:, [0, -1]].flatten()])
-        seams.append(bool(border.quantile(0.8) > faint * contrast.max()))
-    return sum(seams) > 0.1 * len(seams)
+    images = list(images)
+    if _finds_ink(canon):
+        return not are_isolated(images)
+    return sum(border_contrast(image, 0.8) > 0.02 for image in images) > 0.1 * len(images)
 
 
 def _ink_centre(images: Tensor, fill: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import as_size
 from affinet.models.pose_net import PoseNet
 from affinet.store.architecture import describe
-from affinet.tasks.survey import Framing, Survey
+from affinet.tasks.framing import frame_objects, frame_pictures
+from affinet.tasks.survey import Survey
 from affinet.training.bank import ImageBank
 from affinet.training.loop import Recipe, train
 from affinet.training.pose_task import PoseTask
@@ -108,12 +109,11 @@ def fit(
         survey = Survey.of(source, quiet)
         isolated = survey.isolated if centring == "auto" else centring == "whiten"
         view_size = survey.size if size is None else as_size(size, "size")
-        framing = Framing.of(survey, isolated, view_size, working_size)
-        step: Whitening | CentreCrop = (
-            framing.whitening(survey, group, working_size)
-            if isolated
-            else framing.crop(ranges, group, working_size)
-        )
+        if isolated:
+            framing = frame_objects(survey, view_size, group, working_size)
+        else:
+            framing = frame_pictures(survey, view_size, group, working_size, ranges)
+        step = framing.centring
         centres = not isolated and ranges.shift > 0
         canon = Canonicalizer(
             _pose_net(step.out_channels, group, centres) if network is None else network,
@@ -129,7 +129,7 @@ def fit(
             ImageBank(source, training_indices, framing.shrink, device, quiet),
             ImageBank(held_out, validation_indices, framing.shrink, device, quiet),
             framing.zoom,
-            framing.extent(survey) if isolated else None,
+            framing.extent,
             identity={"images": len(source), "content of the images": survey.digest},
         )
         state = Path(resume) if not isinstance(resume, bool | None) else None

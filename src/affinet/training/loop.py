@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from affinet._progress import note, progress_bar
 from affinet.store.architecture import describe
@@ -151,7 +150,7 @@ def train(
         clock = restore_state(state, model, optimizer, settings)
         note(f"Resuming from {state} at step {clock.step}.", quiet)
     _open_log(metrics, clock.step)
-    runner = DistributedDataParallel(task, broadcast_buffers=False) if workers.count > 1 else task
+    runner = workers.in_step(task)
 
     def save() -> None:
         if state is not None and workers.leads:
@@ -198,6 +197,7 @@ def train(
                 save()
                 saved_at = clock.seconds
             show(done, _summary(clock, line))
+        workers.share_buffers(model)
         line = validate(losses)
         save()
         show(1, _summary(clock, line))

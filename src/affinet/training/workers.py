@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import distributed
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,21 @@ class Workers:
         if self.count > 1:
             distributed.broadcast_object_list(box, 0, self.host_group)
         return box[0]
+
+    def in_step(self, module: nn.Module) -> nn.Module:
+        """The module, with its gradients averaged over the processes."""
+        if self.count == 1:
+            return module
+        # DDP regroups gradients after a run's first step, unless it looks for unused ones. Past two
+        # processes that changes the order of sums, and a resumed run would drift.
+        return DistributedDataParallel(
+            module, broadcast_buffers=False, find_unused_parameters=self.count > 2
+        )
+
+    def share_buffers(self, module: nn.Module) -> None:
+        """Give every process the leader's batch statistics."""
+        for buffer in module.buffers() if self.count > 1 else ():
+            distributed.broadcast(buffer, 0)
 
 
 def is_leader() -> bool:

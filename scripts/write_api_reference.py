@@ -1,0 +1,78 @@
+"""Writes docs/api.md from the public names' signatures and docstrings."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+
+import affinet
+
+PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+INTRODUCTION = """# API reference
+
+Everything public is here; other modules may change. `python scripts/write_api_reference.py` writes
+this page from the docstrings."""
+
+
+def _signature(name: str, function: Callable) -> str:
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def _prose(item: object) -> Iterator[str]:
+    text = re.sub(r":(?:class|func|meth):", "", inspect.cleandoc(item.__doc__ or ""))
+    for block in text.replace("``", "`").split("\n\n"):
+        title, _, body = block.partition(":\n")
+        if title in ("Args", "Attributes"):
+            yield re.sub(r"(?m)^(\w+):", r"- `\1`:", textwrap.dedent(body)).replace(
+                "\n    ", "\n  "
+            )
+        elif title in ("Returns", "Raises"):
+            yield f"{title}: {textwrap.dedent(body)}"
+        elif block and title != "Example":
+            yield block
+
+
+def _members(cls: type) -> Iterator[str]:
+    lines = []
+    for name, member in vars(cls).items():
+        documented = callable(member) or isinstance(member, property | classmethod)
+        if documented and not name.startswith("_") and member.__doc__:
+            usage = name if isinstance(member, property) else _signature(name, getattr(cls, name))
+            lines.append(f"- `.{usage}`: {next(_prose(member))}")
+    if lines:
+        yield "Members:"
+        yield "\n".join(lines)
+
+
+def _entries(package: ModuleType, seen: list[object]) -> Iterator[str]:
+    yield f"## {package.__name__}"
+    for name in package.__all__:
+        item = getattr(package, name)
+        if isinstance(item, ModuleType) or item in seen:
+            continue
+        seen.append(item)
+        yield f"### {name}"
+        if not callable(item):
+            yield f"A tuple of: {', '.join(map(str, item))}."
+            continue
+        yield (
+            "```\n" + textwrap.fill(_signature(name, item), 96, subsequent_indent="    ") + "\n```"
+        )
+        yield from _prose(item)
+        if isinstance(item, type):
+            yield from _members(item)
+
+
+def reference() -> str:
+    seen: list[object] = []
+    packages = (affinet, affinet.nn, affinet.canonical, affinet.models, affinet.testing)
+    blocks = [block for package in packages for block in _entries(package, seen)]
+    return "\n\n".join([INTRODUCTION, *blocks]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference())

@@ -1,0 +1,37 @@
+"""Files that earlier releases saved must open whole. They are never made anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import affinet as an
+from affinet.models import PoseNet
+from affinet.store.checkpoint import FORMAT_VERSION, read_checkpoint
+
+FORMATS = Path(__file__).parent / "formats"
+pytestmark = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+
+@pytest.mark.parametrize("name", ["whitening", "crop"])
+def test_a_saved_model_gives_the_poses_it_gave(version, name, digits):
+    canon = an.load(FORMATS / f"v{version}-{name}.safetensors")
+    expected = json.loads((FORMATS / f"v{version}-matrices.json").read_text())[name]
+    found = canon(digits[:2]).transform.matrix
+    torch.testing.assert_close(found, torch.tensor(expected), atol=1e-4, rtol=1e-3)
+
+
+def test_a_saved_run_resumes_with_its_weights_and_moments(version, digits, tmp_path):
+    state = shutil.copy(FORMATS / f"v{version}.state", tmp_path)
+    saved, _ = read_checkpoint(state)
+
+    def fit(steps):
+        network = PoseNet(1, widths=[12], depths=[2])
+        settings = {"batch_size": 4, "working_size": 8, "network": network, "device": "cpu"}
+        return an.fit(digits[:12], steps=steps, resume=state, **settings)
+
+    fit(steps=2)
+    torch.testing.assert_close(read_checkpoint(state)[0], saved, atol=0, rtol=0)
+    assert fit(steps=3).card["scores"]["step"] == 3
