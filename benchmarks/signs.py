@@ -102,7 +102,7 @@ def main() -> None:
     augmented = classifier("augmented", an.PoseRanges(shift=MILD.shift), minutes)
     show("Trained with full augmentation", scores(ours, augmented, "alone"))
 
-    noise = torch.rand(2000, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
+    noise = torch.rand(10_000, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
     print("\nOn warped noise (chance: median 90, within 15 degrees 0.083):")
     print(an.evaluate(ours, noise, mask=True).pose["warped"])
 

@@ -5,50 +5,61 @@ A run that is stopped continues when the same command is given again.
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 import affinet as an
 from affinet.data.idx import read_mnist
 from affinet.models.plain_cnn import PlainCNN
 from affinet.store.architecture import save_model
-from affinet.training.classify_task import ClassifyTask
+from affinet.training.classify_task import ClassifyTask, Labelled
 from affinet.training.loop import Recipe, train
 
 CREDIT = "The first 50,000 MNIST training digits (LeCun, Cortes and Burges; CC BY-SA 3.0)."
+# How often each digit is shown in the second stage. Most validation errors were 6s and 9s.
+REPEATS = torch.tensor([1, 1, 2, 1, 1, 2, 4, 2, 1, 4])
+
+
+def canonicalizer(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
+    def stage(number: int, images: Tensor, **settings: Any) -> an.Canonicalizer:
+        return an.fit(
+            images,
+            ranges=an.PoseRanges(scale=(0.7, 1.3), shear=15),
+            validation=held_out[0],
+            resume=out / f"digits-{number}.state",
+            metrics=out / f"digits-{number}.jsonl",
+            **settings,
+        )
+
+    images, labels = training
+    first = stage(1, images, steps=12_000)
+    reweighted = images.repeat_interleave(REPEATS[labels], 0)
+    gentler = {"learning_rate": 4e-3, "distortion": 0.01, "seed": 1}
+    return stage(2, reweighted, steps=4_000, network=first.network, **gentler)
+
+
+def classifier(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
+    torch.manual_seed(0)
+    model = PlainCNN()
+    task = ClassifyTask(model, *((images / 255, labels) for images, labels in (training, held_out)))
+    model.card = {"scores": train(task, Recipe(3_000), state=out / "classifier.state")}
+    return model
 
 
 def main() -> None:
+    models = {"digits": canonicalizer, "digits-classifier": classifier}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=["digits", "digits-classifier"])
+    parser.add_argument("model", choices=list(models))
     parser.add_argument("mnist", type=Path, help="folder of the four MNIST files")
-    parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()
-    stem = arguments.out / arguments.model
-    state, metrics = stem.with_suffix(".state"), stem.with_suffix(".jsonl")
-    images, labels = read_mnist(arguments.mnist, "train")
-    held_out, held_out_labels = (part[:2000] for part in read_mnist(arguments.mnist, "validation"))
-
-    model: torch.nn.Module
-    if arguments.model == "digits":
-        model = an.fit(
-            images,
-            steps=arguments.steps,
-            ranges=an.PoseRanges(scale=(0.7, 1.3), shear=15),
-            validation=held_out,
-            resume=state,
-            metrics=metrics,
-        )
-        card = model.card
-    else:
-        torch.manual_seed(0)
-        model = PlainCNN()
-        task = ClassifyTask(model, (images / 255, labels), (held_out / 255, held_out_labels))
-        card = {"scores": train(task, Recipe(arguments.steps), state=state, metrics=metrics)}
-    command = f"python scripts/train_digits.py {arguments.model} MNIST --steps {arguments.steps}"
-    vars(model)["card"] = {**card, "data": CREDIT, "command": command}
-    save_model(model, stem.with_suffix(".safetensors"))
+    held_out = tuple(part[:2000] for part in read_mnist(arguments.mnist, "validation"))
+    model = models[arguments.model](read_mnist(arguments.mnist, "train"), held_out, arguments.out)
+    command = f"python scripts/train_digits.py {arguments.model} MNIST"
+    model.card = {**model.card, "data": CREDIT, "command": command}
+    save_model(model, arguments.out / f"{arguments.model}.safetensors")
 
 
 if __name__ == "__main__":

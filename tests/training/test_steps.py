@@ -20,7 +20,7 @@ def test_a_step_reads_nothing_back_from_the_device(step, extent, digits):
     device = torch.device("meta")
     canon = an.Canonicalizer(PoseNet(1, widths=[2], depths=[1], centres=True), step).to(device)
     bank = ImageBank(ImageSource(digits), range(4), lambda image: image, device)
-    task = PoseTask(canon, bank, bank, 1.0, extent, {})
+    task = PoseTask(canon, bank, bank, 1.0, extent, 0.02, {})
     assert take_step(task, torch.optim.SGD(canon.parameters()), torch.arange(4)).is_meta
 
 

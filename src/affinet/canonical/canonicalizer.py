@@ -112,7 +112,7 @@ class Canonicalizer(nn.Module):
             return [
                 View(
                     image=warp(pixels, found.matrix, found.size, fill=found.fill).to(dtype),
-                    transform=Transform(found.matrix, pixels.shape[-2:], found.size),
+                    transform=Transform(found.matrix, as_size(pixels.shape[-2:]), found.size),
                     confidence=found.confidence,
                     valid=found.valid,
                     angle=found.angle,
@@ -134,7 +134,7 @@ class Canonicalizer(nn.Module):
         field = self.network(centred.image.to(weight.dtype))
         if not isinstance(field, PoseField):
             raise TypeError(f"a pose network must return a PoseField, got {type(field).__name__}")
-        return centred, PoseField(*(None if x is None else x.to(images.dtype) for x in field))
+        return centred, PoseField._make(None if x is None else x.to(images.dtype) for x in field)
 
     def _estimates(
         self, images: Tensor, count: int, size: Size | None

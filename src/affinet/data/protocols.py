@@ -39,7 +39,7 @@ def _pillow_bicubic(images: Tensor, matrix: Tensor, side: int) -> Tensor:
         )
         for image, row in zip(images, inverse, strict=True)
     ]
-    return torch.from_numpy(np.stack(warped))[:, None] / 255
+    return torch.from_numpy(np.array(warped))[:, None] / 255
 
 
 def warp_digits(

@@ -53,7 +53,7 @@ class ImageSource:
         if isinstance(item, Mapping) and "image" in item:
             item, label = item["image"], item.get("label")
         elif isinstance(item, tuple | list) and item:
-            item, label, *_ = *item, None
+            item, label = item[0], item[1] if len(item) > 1 else None
         name = self.name(index)
         image = _as_image(item, name)
         low, high = (bound.item() for bound in image.aminmax())

@@ -28,7 +28,6 @@ from affinet.training.workers import choose_device, joined_workers
 
 CENTRINGS = ("auto", "whiten", "crop")
 _MOST_HELD_OUT = 1000
-_LEARNING_RATE = 1e-2
 Place = str | os.PathLike[str]
 
 
@@ -48,6 +47,8 @@ def fit(
     network: nn.Module | None = None,
     validation: Any = None,
     batch_size: int = 64,
+    learning_rate: float = 1e-2,
+    distortion: float = 0.02,
     device: str | torch.device | None = None,
     metrics: Place | None = None,
     quiet: bool = False,
@@ -73,9 +74,13 @@ def fit(
             or ``auto`` to tell from the images' borders.
         working_size: Side of the copy on which the pose is found.
         size: Of the straightened view; by default the images' median size, up to 512.
-        network: A pose network to train in place of the default :class:`PoseNet`.
+        network: A pose network to train in place of a new :class:`PoseNet`; a fitted
+            canonicalizer's ``network`` goes on from where it was.
         validation: Held-out images, in any form that ``data`` takes. By default a tenth of
             ``data``, up to 1,000 images.
+        learning_rate: The peak of the one cycle.
+        distortion: Training images are bent smoothly by about this share of their side, and their
+            tone is varied. 0 turns both off.
         device: By default a GPU if there is one.
         metrics: A JSON Lines file for the loss and the validation scores.
         quiet: Print nothing but the names of broken files.
@@ -91,11 +96,13 @@ def fit(
         raise ValueError(f"centring must be one of {', '.join(CENTRINGS)}; got {centring!r}")
     if working_size is not None and not 8 <= working_size <= 128:
         raise ValueError(f"working_size must be from 8 to 128 pixels, got {working_size}")
+    if not 0 <= distortion <= 0.2:
+        raise ValueError(f"distortion must be a share of the side from 0 to 0.2, got {distortion}")
     recipe = Recipe(
         steps,
         5 if steps is None and minutes is None else minutes,
         batch_size,
-        _LEARNING_RATE,
+        learning_rate,
         seed=seed,
     )
     device = choose_device(device)
@@ -130,11 +137,12 @@ def fit(
             ImageBank(held_out, validation_indices, framing.shrink, device, quiet),
             framing.zoom,
             framing.extent,
+            distortion,
             identity={"images": len(source), "content of the images": survey.digest},
         )
         state = Path(resume) if not isinstance(resume, bool | None) else None
         if resume is True:
-            state = _cached_state([task.identity, describe(canon), vars(recipe)])
+            state = _cached_state([task.identity, describe(canon), vars(recipe), distortion])
         log = None if metrics is None else Path(metrics)
         scores = train(task, recipe, state=state, metrics=log, workers=workers, quiet=quiet)
         if resume is True and state is not None and workers.leads:

@@ -15,7 +15,6 @@ from affinet.training.loop import Task
 from affinet.training.pose_examples import pose_images
 
 TEMPERATURE = 0.25
-DISTORTION = 0.02
 
 
 def mixture_loss(field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
@@ -43,7 +42,7 @@ class PoseTask(Task):
 
     Args:
         zoom: View pixels for each pixel of the banks' images.
-        extent: As :func:`pose_images` takes it.
+        extent: As :func:`pose_images` takes it; ``distortion`` likewise.
     """
 
     model: Canonicalizer
@@ -55,18 +54,19 @@ class PoseTask(Task):
         validation: ImageBank,
         zoom: float,
         extent: float | None,
+        distortion: float,
         identity: dict[str, Any],
     ) -> None:
         super().__init__()
         self.model, self.examples, self.identity = model, len(training), identity
         self.training_bank, self.validation_bank, self.zoom = training, validation, zoom
-        self.extent = extent
+        self.extent, self.distortion = extent, distortion
 
     def forward(self, indices: Tensor) -> Tensor:
         model = self.model
         upright = self.training_bank[indices]
         posed = pose_images(
-            upright, model.ranges, model.group, extent=self.extent, distortion=DISTORTION
+            upright, model.ranges, model.group, extent=self.extent, distortion=self.distortion
         )
         centred, field = model.vote(posed.images)
         truth = multiply(centred.linear, posed.linear) * (centred.unit * centred.resize / self.zoom)
