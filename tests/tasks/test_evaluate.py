@@ -100,7 +100,7 @@ def test_mixed_sizes_repeat_exactly_and_the_model_is_left_as_it_was():
     ("arguments", "cause"),
     [
         ((PINS[:0],), "no readable image"),
-        ((PINS[:, 0],), r"shape \(1 or 3, H, W\)"),
+        ((PINS[:, [0, 0]],), r"shape \(1 or 3, H, W\)"),
         ((PINS.float(),), r"or float in \[0, 1\]"),
         ((PINS, head_is_up), "accuracy needs labels"),
         ((PINS, head_is_up, [1]), "each of the 20 images needs a label"),

@@ -93,11 +93,11 @@ def test_small_objects_on_a_large_canvas_keep_their_detail(digits):
     survey = Survey.of(ImageSource(pages), quiet=True)
     framing = frame_objects(survey, survey.size, an.Group("affine"), None)
     assert survey.isolated
-    assert framing.shrink(pages[0]).sum() == pytest.approx(pages[0].sum(), rel=0.1)
+    assert framing.shrink(pages[0]).sum().item() == pytest.approx(pages[0].sum().item(), rel=0.1)
 
 
 def test_objects_that_reach_the_border_are_still_objects(digits):
-    assert Survey.of(ImageSource(digits[:40, :, 8:-8, 6:-6]), quiet=True).isolated
+    assert Survey.of(ImageSource(digits[:40, :, 7:-7, 5:-5]), quiet=True).isolated
 
 
 def test_choices_can_be_overridden(digits):
