@@ -37,7 +37,9 @@ def canonicalizer(training: Labelled, held_out: Labelled, out: Path) -> nn.Modul
     first = stage(1, images, steps=12_000)
     reweighted = images.repeat_interleave(REPEATS[labels], 0)
     gentler = {"learning_rate": 4e-3, "distortion": 0.01, "seed": 1}
-    return stage(2, reweighted, steps=4_000, network=first.network, **gentler)
+    second = stage(2, reweighted, steps=4_000, network=first.network, **gentler)
+    second.card = {**first.card, "scores": second.card["scores"]}
+    return second
 
 
 def classifier(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:

@@ -1,10 +1,11 @@
 """Second-order jets of images."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import conv2d, pad
 
 from affinet.invariants.stencils import Stencil
 
@@ -20,6 +21,16 @@ class Jet(NamedTuple):
     uxx: Tensor
     uxy: Tensor
     uyy: Tensor
+
+
+def _padded(images: Tensor, radius: int, padding: str) -> Tensor:
+    if padding == "zeros":
+        return pad(images, [radius] * 4)
+    # Inductor gets the strides of replication_pad2d's gradient wrong for channels-last input.
+    for dim in (-2, -1):
+        first, last = images.narrow(dim, 0, 1), images.narrow(dim, -1, 1)
+        images = torch.cat([*[first] * radius, images, *[last] * radius], dim)
+    return images
 
 
 def _differences(padded: Tensor, radius: int, dim: int) -> tuple[Tensor, list, list]:
@@ -41,10 +52,43 @@ def _weigh(taps: tuple[float, ...], terms: list[Tensor]) -> Tensor:
     return total
 
 
+def _by_convolutions(images: Tensor, padded: Tensor, stencil: Stencil) -> Jet:
+    """The same jet in a tenth as many operations, since exporters take long over each one.
+
+    A derivative's taps sum to zero, so it is a filter of the steps between pixels. Filtering those
+    keeps it exactly 0 along a constant line.
+    """
+    smooth = [*stencil.smooth[::-1], 1 - 2 * sum(stencil.smooth), *stencil.smooth]
+    first, second = (
+        [-total for total in accumulate(taps)][:-1]
+        for taps in (
+            [*(-tap for tap in stencil.first[::-1]), 0.0, *stencil.first],
+            [*stencil.second[::-1], -2 * sum(stencil.second), *stencil.second],
+        )
+    )
+
+    def filtered(steps: Tensor, down: list[float], across: list[float]) -> Tensor:
+        kernel = steps.new_tensor([[y * x for x in across] for y in down])
+        return conv2d(steps, kernel.repeat(steps.shape[1], 1, 1, 1), groups=steps.shape[1])
+
+    along_x, along_y = padded[..., 1:] - padded[..., :-1], padded[:, :, 1:] - padded[:, :, :-1]
+    return Jet(
+        u=images,
+        ux=filtered(along_x, smooth, first),
+        uy=filtered(along_y, first, smooth),
+        uxx=filtered(along_x, smooth, second),
+        uxy=filtered(along_x[:, :, 1:] - along_x[:, :, :-1], first, first),
+        uyy=filtered(along_y, second, smooth),
+    )
+
+
 def jet_of(images: Tensor, stencil: Stencil, padding: str = "replicate") -> Jet:
     """Differentiate ``(B, C, H, W)`` images. ``u`` is the image itself, not smoothed."""
     radius = len(stencil.smooth)
-    padded = pad(images, [radius] * 4, mode="constant" if padding == "zeros" else padding)
+    padded = _padded(images, radius, padding)
+    # ONNX Runtime has no float64 convolution.
+    if torch.compiler.is_exporting() and images.dtype == torch.float32:
+        return _by_convolutions(images, padded, stencil)
     centre, even, odd = _differences(padded, radius, -2)
     along_y = (
         centre + _weigh(stencil.smooth, even),
