@@ -11,6 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+Labelled = tuple[Tensor, Tensor]
+"""uint8 ``(N, 1, H, W)`` images, and their labels."""
+
 
 def read_idx(path: str | os.PathLike[str]) -> Tensor:
     """A uint8 tensor from an IDX file, gzipped or not."""
@@ -28,15 +31,23 @@ def read_idx(path: str | os.PathLike[str]) -> Tensor:
     return torch.from_numpy(values.reshape(shape).copy())
 
 
-def read_mnist(folder: str | os.PathLike[str], part: str) -> tuple[Tensor, Tensor]:
+def find_idx(folder: str | os.PathLike[str], stem: str) -> Path | None:
+    """The file of a stem such as ``t10k-images``, under any of its usual spellings."""
+    found = (path for path in Path(folder).glob(f"{stem}*ubyte*") if path.is_file())
+    return min(found, default=None)
+
+
+def read_mnist(folder: str | os.PathLike[str], part: str) -> Labelled:
     """uint8 ``(N, 1, 28, 28)`` images and labels, from a folder of files named as MNIST's are.
 
     Args:
-        part: ``train`` (the first 50,000 training images), ``validation`` (the others) or ``test``.
+        part: ``train`` (the first 50,000 training images), ``validation`` (the others),
+            ``all-train`` (both) or ``test``.
     """
     parts = {
         "train": ("train", slice(50_000)),
         "validation": ("train", slice(50_000, None)),
+        "all-train": ("train", slice(None)),
         "test": ("t10k", slice(None)),
     }
     if part not in parts:
@@ -44,11 +55,9 @@ def read_mnist(folder: str | os.PathLike[str], part: str) -> tuple[Tensor, Tenso
     prefix, rows = parts[part]
 
     def read(kind: str) -> Tensor:
-        found = sorted(
-            path for path in Path(folder).glob(f"{prefix}-{kind}*ubyte*") if path.is_file()
-        )
-        if not found:
+        found = find_idx(folder, f"{prefix}-{kind}")
+        if found is None:
             raise FileNotFoundError(f"{folder} has no MNIST file named {prefix}-{kind}-idx*-ubyte")
-        return read_idx(found[0])[rows]
+        return read_idx(found)[rows]
 
     return read("images")[:, None], read("labels").long()

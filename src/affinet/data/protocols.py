@@ -1,8 +1,8 @@
-"""Warped digits whose position does not give their pose away.
+"""Warped digits: as published, and placed so that their position does not give their pose away.
 
 MNIST centres its ink on pixel 14.0 and the published warps turn about 13.5, so there the centroid
-alone tells the angle to within 90 degrees. These protocols centre the ink first, then shift it at
-random.
+alone tells the angle to within 90 degrees. The leak-free and wide protocols centre the ink first,
+then shift it at random.
 """
 
 from dataclasses import dataclass
@@ -28,18 +28,52 @@ class Protocol:
 LEAK_FREE = Protocol(PoseRanges(), canvas=56)
 WIDE = Protocol(PoseRanges(scale=(0.7, 2.0), shear=40.0), canvas=112)
 
+PUBLISHED = {
+    "mild": PoseRanges(angle=10.0, scale=(0.9, 1.1), shear=5.0),
+    "gl2": PoseRanges(angle=180.0, scale=(0.8, 1.2), shear=10.0),
+    "rs": PoseRanges(angle=180.0, scale=(0.8, 1.2), shear=0.0),
+    "scale": PoseRanges(angle=0.0, scale=(0.8, 1.6), shear=0.0),
+}
+"""The ranges of Li et al., ICLR 2025, for `random_affine`."""
 
-def _pillow_bicubic(images: Tensor, matrix: Tensor, side: int) -> Tensor:
-    """An independent resampler, on 8-bit pictures. Pillow counts from pixel corners."""
-    inverse = invert_affine(matrix.double())[:, :2].clone()
-    inverse[:, :, 2] += 0.5 - 0.5 * inverse[:, :, :2].sum(2)
-    warped = [
-        Image.fromarray(image[0].mul(255).round().byte().numpy()).transform(
-            (side, side), Image.Transform.AFFINE, row.flatten().tolist(), Image.Resampling.BICUBIC
+
+def random_affine(
+    images: Tensor,
+    ranges: PoseRanges,
+    generator: torch.Generator | None = None,
+    mode: str = "nearest",
+) -> tuple[Tensor, Tensor]:
+    """Warp float ``(B, C, H, W)`` images as torchvision's RandomAffine does, each by its own pose.
+
+    The warp is about the canvas's middle, the canvas stays, and the fill is 0.
+
+    Returns:
+        The images, and the ``(B, 2, 2)`` linear maps.
+    """
+    if images.ndim != 4 or not images.is_floating_point():
+        raise ValueError(
+            f"images must be float (B, C, H, W), got {images.dtype} {tuple(images.shape)}"
         )
-        for image, row in zip(images, inverse, strict=True)
-    ]
-    return torch.from_numpy(np.array(warped))[:, None] / 255
+    if ranges.shift:
+        raise ValueError(f"the published protocols do not shift, but shift is {ranges.shift}")
+    drawn_on = None if generator is None else generator.device
+    linear = ranges.sample(len(images), generator=generator, device=drawn_on).to(images.device)
+    size = images.shape[2:]
+    middle = centre_of(size, linear)
+    return warp(images, between(linear, middle, middle), size, mode=mode, antialias=False), linear
+
+
+def pillow_bicubic(digits: Tensor, matrix: Tensor, side: int) -> Tensor:
+    """An independent resampler, from and to uint8 ``(B, 1, H, W)``."""
+    inverse = invert_affine(matrix.double())[:, :2].clone()
+    # Pillow counts from pixel corners.
+    inverse[:, :, 2] += 0.5 - 0.5 * inverse[:, :, :2].sum(2)
+    warped = np.empty((len(digits), 1, side, side), np.uint8)
+    for digit, row, out in zip(digits.numpy(), inverse.flatten(1).tolist(), warped, strict=True):
+        out[0] = Image.fromarray(digit[0]).transform(
+            (side, side), Image.Transform.AFFINE, row, Image.Resampling.BICUBIC
+        )
+    return torch.from_numpy(warped)
 
 
 def warp_digits(
@@ -67,5 +101,5 @@ def warp_digits(
     target = centre_of((side, side), images) + apply(linear, protocol.jitter * before)
     matrix = between(linear, centroid, target + off_centre * after)
     if pillow:
-        return _pillow_bicubic(images, matrix, side), matrix
+        return pillow_bicubic(images.mul(255).round().byte(), matrix, side) / 255, matrix
     return warp(images, matrix, (side, side), antialias=False), matrix
