@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from affinet import __version__
-from affinet.cli import demo, evaluate, fit, straighten
+from affinet.cli import demo, evaluate, fit, reproduce, straighten
 from affinet.cli.printing import say
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command("demo")(demo.command)
 app.command("straighten")(straighten.command)
 app.command("fit")(fit.command)
 app.command("evaluate")(evaluate.command)
+app.command("reproduce")(reproduce.command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,127 @@
+"""``affinet reproduce``."""
+
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from affinet.cli.options import Device, read_device
+from affinet.cli.printing import say
+
+_MOST_SEEDS = 1000
+
+
+class Budget(StrEnum):
+    smoke = "smoke"
+    cpu = "cpu"
+    paper = "paper"
+
+
+def read_seeds(text: str | None) -> list[int] | None:
+    """``0,1,2`` or ``0-2``."""
+    if text is None:
+        return None
+    seeds: dict[int, None] = {}
+    for piece in text.split(","):
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", piece.strip())
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not span:
+            raise ValueError(f"--seeds must be like 0,1,2 or 0-4, got {text!r}")
+        if len(seeds) + len(span) > _MOST_SEEDS:
+            raise ValueError(f"--seeds {text} is past the limit of {_MOST_SEEDS:,} seeds")
+        seeds |= dict.fromkeys(span)
+    return list(seeds)
+
+
+def _list_names() -> None:
+    from affinet.experiments.tables import TABLES
+
+    for name, table in TABLES.items():
+        say(f"{name:<11}{table.title}", sys.stdout)
+        say(f"{'':<13}{' '.join(table.runs)}", sys.stdout)
+    say(f"{'all':<11}Every table", sys.stdout)
+
+
+def _print_tables(names: list[str], output: Path, budget: str, part: str) -> None:
+    from affinet.experiments.layout import as_lines, tables_named
+    from affinet.experiments.results import read_results, shelf
+
+    records = read_results(output, budget, part)
+    for table in tables_named(names, records):
+        for line in (*as_lines(table, {budget: records}), ""):
+            say(line, sys.stdout)
+    scored = "packaged digits that were also trained on" if budget == "smoke" else f"{part} images"
+    say(
+        f"Errors are in %, on {scored}. The results are in {shelf(output, budget, part)}.",
+        sys.stdout,
+    )
+
+
+def command(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="NAME...", help="Tables such as iclr-1, single runs, or all."),
+    ] = None,
+    budget: Annotated[
+        Budget, typer.Option(help="Seconds, minutes on a CPU, or the published settings.")
+    ] = Budget.cpu,
+    seeds: Annotated[
+        str | None,
+        typer.Option(metavar="0,1,2", help="[default: 0; at the paper budget, as many as it used]"),
+    ] = None,
+    mnist: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="MNIST's IDX files.  [default: download]")
+    ] = None,
+    fashion: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Fashion-MNIST's.  [default: download]")
+    ] = None,
+    affnist: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The real affNIST.  [default: a look-alike]")
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Results, as JSON files.")
+    ] = Path("results"),
+    work: Annotated[
+        Path, typer.Option(metavar="DIR", help="Trained models, and states to resume from.")
+    ] = Path("runs/reproduce"),
+    device: Device = "cpu",
+    validation: Annotated[
+        bool, typer.Option("--validation", help="Score validation images, not the test set.")
+    ] = False,
+    list_names: Annotated[bool, typer.Option("--list", help="Show the tables and runs.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every table to a Markdown page.")
+    ] = None,
+) -> None:
+    """Rerun the papers' tables, and show our figures beside theirs."""
+    from affinet.experiments.report import check_replaceable, write_report
+
+    if list_names:
+        return _list_names()
+    if not names and report is None:
+        raise typer.BadParameter("give a table or a run (--list shows them), or --report FILE")
+    chosen, part = read_seeds(seeds), "validation" if validation else "test"
+    for option, folder in (("mnist", mnist), ("fashion", fashion), ("affnist", affnist)):
+        if folder is not None and not folder.is_dir():
+            raise FileNotFoundError(f"--{option} {folder}: no such folder")
+    if report is not None:
+        check_replaceable(report)
+
+    if names:
+        from affinet.experiments.recipes import RECIPES
+        from affinet.experiments.runner import reproduce
+        from affinet.experiments.trial import Trial
+
+        base = Trial(budget.value, 0, work, read_device(device), mnist, fashion, affnist, part)
+        try:
+            reproduce(names, RECIPES, base, output, chosen)
+        except KeyboardInterrupt:
+            say("Stopped. The same command continues from where it was.")
+            raise typer.Exit(130) from None
+        _print_tables(names, output, budget.value, part)
+    if report is not None:
+        write_report(output, report)
+        say(f"Wrote {report}.", sys.stdout)

@@ -1,0 +1,1 @@
+"""The published tables, and our own, as recipes that can be rerun."""

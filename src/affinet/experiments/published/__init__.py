@@ -1,0 +1,1 @@
+"""The figures that the two papers print."""

@@ -1,0 +1,68 @@
+"""The plots on the page of results."""
+
+from statistics import mean
+from typing import Any
+
+from affinet._extras import require
+from affinet.experiments.layout import ByBudget
+from affinet.experiments.results import scores_of
+from affinet.experiments.table import Table
+
+PLOTTED = ("best", "leak-free", "ablation", "iclr-1")
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_MARKERS = "osD^v<"
+_PUBLISHED = "published"
+
+
+def _points(table: Table, results: ByBudget) -> dict[str, dict[str, list[float]]]:
+    """Each row's scores, by series. Rows that were not run are left out."""
+    methods, columns = {c.method for c in table.cells}, {c.column for c in table.cells}
+    compared = any(cell.published for cell in table.cells)
+    rows: dict[str, dict[str, list[float]]] = {}
+    for cell in table.cells:
+        for budget, records in results.items():
+            if not (scores := scores_of(cell, records)):
+                continue
+            if compared:
+                row, series = f"{cell.column}: {cell.method.removeprefix('Ours: ')}", "here"
+            elif len(methods) < len(columns):
+                row, series = cell.column, cell.method
+            else:
+                row, series = cell.method, cell.column
+            rows.setdefault(row, {})[f"{series}, {budget} budget"] = scores
+            if cell.published:
+                rows[row][_PUBLISHED] = [float(cell.published.split()[0])]
+    return rows
+
+
+def draw(table: Table, results: ByBudget) -> Any:
+    """A dot for each mean error, on a line from the best seed to the worst."""
+    rows = _points(table, results)
+    # Not pyplot, which keeps figures alive and may open a window.
+    size = 8, 1.3 + 0.26 * len(rows)
+    figure = require("matplotlib.figure", "plot").Figure(size, layout="constrained")
+    panel = figure.subplots()
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    styles: dict[str, dict[str, Any]] = {
+        name: {"color": colour, "marker": marker, "ms": 5}
+        for name, colour, marker in zip(
+            (name for name in names if name != _PUBLISHED), _COLOURS, _MARKERS, strict=False
+        )
+    }
+    styles[_PUBLISHED] = {"color": "black", "marker": "|", "ms": 12, "mew": 2}
+    for name in names:
+        found = [(y, row[name]) for y, row in enumerate(rows.values()) if name in row]
+        ys, scores = zip(*found, strict=True)
+        panel.hlines(ys, [*map(min, scores)], [*map(max, scores)], color=styles[name]["color"])
+        panel.plot([*map(mean, scores)], ys, ls="none", label=name, **styles[name])
+    panel.set_xscale("symlog", linthresh=0.1)
+    limits = panel.get_xlim()
+    ticks = (0, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10, 20, 30, 50, 100)
+    panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    panel.set_yticks(range(len(rows)), list(rows), size=9)
+    panel.set(xlabel="Test error (%), on a logarithmic axis", ylim=(len(rows) - 0.5, -0.5))
+    panel.set_xlim(limits[0] / 1.3, limits[1] * 1.3)
+    panel.grid(alpha=0.25)
+    panel.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False, fontsize=9)
+    return figure
