@@ -1,0 +1,125 @@
+"""The runner and the report, with a stand-in for every recipe."""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from PIL import Image
+
+from affinet.experiments.tables import RUNS
+from affinet.experiments.trial import Outcome
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    calls = []
+
+    def stand_in(trial):
+        calls.append(trial)
+        if trial.seed == 13:
+            raise KeyboardInterrupt
+        error = 1.0 + trial.seed + 50 * (trial.part == "validation")
+        scores = {"affnist": error + 20} if trial.affnist else {"look-alike": error, "gl2": error}
+        return Outcome(scores, {"summary": "a *net* | <b>"}, 1234, 90.0, 500)
+
+    recipes = SimpleNamespace(RECIPES=dict.fromkeys(RUNS, stand_in))
+    monkeypatch.setitem(sys.modules, "affinet.experiments.recipes", recipes)
+    monkeypatch.setenv("AFFINET_COMMIT", "abc123")
+    return calls
+
+
+def row(text, *words):
+    (line,) = (line for line in text.splitlines() if all(word in line for word in words))
+    return " ".join(line.split())
+
+
+def test_a_table_is_run_once_and_printed_beside_the_published_one(affinet, calls):
+    assert affinet("reproduce", "iclr-4", "gl2.invarlayer").status == 0
+    out = affinet("reproduce", "iclr-4", "--seeds", "0-1,2").out
+    assert [trial.seed for trial in calls] == [0, 1, 2]
+    assert row(out, "InvarLayer", "GL+(2)").endswith("36.71 ± 0.93 2.00 ± 1.00 (3 seeds)")
+    assert row(out, "upright").endswith("0.47 ± 0.02 not run")
+
+
+def test_a_result_says_how_to_repeat_it_and_holds_no_path(affinet, calls, tmp_path):
+    affinet("reproduce", "gl2.full", "--seeds", "4", "--mnist", tmp_path, "--affnist", tmp_path)
+    text = Path("results/cpu/gl2.full-seed4.json").read_text()
+    record = json.loads(text)
+    assert calls[0].mnist == tmp_path
+    assert tmp_path.name not in text
+    assert record["command"] == "affinet reproduce gl2.full --budget cpu --seeds 4 --mnist MNIST"
+    assert (record["commit"], record["scores"]["gl2"], record["parameters"]) == ("abc123", 5, 1234)
+    assert record["hardware"].keys() == {"cpu", "threads", "gpu", "torch"}
+
+
+def test_the_paper_budget_has_the_papers_seeds(affinet, calls):
+    affinet("reproduce", "rs-mnist.pdes", "gl2.full", "cost", "--budget", "paper")
+    runs = [path.name.partition("-seed")[0] for path in Path("results/paper").iterdir()]
+    assert [runs.count(run) for run in ("rs-mnist.pdes", "gl2.full", "cost")] == [6, 5, 1]
+
+
+def test_the_real_affnist_and_its_look_alike_never_mix(affinet, calls):
+    out = affinet("reproduce", "affnist.pdes").out
+    assert row(out, "affNIST ").endswith("2.87 ± 0.05 not run")
+    out = affinet("reproduce", "affnist.pdes", "--affnist", ".").out
+    assert row(out, "affNIST ").endswith("21.00 (1 seed)")
+    assert row(out, "look-alike").endswith("- 1.00 (1 seed)")
+
+
+def test_validation_and_test_scores_never_mix(affinet, calls):
+    assert "51.00 (1 seed)" in affinet("reproduce", "gl2.full", "--validation").out
+    assert " 1.00 (1 seed)" in affinet("reproduce", "gl2.full").out
+    Path("results/cpu-validation/gl2.full-seed0.json").replace("results/cpu/gl2.full-seed0.json")
+    assert "it holds validation scores" in affinet("reproduce", "gl2.full").err
+
+
+def test_an_interrupted_command_keeps_what_it_finished(affinet, calls):
+    status, _, err = affinet("reproduce", "gl2.full", "--seeds", "12,13")
+    assert status == 130
+    assert "The same command continues" in err
+    assert [path.name for path in Path("results/cpu").iterdir()] == ["gl2.full-seed12.json"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("iclr-1 ICLR1", "Did you mean iclr-1"),
+        ("gl2.ful", "Did you mean gl2.full"),
+        ("leak --seeds 3-1", "--seeds must be like"),
+        ("leak --seeds 0-999999", "past the limit"),
+        ("leak --mnist nowhere", "--mnist nowhere: no such folder"),
+        ("leak --report notes.md", "notes.md is no earlier report"),
+        ("leak -o broken", "leak-seed0.json"),
+        ("--report new.md -o nowhere", "not a folder of results"),
+    ],
+)
+def test_bad_input_is_refused_before_any_run(affinet, calls, arguments, cause):
+    Path("notes.md").write_text("mine")
+    Path("broken/cpu").mkdir(parents=True)
+    Path("broken/cpu/leak-seed0.json").write_text("{")
+    status, out, err = affinet("reproduce", *arguments.split())
+    assert (status, out, calls, Path("notes.md").read_text()) == (1, "", [], "mine")
+    assert cause in err
+
+
+def test_every_listed_run_is_part_of_all(affinet, calls):
+    listed = affinet("reproduce", "--list").out.split()
+    assert set(RUNS) | {"cvpr-2", "iclr-8", "best", "all"} <= set(listed)
+    assert affinet("reproduce", "all", "--budget", "smoke").status == 0
+    assert len(calls) == len(RUNS)
+
+
+def test_the_report_shows_what_was_run_and_what_was_not(affinet, calls):
+    affinet("reproduce", "gl2.canonicalizer", "--budget", "smoke")
+    affinet("reproduce", "gl2.canonicalizer", "--validation")
+    affinet("reproduce", "gl2.full", "--seeds", "0,1", "--report", "docs/results.md")
+    page = Path("docs/results.md").read_text(encoding="utf-8")
+    assert "| Full augmentation | 1.52 ± 0.08 | 1.50 ± 0.71 (2 seeds) | not run |" in page
+    assert "| Canonicalizer | 1.32 ± 0.08 | not run | not run |" in page
+    assert r"| gl2.full | cpu | 0, 1 | a \*net\* \| \<b\> | 1,234 | 1.5 | 500 | 1 |" in page
+    assert "(images/results-iclr-1.png)" in page
+    (picture,) = Path("docs/images").iterdir()
+    with Image.open(picture) as plot:
+        assert plot.width > plot.height
