@@ -1,5 +1,6 @@
 """Networks made of equivariant layers. Each is rebuilt by ``type(net)(**net.config)``."""
 
+from affinet.models.compact_cnn import CompactCNN
 from affinet.models.equivar_cnn import EquivarCNN
 from affinet.models.invar_cnn import InvarCNN
 from affinet.models.pde_nets import InvarPDENet, InvarPDEsNet
@@ -10,6 +11,7 @@ from affinet.models.pose_resnet import PoseResNet
 from affinet.models.resnet import ResNet
 
 __all__ = [
+    "CompactCNN",
     "EquivarCNN",
     "InvarCNN",
     "InvarPDENet",

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from affinet._progress import note, progress_bar
 from affinet.store.architecture import describe
-from affinet.training.optimizer import MuonAdamW
+from affinet.training.optimizer import OPTIMIZERS
 from affinet.training.state import Clock, restore_state, save_state
 from affinet.training.workers import Workers
 
@@ -46,7 +46,13 @@ class Task(nn.Module):
 
 @dataclass(frozen=True)
 class Recipe:
-    """The run ends at ``steps`` or after ``minutes``, whichever comes first."""
+    """The run ends at ``steps`` or after ``minutes``, whichever comes first.
+
+    Attributes:
+        optimizer: ``muon``, or for the papers' recipes ``adamw`` or ``sgd``.
+        rates: A factor of the learning rate for each equal part of the run, in place of one cycle.
+        clip: The largest norm of a gradient.
+    """
 
     steps: int | None = None
     minutes: float | None = None
@@ -54,6 +60,9 @@ class Recipe:
     learning_rate: float = 6e-3
     weight_decay: float = 0.02
     seed: int = 0
+    optimizer: str = "muon"
+    rates: tuple[float, ...] | None = None
+    clip: float = 1.0
 
     def __post_init__(self) -> None:
         if self.steps is None and self.minutes is None:
@@ -75,6 +84,8 @@ class Recipe:
 
     def rate_at(self, share: float) -> float:
         """One cycle: a linear rise, then half a cosine down to zero."""
+        if self.rates is not None:
+            return self.learning_rate * self.rates[int(share * len(self.rates))]
         if share < _WARM_UP:
             return self.learning_rate * (0.05 + 0.95 * share / _WARM_UP)
         return (
@@ -100,12 +111,14 @@ def _seed(device: torch.device, *words: int) -> None:
     (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
 
 
-def take_step(task: nn.Module, optimizer: torch.optim.Optimizer, indices: Tensor) -> Tensor:
+def take_step(
+    task: nn.Module, optimizer: torch.optim.Optimizer, indices: Tensor, clip: float = 1.0
+) -> Tensor:
     """One update. It reads nothing back from the device."""
     optimizer.zero_grad()
     loss = task(indices)
     loss.backward()
-    norm = nn.utils.clip_grad_norm_(task.parameters(), 1.0)
+    norm = nn.utils.clip_grad_norm_(task.parameters(), clip)
     if not (norm.is_cpu and norm.isfinite()):
         for parameter in task.parameters():
             if parameter.grad is not None:
@@ -143,7 +156,7 @@ def train(
     quiet, metrics = quiet or not workers.leads, metrics if workers.leads else None
     model = task.model
     device = next(model.parameters()).device
-    optimizer = MuonAdamW(model.parameters(), recipe.weight_decay)
+    optimizer = OPTIMIZERS[recipe.optimizer](model.parameters(), weight_decay=recipe.weight_decay)
     settings = {"model": describe(model), "seed": recipe.seed, "batch_size": recipe.batch_size}
     settings |= task.identity
 
@@ -187,7 +200,8 @@ def train(
             optimizer.param_groups[0]["lr"] = recipe.rate_at(share)
             turn = clock.step * workers.count + workers.rank
             _seed(device, recipe.seed, turn, 1)
-            losses.append(take_step(runner, optimizer, _batch(task.examples, recipe, turn)))
+            indices = _batch(task.examples, recipe, turn)
+            losses.append(take_step(runner, optimizer, indices, recipe.clip))
             clock = Clock(clock.step + 1, workers.agree(monotonic() - started))
 
             done = recipe.share_done(clock)

@@ -5,7 +5,8 @@ small ones as fast as from the large. ``torch.optim.Muon`` takes no convolution 
 in bfloat16, which is slow on most processors.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -50,3 +51,10 @@ class MuonAdamW(torch.optim.AdamW):
             weight.sub_(update.reshape(weight.shape), alpha=rate)
             weight.grad = None
         return super().step(closure)
+
+
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "muon": MuonAdamW,
+    "adamw": torch.optim.AdamW,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+}

@@ -1,0 +1,35 @@
+"""Every run that ``affinet reproduce`` knows, by name."""
+
+from collections.abc import Callable
+from functools import partial
+
+from affinet.experiments import cvpr, iclr
+from affinet.experiments.cost import measure_cost
+from affinet.experiments.cvpr_sets import ROTATION_SCALE_SETS, SCALE_SETS
+from affinet.experiments.leak import measure_leak
+from affinet.experiments.trial import Outcome, Trial
+
+RECIPES: dict[str, Callable[[Trial], Outcome]] = {
+    **{
+        f"{data}.{method}": partial(cvpr.published_network, data=data, method=method)
+        for data in (*SCALE_SETS, *ROTATION_SCALE_SETS, "mnist-to-affnist", "affnist")
+        for method in ("pdes", "invarlayer", *["resnet"] * (data == "affnist"))
+    },
+    "mnist.vanilla": partial(iclr.baseline, protocol="upright"),
+    "mnist.mild": partial(iclr.baseline, protocol="mild"),
+    **{
+        f"{protocol}.{method}": partial(recipe, protocol=protocol)
+        for protocol in iclr.GROUPS
+        for method, recipe in (
+            ("full", iclr.baseline),
+            ("canonicalizer", iclr.canonicalizer),
+            ("invarlayer", iclr.invariant_classifier),
+        )
+    },
+    **{
+        f"types.{types}": partial(iclr.typed_classifier, types=types)
+        for types in ("0000", "0100", "0010", "0110")
+    },
+    "cost": measure_cost,
+    "leak": measure_leak,
+}
