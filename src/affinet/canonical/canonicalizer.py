@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from affinet.canonical.centring import Centred
 from affinet.canonical.inputs import Size, as_float_images
+from affinet.canonical.judge import Judge
 from affinet.canonical.limits import Limits
 from affinet.canonical.pooling import ModePooling, Pooled
 from affinet.canonical.view import View
@@ -51,6 +52,7 @@ class Canonicalizer(nn.Module):
         centring: Makes that copy: :class:`Whitening`, :class:`CentreCrop`, or your own.
         pooling: Turns votes into a pose: :class:`ModePooling` (the default), :class:`DetPooling`,
             or your own.
+        judge: A :class:`Judge`, to choose among the pooling's likeliest poses.
         group: The poses that are corrected. The result never leaves it.
         reflections: Correct mirror images too.
         size: Of the view: a side, or (height, width).
@@ -66,6 +68,7 @@ class Canonicalizer(nn.Module):
         centring: nn.Module,
         pooling: nn.Module | None = None,
         *,
+        judge: Judge | None = None,
         group: str | Group = "affine",
         reflections: bool = False,
         size: Size = 28,
@@ -78,6 +81,9 @@ class Canonicalizer(nn.Module):
         self.centring = centring
         self.pooling = ModePooling() if pooling is None else pooling
         self.group = as_group(group, reflections)
+        if judge is not None and (self.group.reflections or not self.group.rotates):
+            raise ValueError(f"a judge compares turns, without mirrors; the group is {self.group}")
+        self.judge = judge
         self.size = as_size(size)
         self.ranges = ranges or PoseRanges()
         self.limits = limits
@@ -86,7 +92,7 @@ class Canonicalizer(nn.Module):
 
     @property
     def config(self) -> dict[str, Any]:
-        steps = ("network", "centring", "pooling")
+        steps = ("network", "centring", "pooling", "judge")
         settings = ("group", "size", "ranges", "limits", "min_confidence")
         return {name: getattr(self, name) for name in steps + settings}
 
@@ -148,7 +154,11 @@ class Canonicalizer(nn.Module):
         # Half precision would cost whole pixels, and the network is small.
         with torch.autocast(pixels.device.type, enabled=False):
             centred, field = self.vote(pixels)
-            modes = self.pooling(field, count)
+            if self.judge is None:
+                modes = self.pooling(field, count)
+            else:
+                candidates = self.pooling(field, max(count, self.judge.modes))
+                modes = self.judge(centred.image, candidates, count)
             found = [self._place(mode, centred, pixels.shape[-2:], size) for mode in modes]
         return pixels, found
 

@@ -39,8 +39,9 @@ def _blend(field: PoseField, weights: Tensor) -> tuple[Tensor, Tensor]:
     return pose, (weights[..., None] * field.centres).sum(1)
 
 
-def _largest(scores: Tensor) -> Tensor:
-    places = torch.arange(scores.shape[1], device=scores.device)
+def largest(scores: Tensor) -> Tensor:
+    """1 at the maximum along axis 1, and 0 elsewhere."""
+    places = torch.arange(scores.shape[1], device=scores.device)[:, *[None] * (scores.ndim - 2)]
     return (places == scores.argmax(1, keepdim=True)).to(scores.dtype)
 
 
@@ -74,7 +75,7 @@ class ModePooling(nn.Module):
         pairs = self._nearness(poses.detach()[:, None], poses.detach()[:, :, None])
         modes = []
         for _ in range(count):
-            pose, centre = _blend(field, _largest((pairs * weights[:, None]).sum(2)))
+            pose, centre = _blend(field, largest((pairs * weights[:, None]).sum(2)))
             # Climbing to the top makes the result independent of which of two close votes led.
             for _ in range(self._SHIFTS):
                 nearness = self._nearness(poses, pose[:, None])
@@ -109,7 +110,7 @@ class DetPooling(nn.Module):
         weights = weights / weights.sum(1, keepdim=True).clamp_min(1)
         winners = []
         for _ in range(count):
-            choice = _largest(areas)
+            choice = largest(areas)
             if self.training:
                 soft = (self.sharpness * areas).softmax(1)
                 choice = choice + (soft - soft.detach())
