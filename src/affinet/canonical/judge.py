@@ -55,7 +55,7 @@ class Judge(nn.Module):
         about = middle if centres is None else middle + centres.flatten(0, 1)
         matrix = between(_nearest_turn(poses).flatten(0, 1), about, middle)
         copies = image[:, None].expand(-1, count, -1, -1, -1).flatten(0, 1)
-        turned = warp(copies, matrix, size, antialias=False)
+        turned = warp(copies, matrix, size, mode="bicubic", antialias=False)
         weight = next(self.network.parameters(), image)
         return self.network(turned.to(weight.dtype)).to(image.dtype).unflatten(0, (-1, count))
 

@@ -5,6 +5,7 @@ from affinet.models.equivar_cnn import EquivarCNN
 from affinet.models.invar_cnn import InvarCNN
 from affinet.models.pde_nets import InvarPDENet, InvarPDEsNet
 from affinet.models.plain_cnn import PlainCNN
+from affinet.models.polar_cnn import PolarCNN
 from affinet.models.pose_field import PoseField
 from affinet.models.pose_net import PoseNet
 from affinet.models.pose_resnet import PoseResNet
@@ -17,6 +18,7 @@ __all__ = [
     "InvarPDENet",
     "InvarPDEsNet",
     "PlainCNN",
+    "PolarCNN",
     "PoseField",
     "PoseNet",
     "PoseResNet",
