@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from affinet.experiments import cvpr, iclr
+from affinet.experiments import ablation, centred, cvpr, iclr, leak_free
 from affinet.experiments.cost import measure_cost
 from affinet.experiments.cvpr_sets import ROTATION_SCALE_SETS, SCALE_SETS
 from affinet.experiments.leak import measure_leak
@@ -29,6 +29,16 @@ RECIPES: dict[str, Callable[[Trial], Outcome]] = {
     **{
         f"types.{types}": partial(iclr.typed_classifier, types=types)
         for types in ("0000", "0100", "0010", "0110")
+    },
+    **{run: partial(centred.centred_classifier, run=run) for run in centred.PLANS},
+    "gl2.polar": partial(centred.polar_classifier, protocol="gl2"),
+    "rs.polar": partial(centred.polar_classifier, protocol="rs"),
+    "scale.centred": centred.zoomed_classifier,
+    "leak-free.judged": leak_free.judged,
+    "leak-free.full": leak_free.full_augmentation,
+    "leak-free.shipped": leak_free.shipped,
+    **{
+        f"ablation.{change}": partial(ablation.ablate, change=change) for change in ablation.CHANGES
     },
     "cost": measure_cost,
     "leak": measure_leak,

@@ -72,7 +72,10 @@ class PoseTask(Task):
         truth = multiply(centred.linear, posed.linear) * (centred.unit * centred.resize / self.zoom)
         middle = centre_of(posed.images.shape[-2:], upright) + posed.shift
         centre = apply(centred.linear, middle - centred.centre)
-        return mixture_loss(field, truth, centre, radius=centred.image.shape[-1] / 4)
+        return self.loss(field, truth, centre, radius=centred.image.shape[-1] / 4)
+
+    def loss(self, field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
+        return mixture_loss(field, truth, centre, radius)
 
     def validate(self) -> dict[str, float]:
         model, bank = self.model, self.validation_bank

@@ -1,0 +1,89 @@
+"""One change at a time to a short training of the digit canonicalizer, without its judge."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from affinet.canonical import Canonicalizer, Centred, DetPooling, Whitening
+from affinet.canonical.ink import ink_moments
+from affinet.experiments.classifying import outcome_of, quick_recipe, scored_digits
+from affinet.experiments.leak_free import (
+    RANGES,
+    behind,
+    pose_task,
+    posed_errors,
+    upright_classifier,
+    whitening,
+)
+from affinet.experiments.trial import Outcome, Trial
+from affinet.geometry.matrices import eye_like, multiply
+from affinet.geometry.warp import between, centre_of, warp
+from affinet.kernels.dispatch import Derivatives
+from affinet.models import PoseField, PoseNet
+from affinet.nn import InvarLayer
+from affinet.training.pose_task import PoseTask
+
+CHANGES = {
+    "baseline": "Whitening, extended similarity invariants, mixture loss, mode pooling",
+    "published-stencils": "The mixed derivative has 3.16 times the gain, as in the published code",
+    "affine-invariants": "The paper's affine invariants",
+    "paper-invariants": "The paper's similarity invariants",
+    "det-pooling": "The baseline's weights, read by Det-Pooling",
+    "pooled-loss": "The loss is on the weighted mean of the votes",
+    "no-whitening": "The ink is centred, but not zoomed or sheared",
+    "plain-cnn": "3 x 3 convolutions and a plain head",
+}
+_NETWORKS: dict[str, dict[str, Any]] = {
+    "affine-invariants": {"group": "affine", "invariants": "paper"},
+    "paper-invariants": {"invariants": "paper"},
+    "plain-cnn": {"group": None},
+}
+_PUBLISHED_GAIN = 3.16
+
+
+class _CentroidOnly(Whitening):
+    def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
+        found, size = super().forward(images, view_size), (self.side, self.side)
+        linear, centroid = eye_like(found.linear), ink_moments(images)[0]
+        image = warp(images, between(linear, centroid, centre_of(size, images)), size)
+        return found._replace(image=image, centre=centroid, linear=linear, unit=1.0)
+
+
+class _PooledLoss(PoseTask):
+    def loss(self, field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
+        assert field.logits is not None
+        pose = (field.logits.softmax(1)[..., None, None] * field.poses).sum(1)
+        product = multiply(pose, truth)
+        return torch.linalg.matrix_norm(product - eye_like(product)).mean()
+
+
+def unbalance_stencils(network: nn.Module) -> None:
+    """Shrink u_xx and u_yy beside u_xy. The fused kernels know only the right taps."""
+    for layer in network.modules():
+        if isinstance(layer, InvarLayer):
+            right = layer.derivatives
+            second = tuple(tap / _PUBLISHED_GAIN for tap in right.stencil.second)
+            layer.derivatives = Derivatives(right.sigma, right.padding, "reference")
+            object.__setattr__(layer.derivatives, "stencil", right.stencil._replace(second=second))
+
+
+def ablate(trial: Trial, change: str) -> Outcome:
+    network = trial.build(
+        lambda: PoseNet(widths=(12, 24, 48), depths=(1, 2, 3), **_NETWORKS.get(change, {}))
+    )
+    if change == "published-stencils":
+        unbalance_stencils(network)
+    centring = _CentroidOnly(anchor=(0.5, 0.5)) if change == "no-whitening" else whitening()
+    pooling = DetPooling() if change == "det-pooling" else None
+    canon = Canonicalizer(network, centring, ranges=RANGES)
+    task = pose_task(trial, canon, _PooledLoss if change == "pooled-loss" else PoseTask)
+    recipe = quick_recipe(trial, trial.choose(smoke=2, cpu=800, paper=20_000), batch_size=32)
+    seconds = trial.train(f"ablation.{'baseline' if pooling else change}", task, recipe)
+    canon.pooling = pooling or canon.pooling
+
+    scored = scored_digits(trial, 2_500 if trial.budget == "cpu" else None)
+    read = behind(canon, upright_classifier(trial)[0])
+    scores = posed_errors(trial, read, ["leak-free", "wide"], scored)
+    return outcome_of(scores, CHANGES[change], canon, recipe, seconds, len(scored[1]))
