@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from affinet.experiments.published.cvpr import CVPR, LOOK_ALIKE
-from affinet.experiments.published.iclr import COLUMNS, ICLR, JUDGED
+from affinet.experiments.published.iclr import COLUMNS, ICLR
 from affinet.experiments.table import REAL_AFFNIST, Cell, Table
 
 _PAPERS = CVPR | ICLR
@@ -52,7 +52,7 @@ _LEAK_FREE = Table(
     tuple(
         Cell(method, column, None, f"leak-free.{run}", score)
         for method, run in (
-            (JUDGED, "judged"),
+            ("Judged canonicalizer", "judged"),
             ("Full augmentation, equal time", "full"),
             ("Shipped models", "shipped"),
         )

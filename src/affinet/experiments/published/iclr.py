@@ -2,7 +2,6 @@
 
 from affinet.experiments.table import Cell, Table
 
-JUDGED = "Ours: judged canonicalizer"
 COLUMNS = {
     "upright": "upright",
     "leak-free": "leak-free",
@@ -34,6 +33,7 @@ def _canonicalization(
     full: tuple[str, str],
     canonicalizer: tuple[str, str],
 ) -> Table:
+    ours = "centred" if key == "scale" else "polar"
     return Table(
         f"ICLR Table {number}: canonicalization on {COLUMNS[key]}",
         "",
@@ -43,7 +43,7 @@ def _canonicalization(
             ("Mild augmentation", "mnist.mild", "0.45 ± 0.03", mild),
             ("Full augmentation", f"{key}.full", *full),
             ("Canonicalizer", f"{key}.canonicalizer", *canonicalizer),
-            (JUDGED, f"{key}.judged", None, None),
+            (f"Ours: {ours}", f"{key}.{ours}", None, None),
         ),
     )
 

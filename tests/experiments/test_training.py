@@ -1,0 +1,111 @@
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from affinet.data.protocols import PUBLISHED, random_affine
+from affinet.data.sample import sample_digits
+from affinet.experiments import cvpr
+from affinet.experiments.ablation import unbalance_stencils
+from affinet.experiments.classifying import Classify, cosine, published_recipe
+from affinet.experiments.trial import Trial
+from affinet.geometry.matrices import polar_angle
+from affinet.invariants.jets import jet_of
+from affinet.models import PolarCNN
+from affinet.nn import InvarLayer
+from affinet.training import loop
+from affinet.training.judge_task import JudgeTask
+
+
+@pytest.fixture
+def trial(tmp_path):
+    return Trial("smoke", 0, tmp_path, quiet=True)
+
+
+def linear_task(trial):
+    model = trial.build(lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 10)))
+    return Classify(model, sample_digits(), lambda digits: digits / 255)
+
+
+def judge_task(trial):
+    def turned(digits):
+        images, linear = random_affine(digits / 255, PUBLISHED["rs"])
+        return images, polar_angle(linear)
+
+    network = trial.build(lambda: PolarCNN(widths=(4, 8, 8, 32)))
+    return JudgeTask(network, tuple(x[:64] for x in sample_digits()), turned)
+
+
+def test_a_published_schedule_changes_once_an_epoch(trial):
+    recipe = published_recipe(trial, 100, cosine(4), 32, 1e-3, 0.0)
+    rates = [recipe.rate_at(step / recipe.steps) for step in range(recipe.steps)]
+    expected = [1e-3 * (1 + math.cos(math.pi * epoch / 4)) / 2 for epoch in range(4)]
+    assert rates == pytest.approx([rate for rate in expected for _ in range(4)])
+
+
+@pytest.mark.parametrize(
+    ("make", "optimizer"), [(linear_task, "sgd"), (linear_task, "adamw"), (judge_task, "muon")]
+)
+def test_an_interrupted_trial_ends_where_an_unbroken_one_does(make, optimizer, trial, monkeypatch):
+    recipe = loop.Recipe(6, batch_size=8, optimizer=optimizer)
+    unbroken = make(trial)
+    trial.train("unbroken", unbroken, recipe)
+
+    take_step, steps = loop.take_step, iter(range(3))
+
+    def failing(*arguments):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+        return take_step(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(loop, "take_step", failing)
+        with pytest.raises(KeyboardInterrupt):
+            trial.train("broken", make(trial), recipe)
+    resumed = make(trial)
+    seconds = trial.train("broken", resumed, recipe)
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+    assert trial.train("broken", make(trial), recipe) == pytest.approx(seconds, abs=0.06)
+
+
+def test_a_judge_learns_which_way_is_up(trial):
+    task = judge_task(trial)
+    trial.train("judge", task, loop.Recipe(80, batch_size=32, learning_rate=2e-2))
+    images, angles = task.turned(task.images)
+    found = task.model.network.turns(images).logsumexp(2).argmax(1) * (math.pi / 6)
+    # Chance is a quarter.
+    assert ((found - angles).cos() > 0.707).float().mean() > 0.6
+
+
+def test_the_stencil_ablation_has_the_published_fault():
+    layer = InvarLayer(1, 1)
+    ys, xs = torch.meshgrid(*[torch.arange(9.0)] * 2, indexing="ij")
+    image = ((xs + ys) ** 2)[None, None]
+    for gain in (1.0, 3.16):
+        jet = jet_of(image, layer.derivatives.stencil)
+        assert (jet.uxy / jet.uxx)[0, 0, 4, 4] == pytest.approx(gain, rel=1e-3)
+        unbalance_stencils(layer)
+
+
+@pytest.mark.parametrize(
+    ("data", "method", "parameters", "steps", "rate"),
+    [
+        ("scale-mnist", "pdes", 484_330, 60, 2e-3),
+        ("rs-mnist", "invarlayer", 480_640, 60, 8e-3),
+        ("mnist-to-affnist", "invarlayer", 363_098, 90, 1e-3),
+    ],
+)
+def test_the_paper_budget_is_the_published_setting(
+    data, method, parameters, steps, rate, tmp_path, monkeypatch
+):
+    problem = cvpr.problem_of(Trial("smoke", 0, tmp_path), "rs-mnist")
+    monkeypatch.setattr(cvpr, "problem_of", lambda *_, **__: problem)
+    monkeypatch.setattr(cvpr, "error_of", lambda *_: 0.0)
+    monkeypatch.setattr(Trial, "train", lambda *_: 0.0)
+    outcome = cvpr.published_network(Trial("paper", 0, tmp_path), data, method)
+    assert outcome.parameters == parameters
+    # 16 images make an epoch of one step.
+    assert outcome.settings["summary"].endswith(f"{steps} AdamW steps of 32")
+    assert outcome.settings["learning_rate"] == rate
