@@ -70,9 +70,10 @@ def pillow_bicubic(digits: Tensor, matrix: Tensor, side: int) -> Tensor:
     inverse[:, :, 2] += 0.5 - 0.5 * inverse[:, :, :2].sum(2)
     warped = np.empty((len(digits), 1, side, side), np.uint8)
     for digit, row, out in zip(digits.numpy(), inverse.flatten(1).tolist(), warped, strict=True):
-        out[0] = Image.fromarray(digit[0]).transform(
+        picture = Image.fromarray(digit[0]).transform(
             (side, side), Image.Transform.AFFINE, row, Image.Resampling.BICUBIC
         )
+        out[0] = np.asarray(picture)
     return torch.from_numpy(warped)
 
 

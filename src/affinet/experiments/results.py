@@ -9,7 +9,7 @@ from affinet.experiments.table import Cell
 from affinet.store.atomic import atomic_path
 
 Record = dict[str, Any]
-_NEEDED = {
+_NEEDED: dict[str, type | tuple[type, ...]] = {
     "run": str,
     "budget": str,
     "seed": int,
