@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 import affinet as an
 from affinet.data.idx import read_mnist
+from affinet.experiments.leak_free import train_judge
+from affinet.experiments.trial import Trial
 from affinet.models.plain_cnn import PlainCNN
 from affinet.store.architecture import save_model
 from affinet.training.classify_task import ClassifyTask, Labelled
@@ -59,6 +61,8 @@ def main() -> None:
     arguments = parser.parse_args()
     held_out = tuple(part[:2000] for part in read_mnist(arguments.mnist, "validation"))
     model = models[arguments.model](read_mnist(arguments.mnist, "train"), held_out, arguments.out)
+    if isinstance(model, an.Canonicalizer):
+        model.judge = train_judge(Trial("cpu", 0, arguments.out, mnist=arguments.mnist))[0]
     command = f"python scripts/train_digits.py {arguments.model} MNIST"
     model.card = {**model.card, "data": CREDIT, "command": command}
     save_model(model, arguments.out / f"{arguments.model}.safetensors")

@@ -9,7 +9,7 @@ def blobs(degrees):
     """Drawn exactly, turned clockwise."""
     centres = torch.tensor([[9.0, 2.0], [-4.0, 11.0], [1.0, -6.0]])
     centres = centres @ rotation(torch.tensor(float(degrees)).deg2rad()).T
-    ys, xs = torch.meshgrid(*[torch.arange(64) - 31.5] * 2, indexing="ij")
+    ys, xs = torch.meshgrid(*[(torch.arange(192) - 95.5) / 3] * 2, indexing="ij")
     return sum(torch.exp(-((xs - x) ** 2 + (ys - y) ** 2) / 30) for x, y in centres)[None, None]
 
 

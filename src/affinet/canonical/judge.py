@@ -35,7 +35,7 @@ class Judge(nn.Module):
     _HALF_TURN_ODDS = 0.02
 
     def __init__(
-        self, network: nn.Module, modes: int = 3, half_turns: int = 1, trust: float = 0.3
+        self, network: nn.Module, modes: int = 2, half_turns: int = 1, trust: float = 0.6
     ) -> None:
         super().__init__()
         if modes < 1 or not 0 <= half_turns <= modes:

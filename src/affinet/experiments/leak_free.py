@@ -1,6 +1,7 @@
 """Our digit canonicalizer on the leak-free protocols, and full augmentation for the same time."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -50,26 +51,28 @@ Reader = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From images in [0, 1] to logits and confidences."""
 
 
+def _answer(digits: Tensor, read: Reader, case: str, poses: torch.Generator) -> Tensor:
+    if case in CASES:
+        images = warp_digits(digits.cpu(), generator=poses, **CASES[case])[0]
+    else:
+        images = warped(digits, case, poses)
+    logits, confidence = read(images.to(digits.device))
+    return torch.stack([logits.argmax(1), confidence], 1)
+
+
 def posed_errors(
     trial: Trial, read: Reader, cases: Iterable[str], scored: Labelled
 ) -> dict[str, float]:
     """The error in each case: ``upright``, a key of ``CASES``, or a published protocol."""
     scores = {}
     for case in cases:
-
-        def answer(digits: Tensor, case: str = case, poses: Any = trial.generator()) -> Tensor:  # noqa: B008
-            if case in CASES:
-                images = warp_digits(digits.cpu(), generator=poses, **CASES[case])[0]
-            else:
-                images = warped(digits, case, poses)
-            logits, confidence = read(images.to(digits.device))
-            return torch.stack([logits.argmax(1), confidence], 1)
-
+        answer = partial(_answer, read=read, case=case, poses=trial.generator())
         verdicts, confidence = answers(trial, answer, scored[0]).unbind(1)
         wrong = verdicts != scored[1]
         scores[case] = percent(wrong)
         if case == "leak-free":
             scores["leak-free-surest"] = percent(wrong[confidence.argsort()[len(wrong) // 10 :]])
+            scores["leak-free-swaps"] = percent(verdicts * scored[1] == 6 * 9)
     return scores
 
 
@@ -79,6 +82,10 @@ def behind(canon: Canonicalizer, classifier: Callable[[Tensor], Tensor]) -> Read
         return classifier(view.image), view.confidence
 
     return read
+
+
+def middle(images: Tensor, side: int) -> Tensor:
+    return pad(images, [(side - images.shape[-1]) // 2] * 4)
 
 
 def whitening() -> Whitening:
@@ -156,14 +163,11 @@ def full_augmentation(trial: Trial) -> Outcome:
     """A plain classifier trained on the leak-free protocol, for as long as :func:`judged` takes."""
     model = trial.build(lambda: CompactCNN(side=_CROP, widths=(32, 64, 128, 128)))
 
-    def middle(images: Tensor) -> Tensor:
-        return standardised(pad(images, [(_CROP - images.shape[-1]) // 2] * 4))
-
     def show(digits: Tensor) -> Tensor:
-        return middle(warp_digits(digits.cpu())[0].to(digits.device))
+        return standardised(middle(warp_digits(digits.cpu())[0].to(digits.device), _CROP))
 
     def read(images: Tensor) -> tuple[Tensor, Tensor]:
-        logits = model(middle(images))
+        logits = model(standardised(middle(images, _CROP)))
         return logits, logits.softmax(1).amax(1)
 
     steps = trial.choose(smoke=2, cpu=12_000, paper=200_000)

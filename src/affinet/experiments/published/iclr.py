@@ -8,6 +8,7 @@ COLUMNS = {
     "leak-free-bicubic": "leak-free, Pillow's bicubic",
     "leak-free-off-centre": "leak-free, off centre",
     "leak-free-surest": "leak-free, least sure tenth left out",
+    "leak-free-swaps": "leak-free, swaps of 6 and 9 alone",
     "wide": "wide",
     "wide-bicubic": "wide, Pillow's bicubic",
     "wide-off-centre": "wide, off centre",
