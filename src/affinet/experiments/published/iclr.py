@@ -37,7 +37,8 @@ def _canonicalization(
     ours = "centred" if key == "scale" else "polar"
     return Table(
         f"ICLR Table {number}: canonicalization on {COLUMNS[key]}",
-        "",
+        "Like the paper's canonicalizer, our entry trains on this protocol's warps"
+        + ("." if key == "scale" else " and can read the centroid leak."),
         _digits(
             key,
             ("No augmentation", "mnist.vanilla", "0.87 ± 0.07", vanilla),
