@@ -109,3 +109,16 @@ def test_the_paper_budget_is_the_published_setting(
     # 16 images make an epoch of one step.
     assert outcome.settings["summary"].endswith(f"{steps} AdamW steps of 32")
     assert outcome.settings["learning_rate"] == rate
+
+
+def test_denormals_are_flushed_during_a_step_and_kept_afterwards(trial):
+    def tiny():
+        return (torch.tensor(1e-30) * 1e-10).item()
+
+    if not torch.set_flush_denormal(False):
+        pytest.skip("this processor cannot flush denormals")
+    task, seen = linear_task(trial), []
+    task.register_forward_hook(lambda *_: seen.append(tiny()))
+    trial.train("flushed", task, loop.Recipe(1))
+    assert seen == [0]
+    assert tiny() > 0

@@ -6,6 +6,8 @@ needs no generator, and a resumed run repeats an unbroken one.
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -111,6 +113,17 @@ def _seed(device: torch.device, *words: int) -> None:
     (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
 
 
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """The moments of dead units decay into denormal numbers, which made steps four times slower."""
+    flushed_before = not (torch.full((), 1e-30, device="cpu") * 1e-10).item()
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushed_before)
+
+
 def take_step(
     task: nn.Module, optimizer: torch.optim.Optimizer, indices: Tensor, clip: float = 1.0
 ) -> Tensor:
@@ -201,7 +214,8 @@ def train(
             turn = clock.step * workers.count + workers.rank
             _seed(device, recipe.seed, turn, 1)
             indices = _batch(task.examples, recipe, turn)
-            losses.append(take_step(runner, optimizer, indices, recipe.clip))
+            with _flushing_denormals():
+                losses.append(take_step(runner, optimizer, indices, recipe.clip))
             clock = Clock(clock.step + 1, workers.agree(monotonic() - started))
 
             done = recipe.share_done(clock)
