@@ -170,7 +170,7 @@ def full_augmentation(trial: Trial) -> Outcome:
         logits = model(standardised(middle(images, _CROP)))
         return logits, logits.softmax(1).amax(1)
 
-    steps = trial.choose(smoke=2, cpu=12_000, paper=200_000)
+    steps = trial.choose(smoke=2, cpu=9_600, paper=110_000)
     recipe = quick_recipe(trial, steps, batch_size=96, learning_rate=6e-3, weight_decay=0.05)
     seconds = trial.train(
         "leak-free.full", Classify(model, trial.digits("mnist", "train"), show), recipe
