@@ -79,7 +79,7 @@ def ablate(trial: Trial, change: str) -> Outcome:
     pooling = DetPooling() if change == "det-pooling" else None
     canon = Canonicalizer(network, centring, ranges=RANGES)
     task = pose_task(trial, canon, _PooledLoss if change == "pooled-loss" else PoseTask)
-    recipe = quick_recipe(trial, trial.choose(smoke=2, cpu=800, paper=20_000), batch_size=32)
+    recipe = quick_recipe(trial, trial.choose(smoke=2, cpu=600, paper=20_000), batch_size=32)
     seconds = trial.train(f"ablation.{'baseline' if pooling else change}", task, recipe)
     canon.pooling = pooling or canon.pooling
 

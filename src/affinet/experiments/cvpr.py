@@ -32,7 +32,7 @@ def _narrow(method: str, group: str) -> tuple[nn.Module, str, int]:
     """A network that learns something in a minute, its description, and that minute's steps."""
     if method == "pdes":
         net = InvarPDEsNet(group=group, steps=(1, 2, 2), width=16, hidden=32, stride=2)
-        return net, "InvarPDEs-Net of 5 steps, widths 16 to 64, pooled twice", 1000
+        return net, "InvarPDEs-Net of 5 steps, widths 16 to 64, pooled twice", 700
     if group == "affine":
         net = ResNet(group=None if method == "resnet" else group, depth=8)
         return net, f"{'Plain' if method == 'resnet' else 'InvarLayer'} ResNet-8", 700

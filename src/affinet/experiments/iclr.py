@@ -98,7 +98,7 @@ def plain_classifier(trial: Trial, protocol: str) -> Trained:
         recipe = _fine_tuning(trial)
     else:
         model, what = trial.build(CompactCNN), "CompactCNN in place of the ResNet-50"
-        recipe = quick_recipe(trial, 800, learning_rate=6e-3)
+        recipe = quick_recipe(trial, 700, learning_rate=6e-3)
     return Trained(model, what, recipe, _train(trial, f"plain.{protocol}", model, protocol, recipe))
 
 
@@ -113,7 +113,7 @@ def invariant_classifier(trial: Trial, protocol: str) -> Outcome:
     as_published = trial.budget == "paper"
     depth = 50 if as_published else 8
     model = trial.build(lambda: ResNet(group=GROUPS[protocol], depth=depth, padding="replicate"))
-    recipe = _fine_tuning(trial) if as_published else quick_recipe(trial, 900, batch_size=32)
+    recipe = _fine_tuning(trial) if as_published else quick_recipe(trial, 600, batch_size=32)
     seconds = _train(trial, f"{protocol}.invarlayer", model, "mild", recipe)
     trained = Trained(model, f"InvarLayer ResNet-{depth}", recipe, seconds)
     return _report(trial, trained, [protocol], few=True)
@@ -125,7 +125,7 @@ def typed_classifier(trial: Trial, types: str) -> Outcome:
     Its errors under GL+(2) are too low for upright training, so this trains on that protocol.
     """
     model = trial.build(lambda: EquivarCNN(types=types))
-    recipe = quick_recipe(trial, 500, batch_size=32)
+    recipe = quick_recipe(trial, 400, batch_size=32)
     if trial.budget == "paper":
         recipe = published_recipe(
             trial, len(training_digits(trial)[1]), cosine(50), 128, 2e-3, 0.01
@@ -163,7 +163,7 @@ def canonicalizer(trial: Trial, protocol: str) -> Outcome:
     as_published = trial.budget == "paper"
     depth = 32 if as_published else 8
     network = trial.build(lambda: PoseResNet(group=GROUPS[protocol], depth=depth))
-    recipe = quick_recipe(trial, 600 if protocol == "scale" else 1600, batch_size=32)
+    recipe = quick_recipe(trial, 400 if protocol == "scale" else 1200, batch_size=32)
     if as_published:
         recipe = published_recipe(trial, len(digits), cosine(200), 128, 1e-3, 0.01)
     task = _Undo(network, digits, protocol)
