@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from affinet.tasks.evaluate import evaluate
     from affinet.tasks.export import export
     from affinet.tasks.fit import fit
+    from affinet.tasks.fit_text import fit_text
     from affinet.zoo.loading import load
 
 __version__ = "0.1.0"
@@ -39,6 +40,7 @@ _HOMES = {
     "View": "canonical.view",
     "load": "zoo.loading",
     "fit": "tasks.fit",
+    "fit_text": "tasks.fit_text",
     "evaluate": "tasks.evaluate",
     "export": "tasks.export",
 }
@@ -60,6 +62,7 @@ __all__ = [
     "evaluate",
     "export",
     "fit",
+    "fit_text",
     "load",
     "models",
     "nn",

@@ -2,12 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from affinet.cli.options import given, read_size
 from affinet.cli.printing import counted, say
+
+_NOT_FOR_TEXT = {"group", "reflections", "centring", "working_size", "size"}
+_NOT_FOR_TEXT |= {"angle", "scale", "shear", "shift"}
 
 
 def _check_replaceable(output: Path) -> None:
@@ -21,11 +24,41 @@ def _check_replaceable(output: Path) -> None:
         raise ValueError(f"{error}, so it is not replaced. Give -o another name") from None
 
 
+def _check_options(context: typer.Context) -> None:
+    values = context.params
+    if values["start"] is not None and not values["text"]:
+        raise typer.BadParameter("--from needs --text")
+    for option in context.command.params if values["text"] else ():
+        if option.name in _NOT_FOR_TEXT and values[option.name] not in (option.default, ()):
+            raise typer.BadParameter(f"{option.opts[0]} has no meaning with --text")
+
+
+def _summary(scores: dict[str, float], text: bool) -> str:
+    if text:
+        return (
+            f"In single held-out tiles, {scores['lines_within_15_degrees']:.1%} of lines come "
+            f"within 15°, and {scores['right_way_up']:.1%} the right way up. A page pools many."
+        )
+    return (
+        f"Of held-out images in random poses, {scores['within_15_degrees']:.1%} come within 15°; "
+        f"the median error is {scores['median_degrees']:.1f}°."
+    )
+
+
 def command(
+    context: typer.Context,
     folder: Annotated[Path, typer.Argument(help="Upright images, at any depth. No labels needed.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model, as safetensors.")
     ],
+    text: Annotated[
+        bool,
+        typer.Option("--text", help="Train for pages, on the fonts and upright scans in FOLDER."),
+    ] = False,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="NAME_OR_FILE", help="With --text: train this one further."),
+    ] = None,
     group: Annotated[
         str, typer.Option(help="affine, equiaffine, similarity, rotation, scale or shear.")
     ] = "affine",
@@ -71,31 +104,42 @@ def command(
         Path | None, typer.Option(help="JSON Lines of scores.  [default: FILE.metrics.jsonl]")
     ] = None,
 ) -> None:
-    """Train a canonicalizer on a folder of upright images."""
+    """Train a canonicalizer on a folder of upright images, or of fonts."""
+    _check_options(context)
+
     from affinet.geometry.poses import PoseRanges
     from affinet.tasks.fit import fit
+    from affinet.tasks.fit_text import fit_text
     from affinet.training.workers import is_leader
+    from affinet.zoo.loading import load
 
     _check_replaceable(output)
     state = output.with_name(f"{output.name}.state")
     if not resume and is_leader():
         state.unlink(missing_ok=True)
+    run: dict[str, Any] = {
+        "minutes": minutes,
+        "steps": steps,
+        "seed": seed,
+        "resume": state,
+        "batch_size": batch_size,
+        "device": device,
+        "metrics": metrics or output.with_name(f"{output.name}.metrics.jsonl"),
+    }
     try:
-        canon = fit(
-            folder,
-            group,
-            reflections=reflections,
-            minutes=minutes,
-            steps=steps,
-            seed=seed,
-            resume=state,
-            ranges=PoseRanges(**given(angle=angle, scale=scale, shear=shear, shift=shift)),
-            centring=centring,
-            working_size=working_size,
-            size=read_size(size),
-            batch_size=batch_size,
-            device=device,
-            metrics=metrics or output.with_name(f"{output.name}.metrics.jsonl"),
+        canon = (
+            fit_text(folder, start=None if start is None else load(start), **run)
+            if text
+            else fit(
+                folder,
+                group,
+                reflections=reflections,
+                ranges=PoseRanges(**given(angle=angle, scale=scale, shear=shear, shift=shift)),
+                centring=centring,
+                working_size=working_size,
+                size=read_size(size),
+                **run,
+            )
         )
     except KeyboardInterrupt:
         say("Stopped. The same command continues from where it was.")
@@ -104,12 +148,7 @@ def command(
         return
     canon.save(output)
     state.unlink(missing_ok=True)
-    scores, skipped = canon.card["scores"], canon.card["skipped"]
-    say(
-        f"Saved {output}. Of held-out images in random poses, {scores['within_15_degrees']:.1%} "
-        f"come within 15°; the median error is {scores['median_degrees']:.1f}°.",
-        sys.stdout,
-    )
-    if skipped:
+    say(f"Saved {output}. {_summary(canon.card['scores'], text)}", sys.stdout)
+    if skipped := canon.card["skipped"]:
         say(f"error: trained without {counted(len(skipped), 'broken file')}, named above")
         raise typer.Exit(1)

@@ -18,9 +18,20 @@ if TYPE_CHECKING:
 
 def _describe(result: "PageResult", pages: int) -> str:
     name = result.input if pages == 1 else f"{result.input}, page {result.page}"
-    line = f"{name}: turned {result.angle:+.1f}°, confidence {result.confidence:.2f}"
-    line += "" if result.changed else ", left alone"
+    line = (
+        f"{name}: turned {round(result.angle, 1) + 0.0:+.1f}°, confidence {result.confidence:.2f}"
+    )
+    if result.reason is not None:
+        line = f"{line}, left alone" if result.confidence else f"{name}: left alone"
+        line += f" ({result.reason})"
     return line if result.output is None else f"{line} -> {result.output}"
+
+
+def _as_json(result: "PageResult") -> str:
+    fields = asdict(result)
+    if result.reason is None:
+        del fields["reason"]
+    return json.dumps(fields)
 
 
 def command(
@@ -44,6 +55,15 @@ def command(
         str | None,
         typer.Option(metavar="N|WxH", help="Size of the output. The default is the model's."),
     ] = None,
+    shear: Annotated[
+        bool, typer.Option("--shear", help="For pages: correct shear as well as rotation.")
+    ] = False,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            min=0, max=45, help="For pages: degrees that still count as straight.  [default: 0.1]"
+        ),
+    ] = None,
     min_confidence: MinConfidence = None,
     max_angle: Annotated[
         float | None, typer.Option(min=0, max=180, help="Largest turn to correct, in degrees.")
@@ -65,12 +85,21 @@ def command(
 
     from affinet._progress import counting
     from affinet.canonical.limits import Limits
+    from affinet.canonical.tiled import TiledCanonicalizer
     from affinet.tasks.loading import load_canonicalizer
     from affinet.tasks.straighten import Failure, straighten_files
     from affinet.tasks.straighten_outputs import gather_inputs
 
     output_size = read_size(size)
     canon = load_canonicalizer(model).to(read_device(device))
+    if isinstance(canon, TiledCanonicalizer):
+        canon.shear = canon.shear or shear
+        canon.tolerance = canon.tolerance if tolerance is None else tolerance
+    elif shear or tolerance is not None:
+        raise typer.BadParameter(
+            f"--shear and --tolerance are for models of pages, such as text; {model} always "
+            f"corrects its whole group ({canon.group})"
+        )
     if min_confidence is not None:
         canon.min_confidence = min_confidence
     if limits := given(angle=max_angle, zoom=max_zoom, shear=max_shear):
@@ -91,7 +120,7 @@ def command(
             else:
                 for page in pages:
                     tally["changed" if page.changed else "alone"] += 1
-                    line = json.dumps(asdict(page)) if as_json else _describe(page, len(pages))
+                    line = _as_json(page) if as_json else _describe(page, len(pages))
                     say(line, sys.stdout)
             advance(1)
     done = "to straighten" if estimate_only else "straightened"

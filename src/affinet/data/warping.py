@@ -30,6 +30,11 @@ def _to_samples(planes: Tensor, picture: Picture) -> np.ndarray:
     return (planes if picture.samples.dtype.kind == "f" else planes.round()).numpy()
 
 
+def moves_whole_pixels(matrix: Tensor) -> bool:
+    """Whether a ``(3, 3)`` matrix only rearranges pixels, as a quarter turn does."""
+    return all(torch.equal(m, m.round()) for m in (matrix, invert_affine(matrix)))
+
+
 def warp_picture(
     picture: Picture, matrix: Tensor, size: tuple[int, int], background: np.ndarray
 ) -> Picture:
@@ -39,7 +44,7 @@ def warp_picture(
     """
     matrix = matrix.detach().cpu().double()
     inverse = invert_affine(matrix)
-    whole_pixels = torch.equal(matrix, matrix.round()) and torch.equal(inverse, inverse.round())
+    whole_pixels = moves_whole_pixels(matrix)
     shrink = max(1.0, float(inverse[:2, :2].norm(dim=-1).max()))
     step, margin = max(1, int(_TILE_REACH / shrink)), shrink / 2 + 3
     fill = _to_planes(background[None, None], picture).reshape(1, -1)
@@ -65,4 +70,7 @@ def warp_picture(
             fill=fill,
         )
         tile[:] = _to_samples(planes[0], picture)
-    return replace(picture, samples=result)
+    dpi = picture.dpi
+    if dpi and matrix[0, 1].abs() > matrix[0, 0].abs():  # A fax's two resolutions turn with it.
+        dpi = (dpi[1], dpi[0])
+    return replace(picture, samples=result, dpi=dpi)

@@ -1,16 +1,18 @@
 """Straightening image files."""
 
 import shutil
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from affinet.canonical.canonicalizer import Canonicalizer, Estimate
+from affinet.canonical.tiled import TiledCanonicalizer
 from affinet.data.picture import Picture
 from affinet.data.reading import BrokenImage, read_pages
-from affinet.data.warping import warp_picture
+from affinet.data.warping import moves_whole_pixels, warp_picture
 from affinet.data.writing import write_pages
 from affinet.store.atomic import atomic_path
 from affinet.tasks.straighten_outputs import Inputs, OutputNames
@@ -26,6 +28,7 @@ class PageResult:
         changed: False if the page is passed through. Its matrix is then the identity.
         matrix: 3 x 3, from input pixel (x, y, 1), after EXIF orientation, to output pixel.
         angle: Degrees by which the content was turned counter-clockwise from upright.
+        reason: Why the page was passed through, if it was.
     """
 
     input: str
@@ -35,6 +38,7 @@ class PageResult:
     matrix: list[list[float]]
     angle: float
     confidence: float
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,16 +69,48 @@ def _write(source: Path, target: Path, pages: Iterable[Picture], estimates: list
             shutil.copyfile(source, temporary)
 
 
+def _reason(canon: Canonicalizer, estimate: Estimate) -> str | None:
+    if estimate.changed:
+        return None
+    if not estimate.valid:
+        return "no text" if isinstance(canon, TiledCanonicalizer) else "blank"
+    if estimate.confidence < canon.min_confidence:
+        return "unsure"
+    if not isinstance(canon, TiledCanonicalizer):
+        return "past a limit"
+    if canon.limits is None:
+        return "straight"
+    # On short lines the tolerance widens, though hardly beyond two degrees.
+    widest = 2.0 if canon.limits.angle is None else min(2.0, canon.limits.angle)
+    return "straight" if estimate.angle.abs() <= max(canon.tolerance, widest) else "past a limit"
+
+
 def straighten_file(
-    canon: Canonicalizer, source: Path, target: Path | None, size: tuple[int, int] | None = None
+    canon: Canonicalizer,
+    source: Path,
+    claim: Callable[[str], Path] | None,
+    size: tuple[int, int] | None = None,
 ) -> list[PageResult]:
-    """Find the pose of each page of a file, and save the straightened pages if given a target."""
-    estimates = []
+    """Find the pose of each page of a file, and save the straightened pages.
+
+    Args:
+        claim: Gives the path to write to, for a suffix. ``None`` to estimate only.
+    """
+    estimates, target, suffix = [], None, source.suffix
     for page in read_pages(source):
         estimates.append(_estimate(canon, page, size))
-    if target is not None:
-        # Several pages are decoded twice rather than held in memory together.
-        _write(source, target, [page] if len(estimates) == 1 else read_pages(source), estimates)
+    if claim is not None:
+        last = estimates[-1]
+        if page.format == "JPEG" and last.changed and moves_whole_pixels(last.matrix[0]):
+            # A quarter turn is lossless, which it would not be if saved as JPEG again.
+            kind, suffix = ("TIFF", ".tif") if page.mode == "CMYK" else ("PNG", ".png")
+            page = replace(page, format=kind)
+        target = claim(suffix)
+        try:
+            # Several pages are decoded twice rather than held in memory together.
+            _write(source, target, [page] if len(estimates) == 1 else read_pages(source), estimates)
+        except OSError as error:
+            raise OSError(f"cannot write {target}: {error.strerror or error}") from error
     return [
         PageResult(
             input=str(source),
@@ -84,6 +120,7 @@ def straighten_file(
             matrix=(estimate.matrix[0] if estimate.changed else torch.eye(3)).tolist(),
             angle=round(float(estimate.angle), 4) + 0.0,  # No minus zero.
             confidence=round(float(estimate.confidence), 6),
+            reason=_reason(canon, estimate),
         )
         for number, estimate in enumerate(estimates, 1)
     ]
@@ -111,14 +148,10 @@ def straighten_files(
     for folder, problem in inputs.problems.items():
         yield Failure(str(folder), problem)
     for source, relative in inputs.images.items():
-        target = names.claim(relative) if names else None
+        claim = partial(names.claim, relative) if names else None
         try:
-            yield straighten_file(canon, source, target, size)
+            yield straighten_file(canon, source, claim, size)
         except BrokenImage as error:
             yield Failure(str(source), str(error))
-        except OSError as error:
-            yield Failure(
-                str(source), f"{source}: cannot write {target}: {error.strerror or error}"
-            )
-        except (ValueError, RuntimeError, MemoryError) as error:
+        except (OSError, ValueError, RuntimeError, MemoryError) as error:
             yield Failure(str(source), f"{source}: {str(error) or 'out of memory'}")

@@ -73,8 +73,8 @@ class OutputNames:
         self.overwrite = overwrite
         self.taken = set(map(_identity, inputs))
 
-    def claim(self, relative: Path) -> Path:
-        path = wanted = self.folder / relative
+    def claim(self, relative: Path, suffix: str) -> Path:
+        path = wanted = self.folder / relative.with_suffix(suffix)
         numbers = itertools.count(2)
         while _identity(path) in self.taken or (os.path.lexists(path) and not self.overwrite):
             path = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
