@@ -14,7 +14,7 @@ Model = Annotated[
         "--model",
         "-m",
         metavar="NAME_OR_FILE",
-        help="The canonicalizer: a shipped name such as digits, or a file from `affinet fit`.",
+        help="The canonicalizer: digits, text, or a file from `affinet fit`.",
     ),
 ]
 MinConfidence = Annotated[

@@ -30,6 +30,7 @@ def _published(method: str, group: str) -> tuple[nn.Module, str]:
 
 def _narrow(method: str, group: str) -> tuple[nn.Module, str, int]:
     """A network that learns something in a minute, its description, and that minute's steps."""
+    net: nn.Module
     if method == "pdes":
         net = InvarPDEsNet(group=group, steps=(1, 2, 2), width=16, hidden=32, stride=2)
         return net, "InvarPDEs-Net of 5 steps, widths 16 to 64, pooled twice", 700

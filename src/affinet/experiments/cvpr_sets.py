@@ -51,9 +51,12 @@ def _affnist(trial: Trial, warped: bool, few: int | None) -> Problem:
         return Problem(training, (images[:few], labels[:few]), "affnist")
     images, labels = trial.digits("mnist", "train")
     times = trial.choose(smoke=1, cpu=1, paper=_WARPS_OF_A_DIGIT)
-    training = _repeated(trial, (images, labels), times, 0) if warped else None
+    if warped:
+        training = _repeated(trial, (images, labels), times, 0)
+    else:
+        training = centred_digits(images), labels
     scored = _repeated(trial, scored_digits(trial, few), times, 1)
-    return Problem(training or (centred_digits(images), labels), scored, "look-alike")
+    return Problem(training, scored, "look-alike")
 
 
 def problem_of(

@@ -19,8 +19,8 @@ def load_canonicalizer(name: str) -> Canonicalizer:
     canon = load(name)
     if not isinstance(canon, Canonicalizer):
         raise ValueError(
-            f"{name} is a {type(canon).__name__}, but a canonicalizer is needed: digits, or a file "
-            "from `affinet fit`"
+            f"{name} is a {type(canon).__name__}, but a canonicalizer is needed: digits, text, "
+            "or a file from `affinet fit`"
         )
     return canon
 
