@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 import affinet as an
-from affinet.data.idx import read_mnist
+from affinet.data.idx import Labelled, read_mnist
 from affinet.experiments.leak_free import train_judge
 from affinet.experiments.trial import Trial
 from affinet.models.plain_cnn import PlainCNN
 from affinet.store.architecture import save_model
-from affinet.training.classify_task import ClassifyTask, Labelled
+from affinet.training.classify_task import ClassifyTask
 from affinet.training.loop import Recipe, train
 
 CREDIT = "The first 50,000 MNIST training digits (LeCun, Cortes and Burges; CC BY-SA 3.0)."

@@ -21,10 +21,6 @@ _WATCHED = 200
 _SCORED_AT_ONCE = 100
 
 
-def as_floats(images: Tensor) -> Tensor:
-    return images / 255
-
-
 def standardised(images: Tensor, mean: float = 0.1307, std: float = 0.3081) -> Tensor:
     """With the mean and deviation of MNIST, by default."""
     return (images - mean) / std

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from affinet.data.idx import Labelled
 from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.training.bank import to_device
@@ -12,8 +13,6 @@ from affinet.training.pose_examples import pose_images
 
 MILD = PoseRanges(angle=10, scale=(0.9, 1.1), shear=5, shift=0.04)
 """The mild augmentation of Li et al., 2025, and a shift of a pixel or so."""
-
-Labelled = tuple[Tensor, Tensor]
 
 
 class ClassifyTask(Task):
