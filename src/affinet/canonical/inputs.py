@@ -27,5 +27,5 @@ def as_float_images(images: Tensor) -> Tensor:
         raise TypeError(f"expected images that are float in [0, 1] or uint8, got {images.dtype}")
     images = plain(images, "images")
     if images.dtype == torch.uint8:
-        return images.float() / 255
+        return images.float().div_(255)
     return images.to(torch.promote_types(images.dtype, torch.float32))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 
+from affinet._cache import cache_folder
 from affinet._progress import counting, note
 from affinet.data.idx import find_idx
 from affinet.store.atomic import atomic_path
@@ -135,7 +136,7 @@ def dataset_folder(name: str, folder: Path | None = None, *, quiet: bool = False
         raise ValueError(f"name must be one of {', '.join(DATA_SETS)}; got {name!r}")
     if folder is not None:
         return _checked(DATA_SETS[name], Path(folder))
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "affinet" / name
+    cache = cache_folder() / name
     cache.mkdir(parents=True, exist_ok=True)
     for stem, digest in DATA_SETS[name].digests.items():
         path = find_idx(cache, stem) or cache / _FILES[stem]

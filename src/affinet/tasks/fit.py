@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from affinet._cache import cache_folder
 from affinet._progress import note
 from affinet.canonical.canonicalizer import Canonicalizer
 from affinet.canonical.centring import CentreCrop, Whitening
@@ -210,7 +211,7 @@ def _what_is_built_in(group: Group, isolated: bool) -> str:
 
 
 def _cached_state(settings: Any) -> Path | None:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "affinet"
+    folder = cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
