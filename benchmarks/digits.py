@@ -10,7 +10,7 @@ import torch
 
 import affinet as an
 from affinet.experiments.classifying import scored_digits
-from affinet.experiments.leak_free import middle, posed_errors
+from affinet.experiments.leak_free import alone, middle, posed_errors
 from affinet.experiments.trial import Trial
 
 
@@ -34,12 +34,10 @@ def main() -> None:
     trial = Trial("cpu", 0, Path("runs"), mnist=parser.parse_args().mnist)
     scored, classifier = scored_digits(trial), an.load("digits-classifier")
 
-    def alone(images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits = classifier(middle(images, 28))
-        return logits, logits.softmax(1).amax(1)
-
     cases = ["upright", "leak-free", "wide"]
-    errors = posed_errors(trial, alone, cases, scored)
+    errors = posed_errors(
+        trial, alone(lambda images: classifier(middle(images, 28))), cases, scored
+    )
     print("Error of the classifier alone, %:", *(f"{case} {errors[case]:.2f};" for case in cases))
 
     gaps = quarter_turn_gap(an.load("digits"), scored[0][:500])

@@ -23,14 +23,14 @@ from affinet.geometry.warp import between, centre_of, warp
 from affinet.kernels.dispatch import Derivatives
 from affinet.models import PoseField, PoseNet
 from affinet.nn import InvarLayer
-from affinet.training.pose_task import PoseTask
+from affinet.training.pose_task import PoseTask, scored_by_area
 
 CHANGES = {
     "baseline": "Whitening, extended similarity invariants, mixture loss, mode pooling",
     "published-stencils": "The mixed derivative has 3.16 times the gain, as in the published code",
     "affine-invariants": "The paper's affine invariants",
     "paper-invariants": "The paper's similarity invariants",
-    "det-pooling": "The baseline's weights, read by Det-Pooling",
+    "det-pooling": "Det-Pooling, and a mixture loss that weighs the votes by their determinants",
     "pooled-loss": "The loss is on the weighted mean of the votes",
     "no-whitening": "The ink is centred, but not zoomed or sheared",
     "plain-cnn": "3 x 3 convolutions and a plain head",
@@ -59,6 +59,14 @@ class _PooledLoss(PoseTask):
         return torch.linalg.matrix_norm(product - eye_like(product)).mean()
 
 
+class _AreaLoss(PoseTask):
+    def loss(self, field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
+        return super().loss(scored_by_area(field), truth, centre, radius)
+
+
+_TASKS: dict[str, type[PoseTask]] = {"pooled-loss": _PooledLoss, "det-pooling": _AreaLoss}
+
+
 def unbalance_stencils(network: nn.Module) -> None:
     """Shrink u_xx and u_yy beside u_xy. The fused kernels know only the right taps."""
     for layer in network.modules():
@@ -77,11 +85,10 @@ def ablate(trial: Trial, change: str) -> Outcome:
         unbalance_stencils(network)
     centring = _CentroidOnly(anchor=(0.5, 0.5)) if change == "no-whitening" else whitening()
     pooling = DetPooling() if change == "det-pooling" else None
-    canon = Canonicalizer(network, centring, ranges=RANGES)
-    task = pose_task(trial, canon, _PooledLoss if change == "pooled-loss" else PoseTask)
-    recipe = quick_recipe(trial, trial.choose(smoke=2, cpu=600, paper=20_000), batch_size=32)
-    seconds = trial.train(f"ablation.{'baseline' if pooling else change}", task, recipe)
-    canon.pooling = pooling or canon.pooling
+    canon = Canonicalizer(network, centring, pooling, ranges=RANGES)
+    task = pose_task(trial, canon, _TASKS.get(change, PoseTask))
+    recipe = quick_recipe(trial, 600, 20_000, batch_size=32)
+    seconds = trial.train(f"ablation.{change}", task, recipe)
 
     scored = scored_digits(trial, 2_500 if trial.budget == "cpu" else None)
     read = behind(canon, upright_classifier(trial)[0])

@@ -76,8 +76,11 @@ def scored_digits(trial: Trial, count: int | None = None) -> Labelled:
     return images[:count], labels[:count]
 
 
-def quick_recipe(trial: Trial, steps: int, **changes: float) -> Recipe:
+def quick_recipe(
+    trial: Trial, steps: int, paper_steps: int | None = None, **changes: float
+) -> Recipe:
     """Muon and one cycle, which learn in minutes. A smoke run takes two small steps."""
+    steps = paper_steps if paper_steps and trial.budget == "paper" else steps
     recipe = replace(Recipe(steps, learning_rate=1e-2, seed=trial.seed), **changes)  # type: ignore[arg-type]
     return replace(recipe, steps=2, batch_size=4) if trial.budget == "smoke" else recipe
 

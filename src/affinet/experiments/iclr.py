@@ -1,5 +1,6 @@
 """The classifiers and the canonicalizer of Li et al., ICLR 2025, on the published protocol."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import CompactCNN, EquivarCNN, PoseResNet, ResNet
 from affinet.training.bank import to_device
 from affinet.training.loop import Recipe, Task
+from affinet.training.pose_task import mixture_loss, scored_by_area
 
 GROUPS = {"gl2": "affine", "rs": "similarity", "scale": "scale"}
 PRETRAINED = "resnet50.a1_in1k"
@@ -147,26 +149,55 @@ class _Undo(Task):
     def pose(self, images: Tensor) -> Tensor:
         return self.pooling(self.model(standardised(images)))[0].pose
 
-    def forward(self, indices: Tensor) -> Tensor:
-        digits = to_device(self.digits[indices], next(self.parameters()).device)
-        images, linear = random_affine(digits / 255, self.ranges)
+    def loss(self, images: Tensor, linear: Tensor) -> Tensor:
         product = multiply(self.pose(images), linear)
         return (product - eye_like(product)).square().mean()
+
+    def forward(self, indices: Tensor) -> Tensor:
+        digits = to_device(self.digits[indices], next(self.parameters()).device)
+        return self.loss(*random_affine(digits / 255, self.ranges))
 
     def validate(self) -> dict[str, float]:
         return {"training_loss": self(torch.arange(min(self.examples, 64))).item()}
 
 
+class _UndoAsMixture(_Undo):
+    """With turns, the paper's loss shrinks all poses to 0, and minutes are too few to recover."""
+
+    def loss(self, images: Tensor, linear: Tensor) -> Tensor:
+        field = scored_by_area(self.model(standardised(images)))
+        return mixture_loss(field, linear, linear[:, 0], math.inf)
+
+
+def _quick_starter(group: str) -> PoseResNet:
+    """Wider stencils, and blocks that begin near the identity, follow turns from the first step."""
+    network = PoseResNet(group=group, depth=8, sigma=1.1)
+    for name, weight in network.named_parameters():
+        if name.endswith("bn2.weight"):
+            nn.init.constant_(weight, 0.1)
+    return network
+
+
+def _pose_training(trial: Trial, protocol: str) -> tuple[_Undo, str, Recipe]:
+    digits, group = training_digits(trial)[0], GROUPS[protocol]
+    kind, what = _Undo, "PoseResNet-8"
+    if trial.budget == "paper":
+        network, what = trial.build(lambda: PoseResNet(group=group)), "PoseResNet-32"
+        recipe = published_recipe(trial, len(digits), cosine(200), 128, 1e-3, 0.01)
+    elif protocol == "scale":
+        network = trial.build(lambda: PoseResNet(group=group, depth=8))
+        recipe = quick_recipe(trial, 400, batch_size=32)
+    else:
+        network = trial.build(lambda: _quick_starter(group))
+        kind, what = _UndoAsMixture, "PoseResNet-8 with sigma 1.1 and a mixture loss,"
+        recipe = quick_recipe(trial, 1200, batch_size=32)
+    return kind(network, digits, protocol), what, recipe
+
+
 def canonicalizer(trial: Trial, protocol: str) -> Outcome:
     """Tables 1 to 3: Det-Pooling's pose, applied as it is, before the frozen mild classifier."""
-    classifier, digits = plain_classifier(trial, "mild"), training_digits(trial)[0]
-    as_published = trial.budget == "paper"
-    depth = 32 if as_published else 8
-    network = trial.build(lambda: PoseResNet(group=GROUPS[protocol], depth=depth))
-    recipe = quick_recipe(trial, 400 if protocol == "scale" else 1200, batch_size=32)
-    if as_published:
-        recipe = published_recipe(trial, len(digits), cosine(200), 128, 1e-3, 0.01)
-    task = _Undo(network, digits, protocol)
+    classifier = plain_classifier(trial, "mild")
+    task, what, recipe = _pose_training(trial, protocol)
     seconds = trial.train(f"{protocol}.canonicalizer", task, recipe) + classifier.seconds
 
     def logits_of(images: Tensor) -> Tensor:
@@ -177,7 +208,7 @@ def canonicalizer(trial: Trial, protocol: str) -> Outcome:
 
     scored = scored_digits(trial, 2_500 if trial.budget == "cpu" else None)
     scores = published_errors(trial, logits_of, [protocol], scored)
-    what = f"PoseResNet-{depth} before the mild classifier"
-    outcome = outcome_of(scores, what, network, recipe, seconds, len(scored[1]))
-    outcome.parameters = parameters_of(network, classifier.model)
+    what = f"{what} before the mild classifier"
+    outcome = outcome_of(scores, what, task.model, recipe, seconds, len(scored[1]))
+    outcome.parameters = parameters_of(task.model, classifier.model)
     return outcome

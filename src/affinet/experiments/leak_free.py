@@ -84,6 +84,14 @@ def behind(canon: Canonicalizer, classifier: Callable[[Tensor], Tensor]) -> Read
     return read
 
 
+def alone(classifier: Callable[[Tensor], Tensor]) -> Reader:
+    def read(images: Tensor) -> tuple[Tensor, Tensor]:
+        logits = classifier(images)
+        return logits, logits.softmax(1).amax(1)
+
+    return read
+
+
 def middle(images: Tensor, side: int) -> Tensor:
     return pad(images, [(side - images.shape[-1]) // 2] * 4)
 
@@ -107,11 +115,10 @@ class _Floats:
 
 
 def pose_task(trial: Trial, canon: Canonicalizer, kind: type[PoseTask] = PoseTask) -> PoseTask:
-    banks: Any = (
-        _Floats(trial.digits("mnist", part)[0][:count], trial.device)
-        for part, count in (("train", None), ("validation", 1 if trial.budget == "smoke" else 256))
-    )
-    return kind(canon, next(banks), next(banks), 1.0, EXTENT, 0.01, identity={})
+    watched = 1 if trial.budget == "smoke" else 256
+    training = _Floats(trial.digits("mnist", "train")[0], trial.device)
+    validation = _Floats(trial.digits("mnist", "validation")[0][:watched], trial.device)
+    return kind(canon, training, validation, 1.0, EXTENT, 0.01, identity={})
 
 
 def upright_classifier(trial: Trial) -> tuple[nn.Module, float]:
@@ -122,22 +129,29 @@ def upright_classifier(trial: Trial) -> tuple[nn.Module, float]:
         return pose_images(digits / 255, MILD, Group("affine"), distortion=0.01).images
 
     task = Classify(model, trial.digits("mnist", "train"), show, smoothing=0.05)
-    recipe = quick_recipe(trial, trial.choose(smoke=2, cpu=1500, paper=20_000), learning_rate=6e-3)
+    recipe = quick_recipe(trial, 1500, 20_000, learning_rate=6e-3)
     return model, trial.train("leak-free.classifier", task, recipe)
 
 
-def train_judge(trial: Trial) -> tuple[Judge, str, float]:
-    """A judge for any canonicalizer that whitens digits to 28 px; its schedule; its seconds."""
-    network, centring = trial.build(PolarCNN), whitening()
+def judge_task(network: PolarCNN, digits: Labelled, ranges: PoseRanges = RANGES) -> JudgeTask:
+    """For the judge of any canonicalizer that whitens digits to 28 px."""
+    centring = whitening()
 
-    def turned(digits: Tensor) -> tuple[Tensor, Tensor]:
-        posed = pose_images(digits / 255, RANGES, Group("affine"), extent=EXTENT, distortion=0.014)
+    def turned(upright: Tensor) -> tuple[Tensor, Tensor]:
+        posed = pose_images(upright / 255, ranges, Group("affine"), extent=EXTENT, distortion=0.014)
         centred = centring(posed.images, (28, 28))
         return centred.image, polar_angle(multiply(centred.linear, posed.linear))
 
-    steps = trial.choose(smoke=2, cpu=7_000, paper=50_000)
-    recipe = quick_recipe(trial, steps, batch_size=96, learning_rate=6e-3, weight_decay=0.05)
-    task = JudgeTask(network, trial.digits("mnist", "train"), turned)
+    return JudgeTask(network, digits, turned)
+
+
+def train_judge(trial: Trial) -> tuple[Judge, str, float]:
+    """The judge, its schedule, and its seconds."""
+    network = trial.build(PolarCNN)
+    recipe = quick_recipe(
+        trial, 7_000, 50_000, batch_size=96, learning_rate=6e-3, weight_decay=0.05
+    )
+    task = judge_task(network, trial.digits("mnist", "train"))
     seconds = trial.train("leak-free.judge", task, recipe)
     return Judge(network).eval(), schedule_of(recipe), seconds
 
@@ -147,7 +161,7 @@ def judged(trial: Trial) -> Outcome:
     judge, judging, seconds = train_judge(trial)
     classifier, more = upright_classifier(trial)
     canon = Canonicalizer(trial.build(PoseNet), whitening(), ranges=RANGES)
-    recipe = quick_recipe(trial, trial.choose(smoke=2, cpu=1000, paper=50_000))
+    recipe = quick_recipe(trial, 1000, 50_000)
     seconds += more + trial.train("leak-free.poses", pose_task(trial, canon), recipe)
     canon.judge = judge
     scored = scored_digits(trial)
@@ -166,17 +180,15 @@ def full_augmentation(trial: Trial) -> Outcome:
     def show(digits: Tensor) -> Tensor:
         return standardised(middle(warp_digits(digits.cpu())[0].to(digits.device), _CROP))
 
-    def read(images: Tensor) -> tuple[Tensor, Tensor]:
-        logits = model(standardised(middle(images, _CROP)))
-        return logits, logits.softmax(1).amax(1)
-
-    steps = trial.choose(smoke=2, cpu=9_600, paper=110_000)
-    recipe = quick_recipe(trial, steps, batch_size=96, learning_rate=6e-3, weight_decay=0.05)
+    recipe = quick_recipe(
+        trial, 9_600, 110_000, batch_size=96, learning_rate=6e-3, weight_decay=0.05
+    )
     seconds = trial.train(
         "leak-free.full", Classify(model, trial.digits("mnist", "train"), show), recipe
     )
     scored = scored_digits(trial)
     cases = ["upright", "leak-free", "leak-free-bicubic", "leak-free-off-centre"]
+    read = alone(lambda images: model(standardised(middle(images, _CROP))))
     scores = posed_errors(trial, read, cases, scored)
     what = f"CompactCNN on the middle {_CROP} px"
     return outcome_of(scores, what, model, recipe, seconds, len(scored[1]))

@@ -85,15 +85,16 @@ class Trial:
         state, ledger = Path(f"{stem}.state"), Path(f"{stem}.seconds")
         self.work.mkdir(parents=True, exist_ok=True)
         before = ledger.read_text().split() if state.exists() and ledger.exists() else ["0"]
-        seconds, finished, started = float(before[0]), before[1:] == ["done"], process_time()
+        seconds, was_done, started = float(before[0]), before[1:] == ["done"], process_time()
+        done = was_done
         # A schedule cannot be stretched once it has begun.
         task.identity = {**task.identity, "steps": recipe.steps}
         try:
             train(task.to(self.device), recipe, state=state, quiet=self.quiet)
-            seconds, finished = seconds + (0 if finished else process_time() - started), True
+            done = True
         finally:
-            seconds += 0 if finished else process_time() - started
+            seconds += 0 if was_done else process_time() - started
             with atomic_path(ledger) as partial:
-                partial.write_text(f"{seconds:.1f} {'done' if finished else 'unfinished'}\n")
+                partial.write_text(f"{seconds:.1f} {'done' if done else 'unfinished'}\n")
         task.eval()
         return seconds

@@ -1,16 +1,15 @@
 """Teaching a canonicalizer from upright images, with no labels."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from affinet.canonical.canonicalizer import Canonicalizer
-from affinet.geometry.matrices import apply, eye_like, inverse2, multiply
+from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
 from affinet.geometry.poses import turn_of
 from affinet.geometry.warp import centre_of
 from affinet.models.pose_field import PoseField
-from affinet.training.bank import ImageBank
 from affinet.training.loop import Task
 from affinet.training.pose_examples import pose_images
 
@@ -37,6 +36,19 @@ def mixture_loss(field: PoseField, truth: Tensor, centre: Tensor, radius: float)
     return -TEMPERATURE * fits.logsumexp(1).mean()
 
 
+def scored_by_area(field: PoseField) -> PoseField:
+    """The votes, weighed as Det-Pooling ranks them: a mixture loss then shrinks the wrong ones."""
+    return field._replace(logits=2 * (det2(field.poses).abs() + 1e-3).log())
+
+
+class Bank(Protocol):
+    """Float images ``(B, C, s, s)`` by their places, as an ``ImageBank`` gives them."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, places: Tensor) -> Tensor: ...
+
+
 class PoseTask(Task):
     """Warps each image at random and asks for the warp.
 
@@ -50,8 +62,8 @@ class PoseTask(Task):
     def __init__(
         self,
         model: Canonicalizer,
-        training: ImageBank,
-        validation: ImageBank,
+        training: Bank,
+        validation: Bank,
         zoom: float,
         extent: float | None,
         distortion: float,
