@@ -133,7 +133,9 @@ def upright_classifier(trial: Trial) -> tuple[nn.Module, float]:
     return model, trial.train("leak-free.classifier", task, recipe)
 
 
-def judge_task(network: PolarCNN, digits: Labelled, ranges: PoseRanges = RANGES) -> JudgeTask:
+def judge_task(
+    network: PolarCNN, digits: Labelled, ranges: PoseRanges = RANGES, bfloat16: bool = False
+) -> JudgeTask:
     """For the judge of any canonicalizer that whitens digits to 28 px."""
     centring = whitening()
 
@@ -142,7 +144,7 @@ def judge_task(network: PolarCNN, digits: Labelled, ranges: PoseRanges = RANGES)
         centred = centring(posed.images, (28, 28))
         return centred.image, polar_angle(multiply(centred.linear, posed.linear))
 
-    return JudgeTask(network, digits, turned)
+    return JudgeTask(network, digits, turned, bfloat16)
 
 
 def train_judge(trial: Trial) -> tuple[Judge, str, float]:

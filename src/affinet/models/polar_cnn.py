@@ -13,17 +13,22 @@ _ANGLES, _RADII = 48, 16
 
 
 class _Ring(nn.Module):
-    """A convolution that wraps around in angle, with batch norm and ReLU."""
+    """A convolution that wraps around in angle, with batch norm and ReLU.
+
+    Angles run along the rows: a convolution trains much faster on long rows than on short ones.
+    """
 
     def __init__(self, before: int, after: int, kernel: int = 3, stride: tuple[int, int] = (1, 1)):
         super().__init__()
         self.reach = kernel // 2
-        self.conv = nn.Conv2d(before, after, kernel, stride, (0, self.reach), bias=False)
+        self.conv = nn.Conv2d(before, after, kernel, stride, (self.reach, 0), bias=False)
         self.norm = nn.BatchNorm2d(after)
 
     def forward(self, x: Tensor) -> Tensor:
+        # Sliced with channels last, so that the gradient keeps that layout too.
+        x = x.permute(0, 2, 3, 1)
         wrapped = torch.cat([x[:, :, -self.reach :], x, x[:, :, : self.reach]], 2)
-        return self.norm(self.conv(wrapped)).relu_()
+        return self.norm(self.conv(wrapped.permute(0, 3, 1, 2))).relu_()
 
 
 class PolarCNN(nn.Module):
@@ -65,8 +70,8 @@ class PolarCNN(nn.Module):
             "invariant": invariant,
         }
         self.in_channels, self.invariant = in_channels, invariant
-        angles = torch.arange(_ANGLES)[:, None] * (2 * math.pi / _ANGLES)
-        radii = (torch.arange(_RADII) + 0.5) / _RADII
+        angles = torch.arange(_ANGLES) * (2 * math.pi / _ANGLES)
+        radii = (torch.arange(_RADII)[:, None] + 0.5) / _RADII
         grid = torch.stack([angles.cos() * radii, angles.sin() * radii], -1)
         self.register_buffer("grid", grid, persistent=False)
         self.register_buffer("radius", radii, persistent=False)
@@ -77,7 +82,7 @@ class PolarCNN(nn.Module):
             _Ring(first, first),
             _Ring(first, second, 3, (2, 2)),
             _Ring(second, second),
-            _Ring(second, third, 3, (1, 2)),
+            _Ring(second, third, 3, (2, 1)),
         )
         self.classify = nn.Sequential(
             nn.Linear(self.TURNS * (_RADII // 8) * third, hidden),
@@ -92,7 +97,7 @@ class PolarCNN(nn.Module):
         )
         # Shapes stretch with the radius, so the convolutions are told it.
         polar = torch.cat([polar, (2 * polar - 1) * self.radius], 1)
-        return self.features(polar.to(memory_format=torch.channels_last)).permute(0, 2, 3, 1)
+        return self.features(polar.to(memory_format=torch.channels_last)).permute(0, 3, 2, 1)
 
     def turns(self, images: Tensor) -> Tensor:
         """``(B, 12, classes)`` logits; row ``k`` takes the object as ``30 k`` degrees clockwise."""

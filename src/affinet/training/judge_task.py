@@ -36,12 +36,18 @@ class JudgeTask(Task):
 
     Nine examples in ten are soon too easy to teach anything. So the task draws its own batches,
     the hard examples more often, and weighs them down to match.
+
+    Args:
+        bfloat16: Run the network in that type, which is faster where the processor has it.
     """
 
     model: _Learner
 
-    def __init__(self, network: PolarCNN, training: Labelled, turned: Turned) -> None:
+    def __init__(
+        self, network: PolarCNN, training: Labelled, turned: Turned, bfloat16: bool = False
+    ) -> None:
         super().__init__()
+        self.bfloat16 = bfloat16
         self.images, self.labels = training
         self.examples, self.turned = len(self.labels), turned
         self.model = _Learner(network, self.examples)
@@ -51,7 +57,8 @@ class JudgeTask(Task):
         """Log-probabilities of the true class at each turn, and the true angles."""
         device = self.model.difficulty.device
         images, angles = self.turned(self.images[indices.cpu()].to(device))
-        logits = self.model.network.turns(images)
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16):
+            logits = self.model.network.turns(images).float()
         joint = logits.flatten(1).log_softmax(1).view_as(logits)
         return joint[torch.arange(len(joint)), :, self.labels[indices.cpu()].to(device)], angles
 
