@@ -13,7 +13,7 @@ from affinet.data.text.setting import BLOCKS, Box, Setter, prose, table
 from affinet.data.text.wear import printed, scanned, show_through
 from affinet.data.text.words import label
 
-TEXT_KINDS = ("prose", "columns", "illustrated", "table", "form", "receipt", "sparse")
+TEXT_KINDS = ("prose", "columns", "illustrated", "table", "form", "boxed", "receipt", "sparse")
 EMPTY_KINDS = ("blank", "picture")
 A4 = (11.69, 8.27)
 _FINEST_GRID = 24  # Smaller type is set large and reduced, as glyphs sit on whole pixels.
@@ -32,7 +32,7 @@ def _compose(kind: str, ink: np.ndarray, size: float, fonts: Fonts, rng: Random)
     box = Box(margin, margin, width - margin, height - margin)
     setter = Setter(ink, fonts.pick(rng), size, rng)
     heading = Setter(ink, fonts.pick(rng), round(size * 1.7), rng)
-    if kind in ("prose", "columns", "illustrated", "table", "form"):
+    if kind in ("prose", "columns", "illustrated", "table", "form", "boxed"):
         heading.write(heading.fitted(label(rng, 4), width - 2 * margin), margin, margin + size)
         box = box._replace(top=margin + 2.5 * size)
     if kind == "illustrated":

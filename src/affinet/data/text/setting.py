@@ -150,6 +150,29 @@ def form(setter: Setter, box: Box) -> None:
             x = end + size
 
 
+def boxed_form(setter: Setter, box: Box) -> None:
+    """Rows of boxes, each with a caption in its top left corner and perhaps an entry below."""
+    rng, size, top = setter.rng, setter.size, box.top
+    while (bottom := top + size * rng.uniform(2.4, 4.5)) < box.bottom:
+        left = box.left
+        while left < box.right:
+            right = left + size * rng.uniform(4, 18)
+            right = box.right if right > box.right - 4 * size else right
+            x, room = left + size * rng.uniform(0.15, 0.5), right - left - size
+            caption = f"{rng.randint(1, 30)}. " * (rng.random() < 0.5) + label(rng, 4)
+            setter.write(setter.fitted(caption, room), x, top + size * rng.uniform(0.85, 1.1))
+            if rng.random() < 0.6:
+                entry, indent = rng.choice((number, label))(rng), size * rng.uniform(0, 1.5)
+                baseline = rng.uniform(top + 2.1 * size, bottom - 0.3 * size)
+                setter.write(setter.fitted(entry, room - indent), x + indent, baseline)
+            for edge in (left, right):
+                setter.rule(edge, top, edge, bottom)
+            left = right
+        for edge in (top, bottom):
+            setter.rule(box.left, edge, box.right, edge)
+        top = bottom
+
+
 def lone_lines(setter: Setter, box: Box) -> None:
     """One or two lines near the middle, as on a title page."""
     rng, room = setter.rng, box.right - box.left
@@ -165,5 +188,6 @@ BLOCKS: dict[str, Callable[[Setter, Box], None]] = {
     "table": table,
     "receipt": receipt,
     "form": form,
+    "boxed": boxed_form,
     "sparse": lone_lines,
 }

@@ -10,13 +10,14 @@ from PIL import Image
 from affinet.data.text.fonts import Fonts
 from affinet.data.text.pictures import as_image, as_ink, numpy_rng, picture
 from affinet.data.text.setting import BLOCKS, Box, Setter
-from affinet.data.text.wear import printed, scanned, show_through
+from affinet.data.text.wear import coarsely_scanned, printed, scanned, show_through
 
 SIDE = 288
 TEXT_SIZE = 22.0
 _MARGIN = 64  # A tile about a place further in stays on the sheet.
 _PLACES = 32
-_SHARES = {"prose": 45, "table": 20, "receipt": 17, "form": 8, "sparse": 10}
+_SHARES = {"prose": 40, "table": 18, "receipt": 17, "form": 7, "boxed": 9, "sparse": 9}
+_COARSE = 0.2
 
 
 class Sheet(NamedTuple):
@@ -54,13 +55,17 @@ def _set_block(fonts: Fonts, rng: Random) -> tuple[np.ndarray, np.ndarray]:
     return ink.astype(np.float32) / 255, np.array(setter.places).reshape(-1, 2)
 
 
+def _scan(ink: np.ndarray, rng: Random) -> np.ndarray:
+    return (coarsely_scanned if rng.random() < _COARSE else scanned)(ink, TEXT_SIZE, rng)
+
+
 def rendered_sheet(fonts: Fonts, rng: Random) -> Sheet:
     while True:
         ink, places = _set_block(fonts, rng)
         ink = printed(ink, TEXT_SIZE, rng)
         if rng.random() < 0.08:
             ink = np.maximum(ink, rng.uniform(0.1, 0.3) * picture((SIDE, SIDE), TEXT_SIZE, rng))
-        if sheet := _sheet(scanned(ink, TEXT_SIZE, rng), places, True, rng):
+        if sheet := _sheet(_scan(ink, rng), places, True, rng):
             return sheet
 
 
@@ -79,7 +84,7 @@ def other_sheet(text: Sheet, rng: Random) -> Sheet:
             noise = numpy_rng(rng).standard_normal((SIDE, SIDE), np.float32)
             image = show_through(as_ink(source), TEXT_SIZE, rng) + rng.uniform(0, 0.1) * noise
         else:
-            image = scanned(picture((SIDE, SIDE), TEXT_SIZE, rng), TEXT_SIZE, rng)
+            image = _scan(picture((SIDE, SIDE), TEXT_SIZE, rng), rng)
         if sheet := _sheet(image, _busy_places(image), False, rng):
             return sheet
 

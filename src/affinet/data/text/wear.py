@@ -3,8 +3,9 @@
 from random import Random
 
 import numpy as np
+from PIL import Image
 
-from affinet.data.text.pictures import blurred, numpy_rng, smooth_noise, specks
+from affinet.data.text.pictures import as_image, as_ink, blurred, numpy_rng, smooth_noise, specks
 
 
 def show_through(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
@@ -49,3 +50,16 @@ def scanned(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
     paper = paper + rng.choice((0, 0, 0.01, 0.025)) * smooth_noise(shape, size / 4, rng)
     brightness = paper * (1 - rng.uniform(0.45, 1) * ink)
     return (brightness + noise * rng.choice((0, 0.01, 0.02, 0.05))).clip(0, 1)
+
+
+def coarsely_scanned(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
+    """Brightness as in a fax or a thumbnail, with 4 to 10 pixels to the type, enlarged again."""
+    height, width = ink.shape
+    zoom = rng.uniform(4, 10) / size
+    grid = (round(width * zoom * rng.choice((1, 1, 1, 2))), round(height * zoom))
+    small = as_ink(as_image(ink).resize(grid, Image.Resampling.BOX))
+    small = small + rng.uniform(0, 0.05) * numpy_rng(rng).standard_normal(small.shape, np.float32)
+    if rng.random() < 0.7:  # At a low threshold the letters run together.
+        small = (small > max(float(small.max()), 0.5) * rng.uniform(0.08, 0.4)).astype(np.float32)
+    resampler = rng.choice((Image.Resampling.NEAREST, *[Image.Resampling.BICUBIC] * 3))
+    return as_ink(as_image(1 - small).resize((width, height), resampler))
