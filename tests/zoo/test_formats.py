@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import affinet as an
+from affinet.canonical import LineAlignment
 from affinet.models import PoseNet
 from affinet.store.checkpoint import FORMAT_VERSION, read_checkpoint
 
@@ -31,6 +32,35 @@ def test_a_saved_run_resumes_with_its_weights_and_moments(version, digits, tmp_p
         network = PoseNet(1, widths=[12], depths=[2])
         settings = {"batch_size": 4, "working_size": 8, "network": network, "device": "cpu"}
         return an.fit(digits[:12], steps=steps, resume=state, **settings)
+
+    fit(steps=2)
+    torch.testing.assert_close(read_checkpoint(state)[0], saved, atol=0, rtol=0)
+    assert fit(steps=3).card["scores"]["step"] == 3
+
+
+def test_saved_judges_and_tile_networks_read_as_they_did(version, digits):
+    judged, tiled = (an.load(FORMATS / f"v{version}-{n}.safetensors") for n in ("judged", "tiled"))
+    images = digits[:2]
+    found = {
+        "judged": judged.judge.network(images),
+        "tiled": tiled.judge(images),
+        "tile votes": tiled.network(images).poses.mean(1),
+    }
+    saved = json.loads((FORMATS / f"v{version}-outputs.json").read_text())
+    expected = {name: torch.tensor(values) for name, values in saved.items()}
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
+    assert (tiled.shear, tiled.tolerance) == (True, 0.2)
+    assert isinstance(tiled.refining, LineAlignment)
+
+
+def test_a_saved_text_run_resumes_with_its_weights_and_moments(version, tmp_path):
+    state = shutil.copy(FORMATS / f"v{version}-text.state", tmp_path)
+    saved, _ = read_checkpoint(state)
+    start = an.load(FORMATS / f"v{version}-tiled.safetensors")
+
+    def fit(steps):
+        settings = {"batch_size": 4, "start": start, "device": "cpu"}
+        return an.fit_text(FORMATS / "scans", steps=steps, resume=state, **settings)
 
     fit(steps=2)
     torch.testing.assert_close(read_checkpoint(state)[0], saved, atol=0, rtol=0)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -21,6 +22,7 @@ from affinet.training.loop import Recipe, train
 from affinet.training.tile_task import TileTask
 from affinet.training.workers import choose_device, joined_workers
 
+_SAMPLED_BYTES = 2**16
 _MOST_SHEETS = 6000
 _MOST_FROM_A_SCAN = 200
 Place = str | os.PathLike[str]
@@ -75,10 +77,9 @@ def fit_text(
             raise ValueError(f"{folder} holds no usable font, and no scan with lines of text")
         held_out = max(1, min(len(sheets) // 10, 400))
         parts = [_with_others(part, rng, quiet) for part in (sheets[held_out:], sheets[:held_out])]
-        digest = hashlib.sha256(b"".join(sheet.image[::16].tobytes() for sheet in sheets))
 
         canon = (_untrained() if start is None else copy.deepcopy(start)).to(device)
-        identity = {"fonts and scans, or amount of text": digest.hexdigest()}
+        identity = {"fonts and scans": _fingerprint(font_files + scans), "amount of text": count}
         task = TileTask(canon, parts[0], parts[1], identity)
         del sheets, parts
         state, log = (None if place is None else Path(place) for place in (resume, metrics))
@@ -111,6 +112,16 @@ def _sources(folder: Path) -> tuple[list[Path], list[Path]]:
     if not fonts and not scans:
         raise ValueError(f"{folder} holds no fonts (TTF, OTF) and no images, at any depth")
     return fonts, scans
+
+
+def _fingerprint(files: list[Path]) -> str:
+    """Of the files, not of what is drawn from them: a state outlives a change of the renderer."""
+    digest = hashlib.sha256()
+    for path in files:
+        # One that cannot be read has been reported as skipped.
+        with suppress(OSError), path.open("rb") as file:
+            digest.update(b"%d " % path.stat().st_size + file.read(_SAMPLED_BYTES))
+    return digest.hexdigest()
 
 
 def _text_sheets(
