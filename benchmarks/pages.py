@@ -16,7 +16,7 @@ import re
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
@@ -127,6 +127,12 @@ def accuracy(truth: str, read: str) -> float:
     return 100 * max(0.0, 1 - edit_distance(truth, read) / max(1, len(truth)))
 
 
+def words_found(truth: str, read: str) -> float:
+    """The share of characters that lie in words read whole, in any order."""
+    found = Counter(truth.split()) & Counter(read.split())
+    return 100 * sum(map(len, found.elements())) / max(1, len("".join(truth.split())))
+
+
 def scans_in(folder: Path | None) -> Iterator[tuple[str, Image.Image]]:
     for path in find_images(folder) if folder else ():
         yield path.name, Image.open(path).convert("L")
@@ -180,7 +186,7 @@ def ocr(canon: an.Canonicalizer, fonts: Fonts, scans: Path | None, count: int) -
     """Each scan once, and ``count`` A5 pages each of prose and of columns."""
     rng, results = Random(1), defaultdict(lambda: defaultdict(list))
 
-    def trial(source: str, name: str, page: Image.Image, truth: str | None) -> None:
+    def trial(source: str, name: str, page: Image.Image, truth: str) -> None:
         angle, shear = rng.uniform(-180, 180), rng.choice((-15, 15))
         crooked, slanted = turned(page, angle), sheared_and_turned(page, shear, angle)
         images = {
@@ -190,9 +196,10 @@ def ocr(canon: an.Canonicalizer, fonts: Fonts, scans: Path | None, count: int) -
             PAIR: turned(crooked, -pair_angle(crooked)),
             "Sheared too, `text --shear`": straightened(canon, slanted, shear=True),
         }
-        texts = {condition: tesseract(image) for condition, image in images.items()}
-        for condition, text in texts.items():
-            results[source][condition].append(accuracy(truth or texts["Upright"], text))
+        for condition, image in images.items():
+            text = tesseract(image)
+            results[source][condition].append(accuracy(truth, text))
+            results[f"{source}, in whole words"][condition].append(words_found(truth, text))
         log(name, page.size, angle, *(scores[-1] for scores in results[source].values()))
 
     for kind in ("prose", "columns"):
@@ -200,8 +207,10 @@ def ocr(canon: an.Canonicalizer, fonts: Fonts, scans: Path | None, count: int) -
             dpi = 100 + 300 * (seed + rng.random()) / count
             page = render_page(kind, dpi, fonts, 2000 + seed, inches=(8.27, 5.83))
             trial("Rendered", kind, page.image.convert("L"), page.text)
-    for name, scan in scans_in(scans):  # They have no transcripts: the upright reading stands in.
-        trial("Real scans", name, at_dpi(scan, rng.uniform(100, 400)), None)
+    for name, scan in scans_in(scans):
+        # There are no transcripts, so the reading of the file, as it came, stands in for one.
+        if len((reading := tesseract(scan)).split()) >= 20:
+            trial("Real scans", name, at_dpi(scan, rng.uniform(100, 400)), reading)
     header = [f"{source} ({len(by['Upright'])}): mean, median" for source, by in results.items()]
     rows = [
         [

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 import affinet as an
+from affinet.canonical import Judge
 from affinet.data.idx import Labelled, read_mnist
-from affinet.experiments.leak_free import train_judge
-from affinet.experiments.trial import Trial
+from affinet.experiments.leak_free import judge_task
 from affinet.models.plain_cnn import PlainCNN
+from affinet.models.polar_cnn import PolarCNN
 from affinet.store.architecture import save_model
 from affinet.training.classify_task import ClassifyTask
 from affinet.training.loop import Recipe, train
@@ -40,15 +41,33 @@ def canonicalizer(training: Labelled, held_out: Labelled, out: Path) -> nn.Modul
     reweighted = images.repeat_interleave(REPEATS[labels], 0)
     gentler = {"learning_rate": 4e-3, "distortion": 0.01, "seed": 1}
     second = stage(2, reweighted, steps=4_000, network=first.network, **gentler)
+    second.judge = judge(training, out)
     second.card = {**first.card, "scores": second.card["scores"]}
     return second
+
+
+def judge(training: Labelled, out: Path) -> Judge:
+    torch.manual_seed(1)
+    network = PolarCNN(widths=(48, 96, 64, 128))
+    # Whitening undoes zoom and shear, but not the blur and aliasing that they leave.
+    stages = [
+        (an.PoseRanges(scale=(0.75, 1.25), shear=18), 5e-3),
+        (an.PoseRanges(scale=(0.7, 1.3), shear=30), 3e-3),
+    ]
+    for number, (ranges, rate) in enumerate(stages, 1):
+        task = judge_task(network, training, ranges, bfloat16=True)
+        recipe = Recipe(24_000, batch_size=96, learning_rate=rate, weight_decay=0.1, seed=number)
+        train(task, recipe, state=out / f"judge-{number}.state")
+    return Judge(network).eval()
 
 
 def classifier(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
     torch.manual_seed(0)
     model = PlainCNN()
-    task = ClassifyTask(model, *((images / 255, labels) for images, labels in (training, held_out)))
-    model.card = {"scores": train(task, Recipe(3_000), state=out / "classifier.state")}
+    parts = ((images / 255, labels) for images, labels in (training, held_out))
+    task = ClassifyTask(model, *parts, distortion=0.025, bfloat16=True)
+    recipe = Recipe(10_000, learning_rate=4e-3, weight_decay=0.05)
+    model.card = {"scores": train(task, recipe, state=out / "classifier.state")}
     return model
 
 
@@ -61,8 +80,6 @@ def main() -> None:
     arguments = parser.parse_args()
     held_out = tuple(part[:2000] for part in read_mnist(arguments.mnist, "validation"))
     model = models[arguments.model](read_mnist(arguments.mnist, "train"), held_out, arguments.out)
-    if isinstance(model, an.Canonicalizer):
-        model.judge = train_judge(Trial("cpu", 0, arguments.out, mnist=arguments.mnist))[0]
     command = f"python scripts/train_digits.py {arguments.model} MNIST"
     model.card = {**model.card, "data": CREDIT, "command": command}
     save_model(model, arguments.out / f"{arguments.model}.safetensors")

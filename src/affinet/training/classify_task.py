@@ -16,12 +16,25 @@ MILD = PoseRanges(angle=10, scale=(0.9, 1.1), shear=5, shift=0.04)
 
 
 class ClassifyTask(Task):
-    """Cross-entropy on square float images, which lie on the model's device with their labels."""
+    """Cross-entropy on square float images, which lie on the model's device with their labels.
+
+    Args:
+        distortion: As for :func:`pose_images`.
+        bfloat16: Run the model in that type, which is faster where the processor has it.
+    """
 
     def __init__(
-        self, model: nn.Module, training: Labelled, validation: Labelled, ranges: PoseRanges = MILD
+        self,
+        model: nn.Module,
+        training: Labelled,
+        validation: Labelled,
+        ranges: PoseRanges = MILD,
+        *,
+        distortion: float = 0.0,
+        bfloat16: bool = False,
     ) -> None:
         super().__init__()
+        self.distortion, self.bfloat16 = distortion, bfloat16
         self.model, self.ranges = model, ranges
         self.training_set, self.validation_set = training, validation
         self.examples = len(training[0])
@@ -30,8 +43,12 @@ class ClassifyTask(Task):
     def forward(self, indices: Tensor) -> Tensor:
         images, labels = self.training_set
         indices = to_device(indices, images.device)
-        posed = pose_images(images[indices], self.ranges, Group("affine"))
-        return cross_entropy(self.model(posed.images), labels[indices], label_smoothing=0.05)
+        posed = pose_images(
+            images[indices], self.ranges, Group("affine"), distortion=self.distortion
+        )
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16):
+            logits = self.model(posed.images).float()
+        return cross_entropy(logits, labels[indices], label_smoothing=0.05)
 
     def validate(self) -> dict[str, float]:
         images, labels = self.validation_set
