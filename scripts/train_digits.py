@@ -49,15 +49,10 @@ def canonicalizer(training: Labelled, held_out: Labelled, out: Path) -> nn.Modul
 def judge(training: Labelled, out: Path) -> Judge:
     torch.manual_seed(1)
     network = PolarCNN(widths=(48, 96, 64, 128))
-    # Whitening undoes zoom and shear, but not the blur and aliasing that they leave.
-    stages = [
-        (an.PoseRanges(scale=(0.75, 1.25), shear=18), 5e-3),
-        (an.PoseRanges(scale=(0.7, 1.3), shear=30), 3e-3),
-    ]
-    for number, (ranges, rate) in enumerate(stages, 1):
-        task = judge_task(network, training, ranges, bfloat16=True)
-        recipe = Recipe(24_000, batch_size=96, learning_rate=rate, weight_decay=0.1, seed=number)
-        train(task, recipe, state=out / f"judge-{number}.state")
+    ranges = an.PoseRanges(scale=(0.75, 1.25), shear=18)
+    task = judge_task(network, training, ranges, bfloat16=True)
+    recipe = Recipe(24_000, batch_size=96, learning_rate=5e-3, weight_decay=0.1, seed=1)
+    train(task, recipe, state=out / "judge.state")
     return Judge(network).eval()
 
 
@@ -65,8 +60,8 @@ def classifier(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
     torch.manual_seed(0)
     model = PlainCNN()
     parts = ((images / 255, labels) for images, labels in (training, held_out))
-    task = ClassifyTask(model, *parts, distortion=0.025, bfloat16=True)
-    recipe = Recipe(10_000, learning_rate=4e-3, weight_decay=0.05)
+    task = ClassifyTask(model, *parts, distortion=0.02, blur=0.3, bfloat16=True)
+    recipe = Recipe(16_000, learning_rate=4e-3, weight_decay=0.05)
     model.card = {"scores": train(task, recipe, state=out / "classifier.state")}
     return model
 

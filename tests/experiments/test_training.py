@@ -15,6 +15,7 @@ from affinet.invariants.jets import jet_of
 from affinet.models import PolarCNN
 from affinet.nn import InvarLayer
 from affinet.training import loop
+from affinet.training.classify_task import ClassifyTask
 from affinet.training.judge_task import JudgeTask
 
 
@@ -28,13 +29,13 @@ def linear_task(trial):
     return Classify(model, sample_digits(), lambda digits: digits / 255)
 
 
-def judge_task(trial):
+def judge_task(trial, bfloat16=False):
     def turned(digits):
         images, linear = random_affine(digits / 255, PUBLISHED["rs"])
         return images, polar_angle(linear)
 
     network = trial.build(lambda: PolarCNN(widths=(4, 8, 8, 32)))
-    return JudgeTask(network, tuple(x[:64] for x in sample_digits()), turned)
+    return JudgeTask(network, tuple(x[:64] for x in sample_digits()), turned, bfloat16)
 
 
 def test_a_published_schedule_changes_once_an_epoch(trial):
@@ -70,13 +71,26 @@ def test_an_interrupted_trial_ends_where_an_unbroken_one_does(make, optimizer, t
     assert trial.train("broken", make(trial), recipe) == pytest.approx(seconds, abs=0.06)
 
 
-def test_a_judge_learns_which_way_is_up(trial):
-    task = judge_task(trial)
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_a_judge_learns_which_way_is_up(trial, bfloat16):
+    task = judge_task(trial, bfloat16)
     trial.train("judge", task, loop.Recipe(80, batch_size=32, learning_rate=2e-2))
     images, angles = task.turned(task.images)
     found = task.model.network.turns(images).logsumexp(2).argmax(1) * (math.pi / 6)
     # Chance is a quarter.
     assert ((found - angles).cos() > 0.707).float().mean() > 0.6
+
+
+def test_blur_softens_what_a_classifier_is_shown_and_keeps_its_ink(trial, digits, digit_labels):
+    model, shown = linear_task(trial).model, []
+    model.register_forward_pre_hook(lambda _, inputs: shown.append(inputs[0]))
+    for blur in (0.0, 0.3):
+        task = ClassifyTask(model, (digits, digit_labels), (digits, digit_labels), blur=blur)
+        torch.manual_seed(0)
+        task(torch.arange(16))
+    sharp, soft = shown
+    torch.testing.assert_close(soft.sum((2, 3)), sharp.sum((2, 3)))
+    assert soft.diff().square().sum() < 0.8 * sharp.diff().square().sum()
 
 
 def test_the_stencil_ablation_has_the_published_fault():

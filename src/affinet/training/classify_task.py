@@ -15,11 +15,20 @@ MILD = PoseRanges(angle=10, scale=(0.9, 1.1), shear=5, shift=0.04)
 """The mild augmentation of Li et al., 2025, and a shift of a pixel or so."""
 
 
+def _softened(images: Tensor, most: float) -> Tensor:
+    weight = most * torch.rand(len(images), 1, 1, 1, device=images.device)
+    for axis in (2, 3):
+        images = images + weight * (images.roll(1, axis) + images.roll(-1, axis) - 2 * images)
+    return images
+
+
 class ClassifyTask(Task):
     """Cross-entropy on square float images, which lie on the model's device with their labels.
 
     Args:
         distortion: As for :func:`pose_images`.
+        blur: Each image takes a random share of each neighbouring pixel, up to this; 1/3 is a
+            box blur. It wraps round the edges, so it suits objects on a plain background.
         bfloat16: Run the model in that type, which is faster where the processor has it.
     """
 
@@ -31,10 +40,11 @@ class ClassifyTask(Task):
         ranges: PoseRanges = MILD,
         *,
         distortion: float = 0.0,
+        blur: float = 0.0,
         bfloat16: bool = False,
     ) -> None:
         super().__init__()
-        self.distortion, self.bfloat16 = distortion, bfloat16
+        self.distortion, self.blur, self.in_bfloat16 = distortion, blur, bfloat16
         self.model, self.ranges = model, ranges
         self.training_set, self.validation_set = training, validation
         self.examples = len(training[0])
@@ -46,8 +56,9 @@ class ClassifyTask(Task):
         posed = pose_images(
             images[indices], self.ranges, Group("affine"), distortion=self.distortion
         )
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16):
-            logits = self.model(posed.images).float()
+        shown = _softened(posed.images, self.blur) if self.blur else posed.images
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.in_bfloat16):
+            logits = self.model(shown).float()
         return cross_entropy(logits, labels[indices], label_smoothing=0.05)
 
     def validate(self) -> dict[str, float]:

@@ -47,7 +47,7 @@ class JudgeTask(Task):
         self, network: PolarCNN, training: Labelled, turned: Turned, bfloat16: bool = False
     ) -> None:
         super().__init__()
-        self.bfloat16 = bfloat16
+        self.in_bfloat16 = bfloat16
         self.images, self.labels = training
         self.examples, self.turned = len(self.labels), turned
         self.model = _Learner(network, self.examples)
@@ -57,7 +57,7 @@ class JudgeTask(Task):
         """Log-probabilities of the true class at each turn, and the true angles."""
         device = self.model.difficulty.device
         images, angles = self.turned(self.images[indices.cpu()].to(device))
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.in_bfloat16):
             logits = self.model.network.turns(images).float()
         joint = logits.flatten(1).log_softmax(1).view_as(logits)
         return joint[torch.arange(len(joint)), :, self.labels[indices.cpu()].to(device)], angles
