@@ -196,12 +196,20 @@ def full_augmentation(trial: Trial) -> Outcome:
     return outcome_of(scores, what, model, recipe, seconds, len(scored[1]))
 
 
-def shipped(trial: Trial) -> Outcome:
-    """``digits`` before ``digits-classifier``. Nothing is trained."""
+def shipped(trial: Trial, judge_votes: bool = False) -> Outcome:
+    """``digits`` before ``digits-classifier``. Nothing is trained.
+
+    Args:
+        judge_votes: Add the logits that the judge's network gives the view to the classifier's.
+    """
     canon, classifier = (load(name).to(trial.device) for name in ("digits", "digits-classifier"))
+
+    def both(views: Tensor) -> Tensor:
+        return classifier(views) + canon.judge.network(canon.centring(views, canon.size).image)
+
     scored = scored_digits(trial)
-    scores = posed_errors(trial, behind(canon, classifier), ["upright", *CASES, *GROUPS], scored)
-    settings = {
-        "summary": "The shipped digits and digits-classifier; their cards give the training"
-    }
+    read = behind(canon, both if judge_votes else classifier)
+    scores = posed_errors(trial, read, ["upright", *CASES, *GROUPS], scored)
+    what = "the judge's logits added" if judge_votes else "their cards give the training"
+    settings = {"summary": f"The shipped digits and digits-classifier; {what}"}
     return Outcome(scores, settings, parameters_of(canon, classifier), 0.0, len(scored[1]))

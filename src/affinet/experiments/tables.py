@@ -48,13 +48,15 @@ _LEAK = Table(
 _LEAK_FREE = Table(
     "Without the leak",
     "The wide protocol is the leak-free one with zooms of 0.7 to 2 and shears of up to 40°. The "
-    "last three sets are the published ones, on which none of these systems was trained.",
+    "last three sets are the published ones, on which none of these systems was trained. Where the "
+    "judge votes, its logits for the view are added to the classifier's.",
     tuple(
         Cell(method, column, None, f"leak-free.{run}", score)
         for method, run in (
             ("Judged canonicalizer", "judged"),
             ("Full augmentation, equal time", "full"),
             ("Shipped models", "shipped"),
+            ("Shipped, and the judge votes", "voted"),
         )
         for score, column in COLUMNS.items()
     ),

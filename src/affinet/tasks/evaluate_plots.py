@@ -21,9 +21,9 @@ def _figure(width: float, height: float) -> Any:
     return require("matplotlib.figure", "plot").Figure((width, height), layout="constrained")
 
 
-def _confidence_label(value: float) -> str:
+def confidence_label(value: float) -> str:
     """With enough digits to tell 0.999 from 0.9999."""
-    return next((text for n in (2, 3, 4) if float(text := f"{value:.{n}f}") < 1), "1")
+    return next((text for n in range(2, 7) if float(text := f"{value:.{n}f}") < 1), "1")
 
 
 def draw_curves(curves: dict[str, list[dict[str, float]]]) -> Any:
@@ -42,7 +42,7 @@ def draw_curves(curves: dict[str, list[dict[str, float]]]) -> Any:
                 values = [unit * group[key] for group in groups]
                 panel.plot(places, values, "o-", color=colour, label=label, ms=3, clip_on=False)
             if name == "confidence":
-                panel.set_xticks(places, [_confidence_label(g["mean"]) for g in groups], size=8)
+                panel.set_xticks(places, [confidence_label(g["mean"]) for g in groups], size=8)
             panel.grid(alpha=0.25)
             panel.spines[["top", "right"]].set_visible(False)
         panels[0].set(ylabel=title, ylim=(0, 100 if unit == 100 else None))

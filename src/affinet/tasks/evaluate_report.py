@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from affinet.store.atomic import atomic_path
-from affinet.tasks.evaluate_plots import draw_curves, draw_worst
+from affinet.tasks.evaluate_plots import confidence_label, draw_curves, draw_worst
 
 NEAR = 15.0  # Degrees within which a pose counts as found.
 _BINS = {"angle": 12, "scale": 5, "shear": 5}
@@ -149,7 +149,8 @@ class Report:
             columns["accuracy_wrapped"] = "{:.1%}"
             fifths[0].append("Accuracy, wrapped")
         for group in self._curves()["confidence"]:
-            span = [f"{group['from']:.3f} to {group['to']:.3f}", str(group["count"])]
+            ends = " to ".join(confidence_label(group[end]) for end in ("from", "to"))
+            span = [ends, str(group["count"])]
             fifths.append(span + [style.format(group[key]) for key, style in columns.items()])
         return "\n\n".join([self._heading(), _markdown(summary), _markdown(fifths)])
 
