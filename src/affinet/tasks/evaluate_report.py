@@ -98,8 +98,8 @@ class Report:
         groups = [(bins == number).nonzero()[:, 0] for number in bins.unique()]
         return [
             {
-                "from": round(values[chosen].min().item(), 4),
-                "to": round(values[chosen].max().item(), 4),
+                "from": round(values[chosen].min().item(), 6),
+                "to": round(values[chosen].max().item(), 6),
                 "mean": _mean(values[chosen]),
                 **self._scores(chosen),
             }
