@@ -15,6 +15,7 @@ from affinet.data.text.fonts import Fonts
 from affinet.data.text.pages import EMPTY_KINDS, TEXT_KINDS, render_page
 from affinet.data.text.setting import Box, Setter, prose
 from affinet.data.text.sheets import text_size_of
+from affinet.store.checkpoint import CheckpointError
 
 FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSerif.ttf")
 
@@ -64,3 +65,14 @@ def test_every_kind_of_page_renders_at_its_resolution(kind):
     rendered = render_page(kind, 80, Fonts([FONT]), inches=(2, 2.5))
     assert rendered.image.size == (200, 160)
     assert bool(rendered.text) == (kind in TEXT_KINDS)
+
+
+def test_a_run_is_not_resumed_on_a_scan_that_changed_only_at_its_end(tmp_path):
+    scan, state = page(dpi=150).convert("L"), tmp_path / "run.state"
+    settings = {"steps": 2, "batch_size": 4, "resume": state, "quiet": True}
+    scan.save(tmp_path / "scan.tif")
+    an.fit_text(tmp_path, **settings)
+    scan.paste(0, (0, scan.height - 20, scan.width, scan.height))
+    scan.save(tmp_path / "scan.tif")
+    with pytest.raises(CheckpointError, match="fonts and scans"):
+        an.fit_text(tmp_path, **settings)

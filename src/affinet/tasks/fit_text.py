@@ -22,7 +22,6 @@ from affinet.training.loop import Recipe, train
 from affinet.training.tile_task import TileTask
 from affinet.training.workers import choose_device, joined_workers
 
-_SAMPLED_BYTES = 2**16
 _MOST_SHEETS = 6000
 _MOST_FROM_A_SCAN = 200
 Place = str | os.PathLike[str]
@@ -119,8 +118,9 @@ def _fingerprint(files: list[Path]) -> str:
     digest = hashlib.sha256()
     for path in files:
         # One that cannot be read has been reported as skipped.
-        with suppress(OSError), path.open("rb") as file:
-            digest.update(b"%d " % path.stat().st_size + file.read(_SAMPLED_BYTES))
+        with suppress(OSError):
+            content = path.read_bytes()
+            digest.update(b"%d " % len(content) + content)
     return digest.hexdigest()
 
 
