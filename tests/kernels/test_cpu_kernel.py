@@ -72,6 +72,22 @@ def test_any_stencil(sigma):
     assert_matches_reference(noise(1, 3, 20, 23), sigma=sigma)
 
 
+PUBLISHED = {"stencils": "published", "sigma": 0.714}
+
+
+@pytest.mark.parametrize("padding", ["replicate", "zeros"])
+@pytest.mark.parametrize(
+    "shape", [(2, 1, 1, 1), (2, 1, 20, 15), (2, 9, 2, 7), (2, 17, 14, 3), (1, 5, 5, 301)]
+)
+def test_the_published_stencils(shape, padding):
+    assert_matches_reference(noise(*shape), table="similarity", padding=padding, **PUBLISHED)
+
+
+def test_threads_share_an_image_under_the_published_stencils(threads):
+    threads(3)
+    assert_matches_reference(noise(1, 6, 70, 90), out=None, **PUBLISHED)
+
+
 def test_without_a_gradient_by_the_input():
     assert_matches_reference(noise(2, 1, 9, 9), input_grad=False)
 

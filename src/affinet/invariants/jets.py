@@ -82,12 +82,24 @@ def _by_convolutions(images: Tensor, padded: Tensor, stencil: Stencil) -> Jet:
     )
 
 
+def _chained(jet: Jet, stencil: Stencil, padding: str) -> Tensor:
+    """``uxy`` as the papers' code has it. The order shows only within 3 pixels of the border.
+
+    The code that pads with zeros differentiates along x first, and the one that replicates along y.
+    """
+    inner, along, across = (jet.ux, -2, -1) if padding == "zeros" else (jet.uy, -1, -2)
+    radius = len(stencil.smooth)
+    _, _, odd = _differences(_padded(inner, radius, padding), radius, along)
+    centre, even, _ = _differences(_weigh(stencil.first, odd), radius, across)
+    return centre + _weigh(stencil.smooth, even)
+
+
 def jet_of(images: Tensor, stencil: Stencil, padding: str = "replicate") -> Jet:
     """Differentiate ``(B, C, H, W)`` images. ``u`` is the image itself, not smoothed."""
     radius = len(stencil.smooth)
     padded = _padded(images, radius, padding)
     # ONNX Runtime has no float64 convolution.
-    if torch.compiler.is_exporting() and images.dtype == torch.float32:
+    if torch.compiler.is_exporting() and images.dtype == torch.float32 and not stencil.chained:
         return _by_convolutions(images, padded, stencil)
     centre, even, odd = _differences(padded, radius, -2)
     along_y = (
@@ -95,10 +107,10 @@ def jet_of(images: Tensor, stencil: Stencil, padding: str = "replicate") -> Jet:
         _weigh(stencil.first, odd),
         _weigh(stencil.second, even),
     )
-    (_, even0, odd0), (dy, even1, odd1), (dyy, even2, _) = (
+    (smoothed, even0, odd0), (dy, even1, odd1), (dyy, even2, _) = (
         _differences(rows, radius, -1) for rows in along_y
     )
-    return Jet(
+    jet = Jet(
         u=images,
         ux=_weigh(stencil.first, odd0),
         uy=dy + _weigh(stencil.smooth, even1),
@@ -106,3 +118,10 @@ def jet_of(images: Tensor, stencil: Stencil, padding: str = "replicate") -> Jet:
         uxy=_weigh(stencil.first, odd1),
         uyy=dyy + _weigh(stencil.smooth, even2),
     )
+    if stencil.leak:
+        centre, even, _ = _differences(centre, radius, -1)
+        jet = jet._replace(
+            uxx=jet.uxx + stencil.leak * smoothed,
+            uyy=jet.uyy + stencil.leak * (centre + _weigh(stencil.smooth, even)),
+        )
+    return jet._replace(uxy=_chained(jet, stencil, padding)) if stencil.chained else jet

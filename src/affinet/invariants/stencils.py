@@ -1,4 +1,4 @@
-"""Separable Gaussian derivative stencils with corrected moments."""
+"""Separable Gaussian derivative stencils: with corrected moments, or as published."""
 
 import math
 from functools import lru_cache
@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 SIGMA_RANGE = (0.25, 6.0)
+STENCILS = ("corrected", "published")
+PUBLISHED_SIGMA = 0.714
+"""Both papers differentiate ``exp(-(0.99 r)^2)``, which has this width."""
 
 
 class Stencil(NamedTuple):
@@ -14,12 +17,22 @@ class Stencil(NamedTuple):
 
     With ``even_k = (u[+k] - u[0]) + (u[-k] - u[0])`` and ``odd_k = u[+k] - u[-k]``, the smoothed
     value is ``u[0] + sum(smooth * even)``, the first derivative ``sum(first * odd)`` and the
-    second ``sum(second * even)``.
+    second ``sum(second * even) + leak * u[0]``.
+
+    Attributes:
+        leak: What the second derivative makes of a constant 1. Only the published taps have any.
+        chained: ``uxy`` is a first derivative of the other one, which is padded again.
     """
 
     smooth: tuple[float, ...]
     first: tuple[float, ...]
     second: tuple[float, ...]
+    leak: float = 0.0
+    chained: bool = False
+
+    @property
+    def taps(self) -> tuple[tuple[float, ...], ...]:
+        return self.smooth, self.first, self.second
 
 
 @lru_cache
@@ -48,3 +61,23 @@ def gaussian_stencil(sigma: float) -> Stencil:
         corrected(shapes * offsets, 1, [1, 3 * variance]),
         corrected(shapes, 2, [2, 12 * variance]),
     )
+
+
+@lru_cache
+def published_stencil() -> Stencil:
+    """The 7 x 7 filters of Li et al.: sampled derivatives of a Gaussian whose peak is 1.
+
+    Their gains are 3.20 for ``ux``, 3.25 for ``uxx`` and 10.24 for ``uxy``. The bell's sum is
+    moved from the smoothing taps to the others, which leaves each 2-D filter as it is.
+    """
+    rate, offsets = 2 * 0.99**2, np.arange(1.0, 4)
+    bell = np.exp(-rate * offsets**2 / 2)
+    total = 1 + 2 * bell.sum()
+    first, second = total * rate * offsets * bell, total * rate * (rate * offsets**2 - 1) * bell
+    smooth, first, second = (tuple(taps.tolist()) for taps in (bell / total, first, second))
+    return Stencil(smooth, first, second, leak=float(2 * sum(second) - total * rate), chained=True)
+
+
+def stencil_of(sigma: float | None) -> Stencil:
+    """The corrected stencils of a width; for ``None``, the published ones, whose width is fixed."""
+    return published_stencil() if sigma is None else gaussian_stencil(sigma)

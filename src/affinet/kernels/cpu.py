@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 import affinet.kernels
-from affinet.invariants.stencils import gaussian_stencil
+from affinet.invariants.stencils import stencil_of
 from affinet.invariants.tables import TABLES
 from affinet.kernels.cpp_source import tables_digest
 
 _BUILDS = ("avx512", "avx2", "portable")
-_SIZES = "batch height width channels hidden_width out_width radius zero_padding threads"
+_ZERO_PADDING, _CHAINED = 1, 2
+_SIZES = "batch height width channels hidden_width out_width radius flags threads"
 _POINTERS = "parallel_for taps x w1 b1 w2 b2 grad out hidden norms dx dw1 db1 dw2 db2"
 
 
@@ -86,6 +87,21 @@ def ready_or_warn() -> bool:
 
 
 @cache
+def chains_or_warn() -> bool:
+    """Whether the kernel is there and has the published stencils."""
+    if not ready_or_warn():
+        return False
+    if not (current := hasattr(library(), "affinet_interface")):
+        warnings.warn(
+            "affinet: the fused CPU kernel is older than the published stencils, so they run in "
+            "plain PyTorch, which is many times slower. Build affinet again.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return current
+
+
+@cache
 def _parallel_for() -> int | None:
     """The address of torch's own parallel loop; without it the kernel runs on one thread."""
     for path in (Path(torch.__file__).parent / "lib").glob("*torch_cpu.*"):
@@ -96,12 +112,15 @@ def _parallel_for() -> int | None:
 
 
 @lru_cache
-def _taps(sigma: float) -> ctypes.Array:
-    taps = [tap for part in gaussian_stencil(sigma) for tap in part]
+def _taps(sigma: float | None) -> ctypes.Array:
+    stencil = stencil_of(sigma)
+    taps = [*stencil.smooth, *stencil.first, *stencil.second, stencil.leak]
     return (ctypes.c_float * len(taps))(*taps)
 
 
-def _run(name: str, table: str, sigma: float, padding: str, **tensors: Tensor | None) -> None:
+def _run(
+    name: str, table: str, sigma: float | None, padding: str, **tensors: Tensor | None
+) -> None:
     x, w1, w2 = tensors["x"], tensors["w1"], tensors["w2"]
     assert x is not None
     assert w1 is not None
@@ -114,10 +133,11 @@ def _run(name: str, table: str, sigma: float, padding: str, **tensors: Tensor | 
     if w1.shape[1] != TABLES[table].count(channels) or (w2 is not None and w2.shape[1] != len(w1)):
         raise ValueError(f"the weights do not fit the {table} invariants of {channels} channels")
     taps = _taps(sigma)
+    flags = _ZERO_PADDING * (padding == "zeros") | _CHAINED * stencil_of(sigma).chained
     call = _Call(
         table.encode(),
         *(batch, height, width, channels, len(w1), len(w1 if w2 is None else w2)),
-        *(len(taps) // 3, padding == "zeros", torch.get_num_threads()),
+        *(len(taps) // 3, flags, torch.get_num_threads()),
         parallel_for=_parallel_for(),
         taps=ctypes.addressof(taps),
         **{key: tensor.data_ptr() for key, tensor in given.items()},
@@ -134,7 +154,7 @@ def forward(
     w2: Tensor | None,
     b2: Tensor | None,
     table: str,
-    sigma: float,
+    sigma: float | None,
     padding: str,
 ) -> None:
     outputs = dict(zip(("out", "hidden", "norms"), results, strict=True))
@@ -151,7 +171,7 @@ def backward(
     norms: Tensor,
     input_grad: bool,
     table: str,
-    sigma: float,
+    sigma: float | None,
     padding: str,
 ) -> None:
     tensors = {"grad": grad, "x": x, "w1": w1, "w2": w2, "hidden": hidden, "norms": norms}

@@ -2,7 +2,8 @@
 
 An engine is a module with ``forward`` and ``backward``, which take the operators' arguments
 (less ``engine``) and fill the tensors that are allocated here. Images are channels-last, in the
-input's dtype; weights, their gradients and ``norms`` are contiguous float32.
+input's dtype; weights, their gradients and ``norms`` are contiguous float32. A ``sigma`` of
+``None`` stands for the published stencils.
 """
 
 from importlib import import_module
@@ -11,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from affinet.invariants.stencils import gaussian_stencil
+from affinet.invariants.stencils import stencil_of
 from affinet.invariants.tables import TABLES
 from affinet.kernels import reference
 
-_SETTINGS = "str table, float sigma, str padding, str engine"
+_SETTINGS = "str table, float? sigma, str padding, str engine"
 _library = torch.library.Library("affinet", "DEF")
 _library.define(
     f"mix(Tensor x, Tensor w1, Tensor b1, Tensor? w2, Tensor? b2, {_SETTINGS})"
@@ -98,7 +99,7 @@ def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | Non
     # Grad mode is on only for a double backward, which the kernels cannot record.
     if torch.is_grad_enabled():
         table, sigma, padding, _engine = ctx.settings
-        out = reference.mix(*inputs, TABLES[table], gaussian_stencil(sigma), padding)
+        out = reference.mix(*inputs, TABLES[table], stencil_of(sigma), padding)
         wanted = [given for given, need in zip(inputs, needed, strict=True) if need]
         found = iter(torch.autograd.grad(out, wanted, grad, create_graph=True))
         return *(next(found) if need else None for need in needed), None, None, None, None

@@ -72,7 +72,7 @@ def ceil_div(count: int, size: int) -> int:
 
 def _transposed(stencil: Stencil) -> tuple[Taps, Taps, Taps]:
     """By a reader's offset: its taps on a pixel, and the sum of its taps before and after it."""
-    smooth, first, second = stencil
+    smooth, first, second = stencil.taps
     plain = np.array(
         [
             (*smooth[::-1], 1 - 2 * sum(smooth), *smooth),
@@ -127,7 +127,7 @@ def plans(
         reads_next=tuple(part in read for part in NEXT_JET),
         zeros=padding == "zeros",
         radius=len(stencil.smooth),
-        taps=tuple(zip(*stencil, strict=True)),
+        taps=tuple(zip(*stencil.taps, strict=True)),
         plain=plain,
         at_start=at_start,
         at_end=at_end,

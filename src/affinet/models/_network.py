@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from affinet.geometry.groups import NAMES, Group, as_group
+from affinet.invariants.stencils import PUBLISHED_SIGMA
 from affinet.nn._arguments import check_features, positive_int
 
-# Both papers differentiate exp(-0.9801 r^2).
-CVPR_2024 = {"sigma": 0.714, "padding": "zeros", "activation": "relu"}
+CVPR_2024 = {"sigma": PUBLISHED_SIGMA, "padding": "zeros", "activation": "relu"}
 ICLR_2025 = {**CVPR_2024, "padding": "replicate"}
 
 

@@ -1,6 +1,7 @@
 """The pose network that ``fit`` trains: an equivariant trunk under a mixture head."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch.nn.functional import pad
 
 from affinet.geometry.matrices import adjugate2, apply
 from affinet.invariants.jets import jet_of
-from affinet.invariants.stencils import gaussian_stencil
+from affinet.invariants.stencils import PUBLISHED_SIGMA, gaussian_stencil
 from affinet.models.pose_field import PoseField
 from affinet.nn.downsampling import centred_avg_pool
 from affinet.nn.invar_layer import InvarLayer
@@ -72,8 +73,10 @@ class PoseNet(nn.Module):
         depths: Layers of each stage.
         reflections: Commute with mirrors too.
         centres: Vote on the object's centre as well.
-        sigma: Width of the Gaussian derivatives. Wider ones follow oblique turns better.
+        sigma: Width of the Gaussian derivatives; 1.1 if ``None``. Wider ones follow oblique turns
+            better.
         invariants: The layers' invariant set.
+        stencils: The layers' stencils. The ``published`` ones fix ``sigma`` at 0.714.
     """
 
     def __init__(
@@ -85,12 +88,19 @@ class PoseNet(nn.Module):
         *,
         reflections: bool = False,
         centres: bool = False,
-        sigma: float = 1.1,
+        sigma: float | None = None,
         invariants: str = "extended",
+        stencils: str = "corrected",
     ) -> None:
         super().__init__()
         if not widths or len(widths) != len(depths) or min(depths) < 1:
             raise ValueError(f"each width needs a depth of 1 or more, got {widths} and {depths}")
+        if sigma is None:
+            sigma = PUBLISHED_SIGMA if stencils == "published" else 1.1
+        options: dict[str, Any] = {"sigma": sigma, "invariants": invariants}
+        # Saved runs are matched by their config, and older ones name no stencils.
+        if stencils != "corrected":
+            options["stencils"] = stencils
         self.config = {
             "in_channels": in_channels,
             "group": group,
@@ -98,16 +108,13 @@ class PoseNet(nn.Module):
             "depths": list(depths),
             "reflections": reflections,
             "centres": centres,
-            "sigma": sigma,
-            "invariants": invariants,
+            **options,
         }
 
         def layer(before: int, after: int) -> nn.Module:
             if group is None:
                 return nn.Conv2d(before, after, 3, padding=1, bias=False)
-            return InvarLayer(
-                before, after, group, reflections=reflections, sigma=sigma, invariants=invariants
-            )
+            return InvarLayer(before, after, group, reflections=reflections, **options)
 
         self.stages = nn.ModuleList(
             nn.Sequential(

@@ -108,11 +108,12 @@ def stand_in(conv: Convolution, options: dict[str, Any]) -> nn.Module | None:
     growth = _growth(conv)
     if growth is None:
         return None
-    sigma = options.get("sigma", 0.85)
+    sigma = options.get("sigma") or 0.85
     sigma = max(sigma, min(sigma * max(conv.dilation), SIGMA_RANGE[1]))
     even = conv.stride[0] == conv.stride[1]
     stride = conv.stride[0] if even and not conv.transposed else 1
-    options = {**options, "sigma": sigma}
+    if options.get("stencils") != "published":
+        options = {**options, "sigma": sigma}
     layer = InvarLayer(conv.in_channels, conv.out_channels, stride=stride, **options)
     module: nn.Module = layer
     if conv.transposed:

@@ -40,6 +40,7 @@ class EquivarLayer(InvariantPerceptron):
             ``ceil(n / stride)``.
         hidden: Width between the two 1 x 1s; the output's channels if ``None``.
         activation: Smooth by default, since the next layer differentiates the result.
+        padding: ``replicate``, as in the paper, or ``zeros``.
 
     The other keywords are :class:`InvarLayer`'s.
 
@@ -62,19 +63,20 @@ class EquivarLayer(InvariantPerceptron):
         *,
         reflections: bool = False,
         hidden: int | None = None,
-        sigma: float = 0.85,
+        sigma: float | None = None,
         padding: str = "replicate",
         activation: Activation = "silu",
         invariants: str = "paper",
         supnorm: str = "pooled",
         backend: str = "auto",
+        stencils: str = "corrected",
     ) -> None:
         super().__init__()
         self.in_type, self.out_type = as_field_type(in_type), as_field_type(out_type)
         self._title = f'EquivarLayer with in_type "{self.in_type}"'
         self.stride = positive_int("stride", stride)
         self.group = as_group(group, reflections)
-        self.derivatives = Derivatives(sigma, padding, backend)
+        self.derivatives = Derivatives.of(sigma, padding, backend, stencils)
         scalar = self.in_type.is_scalar
         self.table = invariant_table(self.group, invariants, supnorm, signed=not scalar)
         hidden = self.out_type.channels if hidden is None else positive_int("hidden", hidden)

@@ -25,14 +25,17 @@ class InvarLayer(InvariantPerceptron):
         stride: Max-pools the hidden features; a side of ``n`` becomes ``ceil(n / stride)``.
         reflections: Commute with mirrors too.
         hidden: Width between the two 1 x 1s; ``out_channels`` if ``None``.
-        sigma: Width of the Gaussian derivatives, in pixels.
+        sigma: Width of the Gaussian derivatives, in pixels; 0.85 if ``None``.
         padding: ``replicate``, or ``zeros``, which puts a false edge on a constant background.
+            If ``None``, ``replicate``, or the paper's ``zeros`` with its stencils.
         activation: A name such as ``relu`` or ``silu``, or a module.
         invariants: ``paper``; ``extended``, with which the similarity and rotation groups also
             see blob centres and the signed angle between neighbouring channels; or
             ``fundamental``, the classical ratios such as K / Q, 0 where the denominator is.
         supnorm: ``pooled`` divides like invariants by one maximum, ``each`` by their own.
         backend: ``auto``, or one that must run: ``reference``, ``cpu`` or ``triton``.
+        stencils: ``corrected``, or the authors' ``published`` 7 x 7 filters, which fit their
+            weights but are not equivariant at oblique angles. Their ``sigma`` is always 0.714.
 
     Example:
         >>> import torch
@@ -49,12 +52,13 @@ class InvarLayer(InvariantPerceptron):
         *,
         reflections: bool = False,
         hidden: int | None = None,
-        sigma: float = 0.85,
-        padding: str = "replicate",
+        sigma: float | None = None,
+        padding: str | None = None,
         activation: Activation = "relu",
         invariants: str = "paper",
         supnorm: str = "pooled",
         backend: str = "auto",
+        stencils: str = "corrected",
     ) -> None:
         super().__init__()
         self.in_channels = positive_int("in_channels", in_channels)
@@ -63,7 +67,9 @@ class InvarLayer(InvariantPerceptron):
         self.stride = positive_int("stride", stride)
         self.group = as_group(group, reflections)
         self.table = invariant_table(self.group, invariants, supnorm)
-        self.derivatives = Derivatives(sigma, padding, backend)
+        if padding is None:
+            padding = "zeros" if stencils == "published" else "replicate"
+        self.derivatives = Derivatives.of(sigma, padding, backend, stencils)
         hidden = self.out_channels if hidden is None else positive_int("hidden", hidden)
         self.first = nn.Conv2d(self.table.count(self.in_channels), hidden, 1)
         self.activation = make_activation(activation)

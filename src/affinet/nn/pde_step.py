@@ -33,7 +33,7 @@ class PDEStep(nn.Module):
         hidden: Width inside ``f``; ``channels`` if ``None``.
         step: The starting value of the learned time step.
         batch_norm: Normalise after each of the two 1 x 1 convolutions.
-        options: For :class:`InvarLayer`, such as ``sigma``, ``padding`` or ``backend``.
+        options: For :class:`InvarLayer`, such as ``sigma``, ``stencils`` or ``backend``.
 
     Example:
         >>> PDEStep(4, "similarity", step=0.1)(torch.rand(2, 4, 9, 9)).shape

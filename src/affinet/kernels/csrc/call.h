@@ -10,10 +10,13 @@
 using Task = void (*)(int64_t begin, int64_t end, void* context);
 using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, Task, void* context);
 
+// Chained taps are followed by their leak.
+enum Flag { kZeroPadding = 1, kChained = 2 };
+
 // Mirrored field for field in cpu.py. Images are channels-last; weights are (out, in).
 struct Call {
   const char* table;
-  Index batch, height, width, channels, hidden_width, out_width, radius, zero_padding, threads;
+  Index batch, height, width, channels, hidden_width, out_width, radius, flags, threads;
   ParallelFor parallel_for;  // torch's own, so that there is one pool of threads
   const float *taps, *x, *w1, *b1, *w2, *b2, *grad;
   float *out, *hidden, *norms, *dx, *dw1, *db1, *dw2, *db2;
@@ -31,8 +34,9 @@ class Plan {
   Plan(const Call& call, const Table& table)
       : call(call),
         table(table),
-        image{call.height, call.width, call.channels, int(call.radius), call.zero_padding != 0,
-              call.taps, call.taps + call.radius, call.taps + 2 * call.radius},
+        image{call.height, call.width, call.channels, int(call.radius), bool(call.flags & kZeroPadding),
+              bool(call.flags & kChained), call.taps, call.taps + call.radius,
+              call.taps + 2 * call.radius, call.flags & kChained ? call.taps[3 * call.radius] : 0},
         pixels(call.height * call.width) {
     const Index wanted = std::clamp<Index>(kTileFloats / call.channels, kFewestPixels, kMostPixels);
     tile_width = ceil_div(call.width, ceil_div(call.width, wanted));
@@ -43,7 +47,8 @@ class Plan {
 
     // Two bands that are not neighbours must not reach the same row.
     const Index share = std::min<Index>(call.height / (8 * call.threads), 32);
-    band_rows = ceil_div(std::max(share, 2 * call.radius), tile_rows) * tile_rows;
+    const Index reach = image.chained ? ChainedStencil::kReach : call.radius;
+    band_rows = ceil_div(std::max(share, 2 * reach), tile_rows) * tile_rows;
     bands = ceil_div(call.height, band_rows);
 
     const bool worth_threads = call.batch * pixels * call.channels >= kFloatsWorthThreads;

@@ -23,6 +23,7 @@ static Status run(const Call& call) {
 
 EXPORT int affinet_forward(const Call* call) { return run<Forward>(*call); }
 EXPORT int affinet_backward(const Call* call) { return run<Backward>(*call); }
+EXPORT int affinet_interface() { return 2; }
 EXPORT const char* affinet_tables_digest() { return kTablesDigest; }
 
 // Multiply-adds that never touch memory: the peak that benchmarks compare with. Returns how many

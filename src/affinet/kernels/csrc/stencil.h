@@ -1,25 +1,12 @@
 // Separable derivative stencils on one row of a channels-last image, and their transpose.
 #pragma once
 
-#include <numeric>
+#include <optional>
 
+#include "chained.h"
 #include "pointwise.h"
 
 constexpr int kMostRadius = 16;
-
-struct Image {
-  Index height, width, channels;
-  int radius;
-  bool zero_padding;
-  const float *smooth, *first, *second;  // taps at offsets 1 to radius
-  float smooth_centre = std::accumulate(smooth, smooth + radius, -0.5f) * -2;
-  float second_centre = std::accumulate(second, second + radius, 0.f) * -2;
-};
-
-// Pixels [begin, end) of row y.
-struct Span {
-  Index y, begin, end;
-};
 
 class RowStencil {
  public:
@@ -30,11 +17,14 @@ class RowStencil {
         columns_(3 * step_),
         gradients_(kJetSize * step_),
         zeros_(step_),
-        discarded_(step_) {}
+        discarded_(step_) {
+    if (image.chained) chained_.emplace(image, longest_span);
+  }
 
   // The five derivatives of `unit * x` along the span. It may write a vector past their end.
   void differentiate(const float* x, float unit, Span span, Planes jets) {
     with_radius([&](auto radius) { differentiate<radius()>(x, unit, span, jets); });
+    if (chained_) chained_->differentiate(x, unit, span, jets[4]);
   }
 
   // Where to put the span's gradients by the jets before calling `scatter`.
@@ -50,11 +40,16 @@ class RowStencil {
   // Adds the transposed stencils of those gradients to dx.
   void scatter(Span span, float* dx) {
     const Index channels = image_.channels;
+    if (chained_) {
+      float* by_uxy = gradients(span)[4];
+      chained_->scatter(by_uxy, span, dx);
+      std::fill_n(by_uxy, (span.end - span.begin) * channels, 0.f);
+    }
     const auto add = [&](Index from, Index to, Index pixels) {
       const Planes source{gradients_ + margin_ + (from - span.begin) * channels, step_};
       with_radius([&](auto radius) { scatter<radius()>(source, dx, span.y, to, pixels); });
     };
-    const Span read = reach(span);
+    const Span read = image_.around(span, image_.radius);
     add(read.begin, read.begin, read.end - read.begin);
     if (image_.zero_padding) return;
     for (Index x = span.begin - image_.radius; x < 0; ++x) add(x, 0, 1);
@@ -74,18 +69,13 @@ class RowStencil {
   template <int kRadius>
   struct Taps {
     static constexpr int kSize = kRadius ? kRadius : kMostRadius;
-    float smooth[kSize], first[kSize], second[kSize], smooth_centre, second_centre;
+    float smooth[kSize], first[kSize], second[kSize], smooth_centre, second_centre, leak;
     INLINE explicit Taps(const Image& image)
-        : smooth_centre(image.smooth_centre), second_centre(image.second_centre) {
+        : smooth_centre(image.smooth_centre), second_centre(image.second_centre), leak(image.leak) {
       for (int k = 0; k < (kRadius ? kRadius : image.radius); ++k)
         smooth[k] = image.smooth[k], first[k] = image.first[k], second[k] = image.second[k];
     }
   };
-
-  Span reach(Span span) const {
-    return {span.y, std::max<Index>(span.begin - image_.radius, 0),
-            std::min(span.end + image_.radius, image_.width)};
-  }
 
   template <class Float>
   INLINE Float* pixel(Float* data, Index y, Index x, float* outside) const {
@@ -98,7 +88,7 @@ class RowStencil {
     const int radius = kRadius ? kRadius : image_.radius;
     const Index channels = image_.channels;
     const Taps<kRadius> taps(image_);
-    const Span read = reach(span);
+    const Span read = image_.around(span, image_.radius);
     const Planes columns{columns_ + margin_, step_};
 
     const float *middle = pixel(x, span.y, read.begin, zeros_), *below[taps.kSize], *above[taps.kSize];
@@ -109,13 +99,13 @@ class RowStencil {
     const Planes inside = columns.from((read.begin - span.begin) * channels);
     for_vectors((read.end - read.begin) * channels, [&](Index i, auto lanes) LAMBDA {
       const Vec centre = load(middle + i, lanes), twice = centre + centre;
-      Vec smooth = centre, first = {}, second = {};
+      Vec smooth = centre, first = {}, second = taps.leak * centre;
       for (int k = 0; k < radius; ++k) {
         const Vec ahead = load(below[k] + i, lanes), behind = load(above[k] + i, lanes);
         const Vec even = (ahead + behind) - twice;
         smooth += taps.smooth[k] * even;
         first = k ? first + taps.first[k] * (ahead - behind) : taps.first[k] * (ahead - behind);
-        second = k ? second + taps.second[k] * even : taps.second[k] * even;
+        second += taps.second[k] * even;
       }
       store(inside[0] + i, smooth * unit);
       store(inside[1] + i, first * unit);
@@ -136,7 +126,7 @@ class RowStencil {
 
     for (Index i = 0, length = (span.end - span.begin) * channels; i < length; i += kLanes) {
       const float *p0 = columns[0] + i, *p1 = columns[1] + i, *p2 = columns[2] + i;
-      Vec ux = {}, uxx = {}, uxy = {};
+      Vec ux = {}, uxx = taps.leak * load(p0), uxy = {};
       Vec uy = taps.smooth_centre * load(p1), uyy = taps.smooth_centre * load(p2);
       const Vec twice0 = 2 * load(p0);
       for (int k = 0; k < radius; ++k) {
@@ -144,10 +134,9 @@ class RowStencil {
         const Vec ahead0 = load(p0 + offset), behind0 = load(p0 - offset);
         const Vec ahead1 = load(p1 + offset), behind1 = load(p1 - offset);
         const Vec x_term = taps.first[k] * (ahead0 - behind0);
-        const Vec xx_term = taps.second[k] * ((ahead0 + behind0) - twice0);
         const Vec xy_term = taps.first[k] * (ahead1 - behind1);
         ux = k ? ux + x_term : x_term;
-        uxx = k ? uxx + xx_term : xx_term;
+        uxx += taps.second[k] * ((ahead0 + behind0) - twice0);
         uxy = k ? uxy + xy_term : xy_term;
         uy += taps.smooth[k] * (ahead1 + behind1);
         uyy += taps.smooth[k] * (load(p2 + offset) + load(p2 - offset));
@@ -193,5 +182,6 @@ class RowStencil {
   const Image image_;
   const Index margin_, step_;
   Buffer columns_, gradients_, zeros_, discarded_;
+  std::optional<ChainedStencil> chained_;
   Index last_length_ = 0;
 };
