@@ -22,7 +22,9 @@ def calls(monkeypatch):
             raise KeyboardInterrupt
         error = 1.0 + trial.seed + 50 * (trial.part == "validation")
         scores = {"affnist": error + 20} if trial.affnist else {"look-alike": error, "gl2": error}
-        return Outcome(scores, {"summary": "a *net* | <b>"}, 1234, 90.0, 500)
+        curve = {"step": [1, 2], "loss": [0.5, None], "median_degrees": [90, 9]}
+        curve = curve if trial.budget == "long" else {}
+        return Outcome(scores, {"summary": "a *net* | <b>"}, 1234, 90.0, 500, curve)
 
     recipes = SimpleNamespace(RECIPES=dict.fromkeys(RUNS, stand_in))
     monkeypatch.setitem(sys.modules, "affinet.experiments.recipes", recipes)
@@ -91,6 +93,9 @@ def test_an_interrupted_command_keeps_what_it_finished(affinet, calls):
         ("leak --seeds 0-999999", "past the limit"),
         ("leak --mnist nowhere", "--mnist nowhere: no such folder"),
         ("leak --report notes.md", "notes.md is no earlier report"),
+        ("leak --resnet50 none.pth", "--resnet50 none.pth: no such file"),
+        ("gl2.canonicalizer gl2.full --budget long", "no long recipe for gl2.full. That budget"),
+        ("cvpr-2 --budget long", "no long recipe for cvpr-2"),
         ("leak -o broken", "leak-seed0.json"),
         ("--report new.md -o nowhere", "not a folder of results"),
     ],
@@ -116,10 +121,70 @@ def test_the_report_shows_what_was_run_and_what_was_not(affinet, calls):
     affinet("reproduce", "gl2.canonicalizer", "--validation")
     affinet("reproduce", "gl2.full", "--seeds", "0,1", "--report", "docs/results.md")
     page = Path("docs/results.md").read_text(encoding="utf-8")
-    assert "| Full augmentation | 1.52 ± 0.08 | 1.50 ± 0.71 (2 seeds) | not run |" in page
-    assert "| Canonicalizer | 1.32 ± 0.08 | not run | not run |" in page
-    assert r"| gl2.full | cpu | 0, 1 | a \*net\* \| \<b\> | 1,234 | 1.5 | 500 | 1 |" in page
+    assert (
+        "| Baseline: full augmentation | 1.52 ± 0.08 | 1.50 ± 0.71 (2 seeds) | no recipe |" in page
+    )
+    assert "| Canonicalizer | 1.32 ± 0.08 | not run | not run | not run |" in page
+    assert (
+        r"| gl2.full (baseline) | cpu | 0, 1 | a \*net\* \| \<b\> | 1,234 | 1.5 | 500 | 1 |" in page
+    )
     assert "(images/results-iclr-1.png)" in page
     (picture,) = Path("docs/images").iterdir()
     with Image.open(picture) as plot:
         assert plot.width > plot.height
+
+
+def test_the_long_budget_passes_over_the_runs_of_a_table_that_have_no_recipe(affinet, calls):
+    status, out, err = affinet("reproduce", "iclr-1", "--budget", "long")
+    assert (status, len(calls)) == (0, 1)
+    assert "no long recipe" in err
+    assert row(out, "GL+(2)", "full augmentation").endswith("no recipe")
+    assert [path.name for path in Path("results/long").iterdir()] == [
+        "gl2.canonicalizer-seed0.json"
+    ]
+
+
+def test_the_report_opens_with_the_papers_networks_at_their_best_budget(affinet, calls):
+    for seed, budget in enumerate(("cpu", "long", "paper")):
+        arguments = "--budget", budget, "--seeds", seed, "--report", "my page.md"
+        affinet("reproduce", "gl2.canonicalizer", *arguments)
+        opening, _, rest = Path("my page.md").read_text(encoding="utf-8").partition("\n## ")
+        assert f"| 1.32 ± 0.08 | {1 + seed}.00 (1 seed) | {budget}" in opening
+        assert "| Baseline" not in opening
+        assert ("(images/my%20page-curve.png)" in rest) == (budget != "cpu")
+    assert Path("images/my page-curve.png").exists()
+
+
+def test_a_picture_under_a_plots_name_is_kept_but_an_old_plot_is_replaced(affinet, calls):
+    command = "reproduce", "gl2.full", "--report", "results.md"
+    plot = Path("images/results-iclr-1.png")
+    plot.parent.mkdir()
+    as_released = Image.new("RGBA", (720, 300))
+
+    def refused(picture, **options):
+        picture.save(plot, **options)
+        before, (status, _, err) = plot.read_bytes(), affinet(*command)
+        assert (plot.read_bytes() == before) == (status == 1) == ("is no plot of an earlier" in err)
+        return status == 1
+
+    assert refused(as_released, dpi=(90, 90))
+    assert calls == []
+    plot.unlink()
+    affinet(*command)
+    assert refused(Image.new("RGB", (50, 50)))
+    assert not refused(as_released, dpi=(90, 90))
+
+
+def test_a_result_that_appears_during_the_run_is_kept(affinet, calls):
+    recipes, path = (
+        sys.modules["affinet.experiments.recipes"].RECIPES,
+        Path("results/cpu/leak-seed0.json"),
+    )
+
+    def overtaken(trial):
+        path.write_text("mine")
+        return Outcome({})
+
+    recipes["leak"] = overtaken
+    assert "is kept as it is" in affinet("reproduce", "leak").err
+    assert path.read_text() == "mine"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.io import savemat
+from scipy.ndimage import zoom
 from scipy.stats import ks_2samp
 from torchvision.transforms import InterpolationMode, RandomAffine
 from torchvision.transforms.functional import affine, pil_to_tensor, to_pil_image
@@ -115,6 +116,42 @@ def test_the_turned_set_is_stratified_shrunk_and_enlarged_by_repeating():
     # The mean of the squared zoom, over U[0.3, 1].
     ink = small.test[0].float().mean() / BYTES.float().mean()
     assert ink.item() == pytest.approx(0.463, abs=0.04)
+
+
+@pytest.mark.parametrize("side", [8, 13, 21, 27])
+def test_shrinking_is_scipys_linear_zoom_as_in_the_published_generator(side):
+    start = (28 - side) // 2
+    ours = shrink(BYTES[:1], torch.tensor([side]))[0, 0, start : start + side, start : start + side]
+    theirs = zoom(BYTES[0, 0].double().numpy(), side / 28, order=1)
+    np.testing.assert_allclose(ours, theirs, atol=0.501)
+
+
+def test_the_turned_set_is_distributed_as_random_affine_makes_it():
+    ours = rotation_scale_set(SAMPLES, 0, (500, 0, 0), enlarge=False).train[0] / 255
+
+    def least_p_value(degrees, smallest):
+        warp = RandomAffine(degrees, scale=(smallest, 1), interpolation=InterpolationMode.BICUBIC)
+        theirs = torch.stack([pil_to_tensor(warp(to_pil_image(x))) for x in BYTES]) / 255
+
+        def measures(images):
+            """The ink, and how much of it lies above the middle and in the middle columns."""
+            ink = images.sum((1, 2, 3))
+            parts = images[:, :, :14], images[..., 12:16]
+            return ink, *(part.sum((1, 2, 3)) / ink for part in parts)
+
+        pairs = zip(measures(ours), measures(theirs), strict=True)
+        return min(ks_2samp(a, b, method="asymp").pvalue for a, b in pairs)
+
+    assert least_p_value(180, 0.3) > 0.01
+    assert max(least_p_value(0, 0.3), least_p_value(180, 0.7)) < 1e-6
+
+
+def test_rs_mnist_has_the_published_mean_and_deviation():
+    folder = Path(__file__).parents[3] / "shared" / "data" / "mnist"
+    if not folder.exists():
+        pytest.skip("needs the whole of MNIST")
+    images = rotation_scale_set(folder, 0, (5000, 0, 0)).train[0] / 255
+    assert (images.mean().item(), images.std().item()) == pytest.approx((0.0607, 0.2161), abs=1e-3)
 
 
 def test_the_look_alike_roams_the_canvas_and_loses_no_ink():

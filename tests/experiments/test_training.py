@@ -6,9 +6,9 @@ from torch import nn
 
 from affinet.data.protocols import PUBLISHED, random_affine
 from affinet.data.sample import sample_digits
-from affinet.experiments import cvpr
-from affinet.experiments.ablation import unbalance_stencils
+from affinet.experiments import ablation, cvpr
 from affinet.experiments.classifying import Classify, cosine, published_recipe
+from affinet.experiments.recipes import RECIPES
 from affinet.experiments.trial import Trial
 from affinet.geometry.matrices import polar_angle
 from affinet.invariants.jets import jet_of
@@ -36,6 +36,14 @@ def judge_task(trial, bfloat16=False):
 
     network = trial.build(lambda: PolarCNN(widths=(4, 8, 8, 32)))
     return JudgeTask(network, tuple(x[:64] for x in sample_digits()), turned, bfloat16)
+
+
+def mixed_gains(module):
+    """Each layer's u_xy over its u_xx, on an image where the two are equal."""
+    ys, xs = torch.meshgrid(*[torch.arange(-6.0, 7)] * 2, indexing="ij")
+    layers = (layer for layer in module.modules() if isinstance(layer, InvarLayer))
+    jets = (jet_of(((xs + ys) ** 2)[None, None], layer.derivatives.stencil) for layer in layers)
+    return [(jet.uxy / jet.uxx)[0, 0, 6, 6].item() for jet in jets]
 
 
 def test_a_published_schedule_changes_once_an_epoch(trial):
@@ -93,14 +101,32 @@ def test_blur_softens_what_a_classifier_is_shown_and_keeps_its_ink(trial, digits
     assert soft.diff().square().sum() < 0.8 * sharp.diff().square().sum()
 
 
-def test_the_stencil_ablation_has_the_published_fault():
-    layer = InvarLayer(1, 1)
-    ys, xs = torch.meshgrid(*[torch.arange(9.0)] * 2, indexing="ij")
-    image = ((xs + ys) ** 2)[None, None]
-    for gain in (1.0, 3.16):
-        jet = jet_of(image, layer.derivatives.stencil)
-        assert (jet.uxy / jet.uxx)[0, 0, 4, 4] == pytest.approx(gain, rel=1e-3)
-        unbalance_stencils(layer)
+def test_the_two_stencil_runs_differ_in_nothing_else(tmp_path, monkeypatch):
+    problem, seen = cvpr.problem_of(Trial("smoke", 0, tmp_path), "rs-mnist"), []
+    monkeypatch.setattr(
+        cvpr, "problem_of", lambda *given, **more: seen.append((given, more)) or problem
+    )
+    monkeypatch.setattr(cvpr, "error_of", lambda *_: 0.0)
+    monkeypatch.setattr(Trial, "train", lambda _, *given: seen.append(given) or 0.0)
+    for run in ("rs-mnist.invarlayer", "rs-mnist.published-stencils"):
+        RECIPES[run](Trial("paper", 0, tmp_path))
+    data, (name, ours, recipe), their_data, (their_name, theirs, their_recipe) = seen
+    assert (data, recipe) == (their_data, their_recipe)
+    assert name != their_name
+    for weights in zip(ours.parameters(), theirs.parameters(), strict=True):
+        assert torch.equal(*weights)
+    assert mixed_gains(ours) == pytest.approx([1.0] * 3, rel=1e-3)
+    assert mixed_gains(theirs) == pytest.approx([3.15] * 3, rel=0.02)
+
+
+@pytest.mark.parametrize(("change", "gain"), [("narrow-stencils", 1), ("published-stencils", 3.15)])
+def test_the_stencil_ablation_has_the_published_fault(change, gain, trial, monkeypatch):
+    tasks = []
+    monkeypatch.setattr(Trial, "train", lambda _, name, task, recipe: tasks.append(task) or 0.0)
+    monkeypatch.setattr(ablation, "posed_errors", lambda *_: {})
+    ablation.ablate(trial, change)
+    gains = mixed_gains(tasks[0])
+    assert gains == pytest.approx([gain] * max(len(gains), 6), rel=0.02)
 
 
 @pytest.mark.parametrize(

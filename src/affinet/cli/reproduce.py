@@ -17,6 +17,7 @@ _MOST_SEEDS = 1000
 class Budget(StrEnum):
     smoke = "smoke"
     cpu = "cpu"
+    long = "long"
     paper = "paper"
 
 
@@ -66,7 +67,7 @@ def command(
         typer.Argument(metavar="NAME...", help="Tables such as iclr-1, single runs, or all."),
     ] = None,
     budget: Annotated[
-        Budget, typer.Option(help="Seconds, minutes on a CPU, or the published settings.")
+        Budget, typer.Option(help="Seconds, minutes or hours on a CPU, or the published settings.")
     ] = Budget.cpu,
     seeds: Annotated[
         str | None,
@@ -80,6 +81,10 @@ def command(
     ] = None,
     affnist: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The real affNIST.  [default: a look-alike]")
+    ] = None,
+    resnet50: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="ImageNet weights for a ResNet-50.  [default: download]"),
     ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Results, as JSON files.")
@@ -107,6 +112,8 @@ def command(
     for option, folder in (("mnist", mnist), ("fashion", fashion), ("affnist", affnist)):
         if folder is not None and not folder.is_dir():
             raise FileNotFoundError(f"--{option} {folder}: no such folder")
+    if resnet50 is not None and not resnet50.is_file():
+        raise FileNotFoundError(f"--resnet50 {resnet50}: no such file")
     if report is not None:
         check_replaceable(report)
 
@@ -115,7 +122,8 @@ def command(
         from affinet.experiments.runner import reproduce
         from affinet.experiments.trial import Trial
 
-        base = Trial(budget.value, 0, work, read_device(device), mnist, fashion, affnist, part)
+        folders = mnist, fashion, affnist
+        base = Trial(budget.value, 0, work, read_device(device), *folders, part, resnet50=resnet50)
         try:
             reproduce(names, RECIPES, base, output, chosen)
         except KeyboardInterrupt:

@@ -63,6 +63,21 @@ def random_affine(
     return warp(images, between(linear, middle, middle), size, mode=mode, antialias=False), linear
 
 
+def _centroids(images: Tensor) -> Tensor:
+    ys, xs = (torch.arange(float(n)) for n in images.shape[2:])
+    moments = torch.stack([(images * xs).sum((1, 2, 3)), (images * ys[:, None]).sum((1, 2, 3))], 1)
+    return moments / images.sum((1, 2, 3)).clamp_min(1e-6)[:, None]
+
+
+def warp_about_ink(
+    images: Tensor, ranges: PoseRanges, generator: torch.Generator | None = None
+) -> tuple[Tensor, Tensor]:
+    """:func:`random_affine` with only its leak taken away: the centroid goes to the middle."""
+    linear, size = ranges.sample(len(images), generator=generator), images.shape[2:]
+    matrix = between(linear, _centroids(images), centre_of(size, linear))
+    return warp(images, matrix, size, mode="nearest", antialias=False), linear
+
+
 def pillow_bicubic(digits: Tensor, matrix: Tensor, side: int) -> Tensor:
     """An independent resampler, from and to uint8 ``(B, 1, H, W)``."""
     inverse = invert_affine(matrix.double())[:, :2].clone()
@@ -92,15 +107,11 @@ def warp_digits(
         off_centre: Also shift by up to this many pixels after the warp, on a wider canvas.
     """
     images = digits / 255
-    ys, xs = (torch.arange(float(n)) for n in images.shape[2:])
-    moments = torch.stack([(images * xs).sum((1, 2, 3)), (images * ys[:, None]).sum((1, 2, 3))], 1)
-    centroid = moments / images.sum((1, 2, 3)).clamp_min(1e-6)[:, None]
-
     linear = protocol.ranges.sample(len(images), generator=generator)
     before, after = 2 * torch.rand(2, len(images), 2, generator=generator) - 1
     side = protocol.canvas + 2 * off_centre
     target = centre_of((side, side), images) + apply(linear, protocol.jitter * before)
-    matrix = between(linear, centroid, target + off_centre * after)
+    matrix = between(linear, _centroids(images), target + off_centre * after)
     if pillow:
         return pillow_bicubic(images.mul(255).round().byte(), matrix, side) / 255, matrix
     return warp(images, matrix, (side, side), antialias=False), matrix

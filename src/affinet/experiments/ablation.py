@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from affinet.canonical import Canonicalizer, Centred, DetPooling, Whitening
 from affinet.canonical.ink import ink_moments
@@ -20,14 +20,13 @@ from affinet.experiments.leak_free import (
 from affinet.experiments.trial import Outcome, Trial
 from affinet.geometry.matrices import eye_like, multiply
 from affinet.geometry.warp import between, centre_of, warp
-from affinet.kernels.dispatch import Derivatives
 from affinet.models import PoseField, PoseNet
-from affinet.nn import InvarLayer
 from affinet.training.pose_task import PoseTask, scored_by_area
 
 CHANGES = {
     "baseline": "Whitening, extended similarity invariants, mixture loss, mode pooling",
-    "published-stencils": "The mixed derivative has 3.16 times the gain, as in the published code",
+    "published-stencils": "The authors' 7 x 7 filters, whose sigma is 0.714 and not 1.1",
+    "narrow-stencils": "The corrected stencils at the authors' sigma, 0.714",
     "affine-invariants": "The paper's affine invariants",
     "paper-invariants": "The paper's similarity invariants",
     "det-pooling": "Det-Pooling, and a mixture loss that weighs the votes by their determinants",
@@ -36,11 +35,12 @@ CHANGES = {
     "plain-cnn": "3 x 3 convolutions and a plain head",
 }
 _NETWORKS: dict[str, dict[str, Any]] = {
+    "published-stencils": {"stencils": "published"},
+    "narrow-stencils": {"sigma": 0.714},
     "affine-invariants": {"group": "affine", "invariants": "paper"},
     "paper-invariants": {"invariants": "paper"},
     "plain-cnn": {"group": None},
 }
-_PUBLISHED_GAIN = 3.16
 
 
 class _CentroidOnly(Whitening):
@@ -67,22 +67,10 @@ class _AreaLoss(PoseTask):
 _TASKS: dict[str, type[PoseTask]] = {"pooled-loss": _PooledLoss, "det-pooling": _AreaLoss}
 
 
-def unbalance_stencils(network: nn.Module) -> None:
-    """Shrink u_xx and u_yy beside u_xy. The fused kernels know only the right taps."""
-    for layer in network.modules():
-        if isinstance(layer, InvarLayer):
-            right = layer.derivatives
-            second = tuple(tap / _PUBLISHED_GAIN for tap in right.stencil.second)
-            layer.derivatives = Derivatives(right.sigma, right.padding, "reference")
-            object.__setattr__(layer.derivatives, "stencil", right.stencil._replace(second=second))
-
-
 def ablate(trial: Trial, change: str) -> Outcome:
     network = trial.build(
         lambda: PoseNet(widths=(12, 24, 48), depths=(1, 2, 3), **_NETWORKS.get(change, {}))
     )
-    if change == "published-stencils":
-        unbalance_stencils(network)
     centring = _CentroidOnly(anchor=(0.5, 0.5)) if change == "no-whitening" else whitening()
     pooling = DetPooling() if change == "det-pooling" else None
     canon = Canonicalizer(network, centring, pooling, ranges=RANGES)

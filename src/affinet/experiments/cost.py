@@ -57,7 +57,7 @@ def _milliseconds(layer: nn.Module, image: Tensor) -> float:
 @torch.no_grad()
 def measure_cost(trial: Trial) -> Outcome:
     def build(backend: str) -> nn.Module:
-        return trial.build(lambda: EquivarLayer(1, "2 vector", "affine", backend=backend)).eval()
+        return trial.build(lambda: EquivarLayer(1, "2 covector", "affine", backend=backend)).eval()
 
     counted, timed = build("reference"), build("auto").to(trial.device)
     repeats = trial.choose(smoke=1, cpu=5, paper=50)
@@ -72,7 +72,7 @@ def measure_cost(trial: Trial) -> Outcome:
         scores[f"flops-{side}"] = float(meter.flops)
         scores[f"ms-{side}"] = median(times)
     summary = (
-        f"no training: EquivarLayer, 1 scalar to 2 vectors, median of {repeats} forward passes"
+        f"no training: EquivarLayer, 1 scalar to 2 covectors, median of {repeats} forward passes"
     )
     parameters = sum(weight.numel() for weight in timed.parameters())
     return Outcome(scores, {"summary": summary}, parameters, test_images=1)

@@ -18,6 +18,15 @@ from affinet.models import InvarCNN, InvarPDEsNet, ResNet
 _FEW = 5_000
 
 
+def _cnn(
+    method: str, group: str, what: str, widths: tuple[int, ...] | None = None
+) -> tuple[nn.Module, str]:
+    if method == "published-stencils":
+        net = InvarCNN(group=group, widths=widths, stencils="published")
+        return net, f"{what}, with the authors' filters"
+    return InvarCNN(group=group, widths=widths), what
+
+
 def _published(method: str, group: str) -> tuple[nn.Module, str]:
     if method == "pdes":
         return InvarPDEsNet(group=group), "InvarPDEs-Net as published"
@@ -25,7 +34,7 @@ def _published(method: str, group: str) -> tuple[nn.Module, str]:
         return ResNet(group=None), "Plain ResNet-32"
     if group == "affine":
         return ResNet(group=group), "InvarLayer ResNet-32 as published"
-    return InvarCNN(group=group), "InvarLayer CNN as published"
+    return _cnn(method, group, "InvarLayer CNN as published")
 
 
 def _narrow(method: str, group: str) -> tuple[nn.Module, str, int]:
@@ -37,18 +46,18 @@ def _narrow(method: str, group: str) -> tuple[nn.Module, str, int]:
     if group == "affine":
         net = ResNet(group=None if method == "resnet" else group, depth=8)
         return net, f"{'Plain' if method == 'resnet' else 'InvarLayer'} ResNet-8", 700
-    return InvarCNN(group=group, widths=(16, 32, 64)), "InvarLayer CNN of widths 16 to 64", 1500
+    return *_cnn(method, group, "InvarLayer CNN of widths 16 to 64", (16, 32, 64)), 1500
 
 
 def published_network(trial: Trial, data: str, method: str) -> Outcome:
-    """``method`` is ``pdes``, ``invarlayer``, or ``resnet`` for the plain baseline."""
+    """``method`` is ``pdes``, ``invarlayer``, ``published-stencils``, or the plain ``resnet``."""
     turned, as_published = data in ROTATION_SCALE_SETS, trial.budget == "paper"
     group = "scale" if data in SCALE_SETS else "similarity" if turned else "affine"
     problem = problem_of(trial, data, few=None if as_published else _FEW, enlarge=as_published)
     if as_published:
         model, what = trial.build(lambda: _published(method, group))
         epochs, rate = (90, 1e-3) if group == "affine" else (60, 2e-3)
-        rate = 8e-3 if turned and method == "invarlayer" else rate
+        rate = 8e-3 if turned and method != "pdes" else rate
         recipe = published_recipe(trial, len(problem.training[1]), cosine(epochs), 32, rate, 1e-6)
     else:
         model, what, steps = trial.build(lambda: _narrow(method, group))

@@ -6,11 +6,13 @@ from statistics import mean, stdev
 
 from affinet.experiments.results import Record, scores_of
 from affinet.experiments.table import WARPS, Cell, Table
-from affinet.experiments.tables import CELLS, TABLES
+from affinet.experiments.tables import CELLS, HEADLINE, LONG_RUNS, TABLES
 
 Rows = list[list[str]]
 ByBudget = Mapping[str, Sequence[Record]]
-NOT_RUN, NOTHING = "not run", "-"
+NOT_RUN, NO_RECIPE, NOTHING = "not run", "no recipe", "-"
+BUDGETS = ("cpu", "long", "paper")
+"""Those that are reported, from the least to the best."""
 
 
 def _counted_seeds(count: int) -> str:
@@ -23,6 +25,25 @@ def _ours(cell: Cell, records: Sequence[Record]) -> str:
         return NOT_RUN
     spread = f" ± {stdev(scores):{cell.form}}" if len(scores) > 1 else ""
     return f"{mean(scores):{cell.form}}{spread} ({_counted_seeds(len(scores))})"
+
+
+def _at(budget: str, cell: Cell, records: Sequence[Record]) -> str:
+    return NO_RECIPE if budget == "long" and cell.run not in LONG_RUNS else _ours(cell, records)
+
+
+def best_budget(cell: Cell, results: ByBudget) -> str | None:
+    return next((b for b in reversed(BUDGETS) if scores_of(cell, results.get(b, ()))), None)
+
+
+def headline(results: ByBudget) -> Rows:
+    """The papers' networks, each at the best budget that has a result."""
+    rows = [["Table", "Test set", "Network", "Published", "Ours", "Budget"]]
+    for source, cell in HEADLINE:
+        budget = best_budget(cell, results)
+        ours = _ours(cell, results[budget]) if budget else NOT_RUN
+        shown = "cpu: a shrunken network" if budget == "cpu" else budget or NOTHING
+        rows.append([source, cell.column, cell.method, str(cell.published), ours, shown])
+    return rows
 
 
 def _grid(cells: Iterable[Cell], headings: Sequence[str], text: Callable[[Cell], str]) -> Rows:
@@ -38,12 +59,14 @@ def _grid(cells: Iterable[Cell], headings: Sequence[str], text: Callable[[Cell],
 def blocks(table: Table, results: ByBudget) -> list[str | Rows]:
     """A table's captions and grids, in order."""
     rerun = [cell for cell in table.cells if cell.run]
+    if len(results) > 1 and not set(table.runs) & set(LONG_RUNS):
+        results = {budget: records for budget, records in results.items() if budget != "long"}
     parts: list[str | Rows] = []
     if any(cell.published for cell in rerun):
         header = [*table.headings[::-1], "Published", *(f"Here, {b} budget" for b in results)]
         rows = [
             [cell.column, cell.method, cell.published or NOTHING]
-            + [_ours(cell, records) for records in results.values()]
+            + [_at(budget, cell, records) for budget, records in results.items()]
             for cell in rerun
         ]
         parts.append([header, *rows])
@@ -53,7 +76,7 @@ def blocks(table: Table, results: ByBudget) -> list[str | Rows]:
                 text = {cell: _ours(cell, records) for cell in rerun}.__getitem__
                 parts += [f"At the {budget} budget:", _grid(rerun, table.headings, text)]
             else:
-                parts.append(f"At the {budget} budget: {NOT_RUN}.")
+                parts.append(f"At the {budget} budget: {_at(budget, rerun[0], records)}.")
     if any(cell.method.endswith(WARPS) for cell in rerun):
         parts.append(f"{WARPS.strip()} Trains on added warps, which the CVPR paper's rows do not.")
     if quoted := [cell for cell in table.cells if not cell.run]:
@@ -69,11 +92,12 @@ def tables_named(names: Sequence[str], records: Sequence[Record]) -> list[Table]
         if name in TABLES:
             tables.append(TABLES[name])
             continue
-        cells = {cell.score: cell for cell in CELLS if cell.run == name}
+        home = next((table for table in TABLES.values() if name in table.runs), TABLES["best"])
+        own = [c for c in CELLS if c.run == name and (c.published or c in home.cells)]
+        cells = {cell.score: cell for cell in own}
         method = next((cell.method for cell in cells.values()), name)
         for score in (score for r in records if r["run"] == name for score in r["scores"]):
             cells.setdefault(score, Cell(method, score, None, name, score))
-        home = next((table for table in TABLES.values() if name in table.runs), TABLES["best"])
         tables.append(replace(home, title=name, note="", cells=tuple(cells.values())))
     return tables
 

@@ -6,6 +6,7 @@ from functools import partial
 from affinet.experiments import ablation, centred, cvpr, iclr, leak_free
 from affinet.experiments.cost import measure_cost
 from affinet.experiments.cvpr_sets import ROTATION_SCALE_SETS, SCALE_SETS
+from affinet.experiments.iclr_canonicalizer import canonicalizer
 from affinet.experiments.leak import measure_leak
 from affinet.experiments.trial import Outcome, Trial
 
@@ -15,6 +16,9 @@ RECIPES: dict[str, Callable[[Trial], Outcome]] = {
         for data in (*SCALE_SETS, *ROTATION_SCALE_SETS, "mnist-to-affnist", "affnist")
         for method in ("pdes", "invarlayer", *["resnet"] * (data == "affnist"))
     },
+    "rs-mnist.published-stencils": partial(
+        cvpr.published_network, data="rs-mnist", method="published-stencils"
+    ),
     "mnist.vanilla": partial(iclr.baseline, protocol="upright"),
     "mnist.mild": partial(iclr.baseline, protocol="mild"),
     **{
@@ -22,7 +26,7 @@ RECIPES: dict[str, Callable[[Trial], Outcome]] = {
         for protocol in iclr.GROUPS
         for method, recipe in (
             ("full", iclr.baseline),
-            ("canonicalizer", iclr.canonicalizer),
+            ("canonicalizer", canonicalizer),
             ("invarlayer", iclr.invariant_classifier),
         )
     },

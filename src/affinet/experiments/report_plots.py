@@ -1,30 +1,36 @@
 """The plots on the page of results."""
 
+from collections.abc import Sequence
+from itertools import cycle
 from statistics import mean
 from typing import Any
 
 from affinet._extras import require
-from affinet.experiments.layout import ByBudget
-from affinet.experiments.results import scores_of
-from affinet.experiments.table import Table
+from affinet.experiments.layout import ByBudget, best_budget
+from affinet.experiments.results import Record, scores_of
+from affinet.experiments.table import BASELINE, Table
+from affinet.experiments.tables import HEADLINE
 
 PLOTTED = ("best", "leak-free", "ablation", "iclr-1")
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-_MARKERS = "osD^v<"
+WIDTH, DPI = 8, 90
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#555555")
+_MARKERS = "osD^v<>p"
 _PUBLISHED = "published"
+_Points = dict[str, dict[str, list[float]]]
+"""Each row's scores, by series."""
 
 
-def _points(table: Table, results: ByBudget) -> dict[str, dict[str, list[float]]]:
-    """Each row's scores, by series. Rows that were not run are left out."""
+def _points(table: Table, results: ByBudget) -> _Points:
+    """Rows that were not run are left out."""
     methods, columns = {c.method for c in table.cells}, {c.column for c in table.cells}
     compared = any(cell.published for cell in table.cells)
-    rows: dict[str, dict[str, list[float]]] = {}
+    rows: _Points = {}
     for cell in table.cells:
         for budget, records in results.items():
             if not (scores := scores_of(cell, records)):
                 continue
             if compared:
-                row, series = f"{cell.column}: {cell.method.removeprefix('Ours: ')}", "here"
+                row, series = f"{cell.column}, {cell.method}", "here"
             elif len(methods) < len(columns):
                 row, series = cell.column, cell.method
             else:
@@ -35,12 +41,14 @@ def _points(table: Table, results: ByBudget) -> dict[str, dict[str, list[float]]
     return rows
 
 
-def draw(table: Table, results: ByBudget) -> Any:
-    """A dot for each mean error, on a line from the best seed to the worst."""
-    rows = _points(table, results)
+def _figure(height: float) -> Any:
     # Not pyplot, which keeps figures alive and may open a window.
-    size = 8, 1.3 + 0.26 * len(rows)
-    figure = require("matplotlib.figure", "plot").Figure(size, layout="constrained")
+    return require("matplotlib.figure", "plot").Figure((WIDTH, height), layout="constrained")
+
+
+def _dots(rows: _Points) -> Any:
+    """A dot for each mean error, on a line from the best seed to the worst. Baselines are grey."""
+    figure = _figure(1.3 + 0.26 * len(rows))
     panel = figure.subplots()
     names = dict.fromkeys(name for row in rows.values() for name in row)
     styles: dict[str, dict[str, Any]] = {
@@ -60,9 +68,47 @@ def draw(table: Table, results: ByBudget) -> Any:
     ticks = (0, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10, 20, 30, 50, 100)
     panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     panel.set_yticks(range(len(rows)), list(rows), size=9)
+    for label in panel.get_yticklabels():
+        label.set_color("0.4" if BASELINE in label.get_text() else "black")
     panel.set(xlabel="Test error (%), on a logarithmic axis", ylim=(len(rows) - 0.5, -0.5))
     panel.set_xlim(limits[0] / 1.3, limits[1] * 1.3)
     panel.grid(alpha=0.25)
     panel.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=2, frameon=False, fontsize=9)
+    return figure
+
+
+def draw(table: Table, results: ByBudget) -> Any:
+    return _dots(_points(table, results))
+
+
+def draw_headline(results: ByBudget) -> Any:
+    rows: _Points = {}
+    for _, cell in HEADLINE:
+        if budget := best_budget(cell, results):
+            series = f"here, {budget} budget" + ": a shrunken network" * (budget == "cpu")
+            rows[f"{cell.column}, {cell.method}"] = {
+                series: scores_of(cell, results[budget]),
+                _PUBLISHED: [float(str(cell.published).split()[0])],
+            }
+    return _dots(rows)
+
+
+def draw_curves(records: Sequence[Record]) -> Any:
+    """The loss and the angle error against the step, in a colour for each seed."""
+    figure = _figure(3.2)
+    losses, angles = figure.subplots(1, 2)
+    lines = (losses, "loss", "-"), (angles, "median_degrees", "-"), (angles, "mean_degrees", "--")
+    for record, colour in zip(records, cycle(_COLOURS)):
+        curve = record["curve"]
+        for panel, key, dashes in lines:
+            if key in curve:
+                label = f"{key.removesuffix('_degrees')}, seed {record['seed']}"
+                panel.plot(curve["step"], curve[key], dashes, color=colour, label=label)
+    for panel, title in ((losses, "Training loss"), (angles, "Held-out angle error (°)")):
+        panel.set(xlabel="Step", ylabel=title)
+        panel.set_ylim(bottom=0)
+        panel.grid(alpha=0.25)
+        panel.spines[["top", "right"]].set_visible(False)
+    angles.legend(frameon=False, fontsize=9)
     return figure

@@ -12,7 +12,7 @@ from affinet import __version__
 from affinet._progress import note
 from affinet.experiments.provenance import commit, hardware
 from affinet.experiments.results import read_results, result_name, shelf, write_result
-from affinet.experiments.tables import AFFNIST_RUNS, RUNS, TABLES
+from affinet.experiments.tables import AFFNIST_RUNS, LONG_RUNS, RUNS, TABLES
 from affinet.experiments.trial import Outcome, Trial
 
 Recipes = Mapping[str, Callable[[Trial], Outcome]]
@@ -33,10 +33,23 @@ def runs_named(names: Sequence[str], recipes: Recipes) -> list[str]:
     return runs
 
 
+def _with_long_recipes(runs: list[str], names: Sequence[str], quiet: bool) -> list[str]:
+    """A table's other runs are passed over, but one that is asked for by name is refused."""
+    lacking = [run for run in runs if run not in LONG_RUNS]
+    only = f"That budget has only {', '.join(LONG_RUNS)}"
+    if refused := [name for name in names if name in lacking or lacking == runs]:
+        raise ValueError(
+            f"there is no long recipe for {', '.join(refused)}. {only}; use --budget cpu or paper"
+        )
+    if lacking:
+        note(f"Passing over the runs with no long recipe. {only}.", quiet)
+    return [run for run in runs if run in LONG_RUNS]
+
+
 def command_line(run: str, trial: Trial) -> str:
     """The command that repeats a trial, with placeholders for its folders."""
     words = [f"affinet reproduce {run} --budget {trial.budget} --seeds {trial.seed}"]
-    for option in ("mnist", "fashion", "affnist"):
+    for option in ("mnist", "fashion", "affnist", "resnet50"):
         if getattr(trial, option) is not None:
             words.append(f"--{option} {option.upper()}")
     if trial.device.type != "cpu":
@@ -65,7 +78,10 @@ def reproduce(
         base: The settings of every trial, but for its seed.
         seeds: By default seed 0, and at the paper budget as many as the paper used.
     """
-    trials = _trials(runs_named(names, recipes), seeds, base)
+    runs = runs_named(names, recipes)
+    if base.budget == "long":
+        runs = _with_long_recipes(runs, names, base.quiet)
+    trials = _trials(runs, seeds, base)
     # What could stop a result from being kept should show before the training, not after it.
     folder = shelf(output, base.budget, base.part)
     folder.mkdir(parents=True, exist_ok=True)
@@ -94,6 +110,7 @@ def reproduce(
             "wall_seconds": round(time.perf_counter() - wall, 1),
             "cpu_seconds": round(time.process_time() - cpu, 1),
         }
-        write_result(path, record)
+        if not write_result(path, record):
+            note(f"{title}: {path} has appeared meanwhile, and is kept as it is", trial.quiet)
         scores = ", ".join(f"{key} {value:.4g}" for key, value in outcome.scores.items())
         note(f"{title}: {scores}", trial.quiet)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 REAL_AFFNIST = "affnist"
+BASELINE = "Baseline: "
+"""Begins the name of every method that is a plain CNN."""
 WARPS = " †"
 """Marks a system that trains on added warps, in a table whose other systems do not."""
 

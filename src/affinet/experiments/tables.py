@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from affinet.experiments.published.cvpr import CVPR, LOOK_ALIKE
 from affinet.experiments.published.iclr import COLUMNS, ICLR
-from affinet.experiments.table import REAL_AFFNIST, Cell, Table
+from affinet.experiments.table import BASELINE, REAL_AFFNIST, Cell, Table
 
 _PAPERS = CVPR | ICLR
 
@@ -17,13 +17,14 @@ def _beside_the_best(table: Table) -> list[Cell]:
     return [
         replace(cell, published=best(cell.column))
         for cell in table.cells
-        if cell.method.startswith("Ours") and cell.score != "upright"
+        if str(cell.run).endswith((".centred", ".augmented", ".polar")) and cell.score != "upright"
     ]
 
 
 _BEST = Table(
-    "Our systems beside the published best",
-    f"The published figure is the lowest error that either paper lists for that set. {LOOK_ALIKE}",
+    "Plain CNN baselines beside the published best",
+    "These use none of the library's layers, and are in neither paper. The published figure is the "
+    f"lowest error that either paper lists for that set. {LOOK_ALIKE}",
     tuple(
         cell
         for name in ("iclr-1", "iclr-2", "iclr-3", "cvpr-4", "cvpr-3", "cvpr-2")
@@ -45,6 +46,27 @@ _LEAK = Table(
     paper_seeds=1,
     headings=("Protocol", "Measure"),
 )
+_ICLR_LEAK = Table(
+    "The published canonicalizer without the leak",
+    "One set of weights, trained on MNIST-GL+(2). Warping about the ink's centroid takes away the "
+    "leak and nothing else. The leak-free set also shifts and smooths the digits; the network "
+    "sees its middle 28 px. The true pose shows what the classifier alone loses on each set. The "
+    "cpu budget trains by another loss, and gives only the first figure.",
+    tuple(
+        Cell(method, column, None, "gl2.canonicalizer", name + suffix)
+        for method, name in (
+            ("MNIST-GL+(2)", "gl2"),
+            ("The same, about the centroid", "gl2-about-ink"),
+            ("leak-free", "leak-free"),
+        )
+        for column, suffix in (
+            ("Error", ""),
+            ("Error with the true pose", "-true-pose"),
+            ("Poses over 90° off, %", "-over-90"),
+        )
+    ),
+    headings=("Test set", "Measure"),
+)
 _LEAK_FREE = Table(
     "Without the leak",
     "The wide protocol is the leak-free one with zooms of 0.7 to 2 and shears of up to 40°. The "
@@ -54,7 +76,7 @@ _LEAK_FREE = Table(
         Cell(method, column, None, f"leak-free.{run}", score)
         for method, run in (
             ("Judged canonicalizer", "judged"),
-            ("Full augmentation, equal time", "full"),
+            (f"{BASELINE}full augmentation, equal time", "full"),
             ("Shipped models", "shipped"),
             ("Shipped, and the judge votes", "voted"),
         )
@@ -63,25 +85,44 @@ _LEAK_FREE = Table(
 )
 _ABLATION = Table(
     "Ablation",
-    "Each row changes one thing in the baseline canonicalizer.",
+    "Each row changes one thing in a short training of the digit canonicalizer.",
     tuple(
         Cell(method, score, None, f"ablation.{run}", score)
         for run, method in {
-            "baseline": "Baseline",
+            "baseline": "Nothing changed",
             "published-stencils": "The published stencils",
+            "narrow-stencils": "Corrected stencils of the published width",
             "affine-invariants": "Affine invariants",
             "paper-invariants": "The paper's invariant set",
             "det-pooling": "Det-pooling",
             "pooled-loss": "Loss on one pooled pose",
             "no-whitening": "No whitening",
-            "plain-cnn": "A plain CNN as the trunk",
+            "plain-cnn": f"{BASELINE}a plain CNN as the trunk",
         }.items()
         for score in ("leak-free", "wide")
     ),
 )
 
-TABLES = {"best": _BEST, "leak": _LEAK, "leak-free": _LEAK_FREE, "ablation": _ABLATION, **_PAPERS}
+TABLES = {
+    **_PAPERS,
+    "best": _BEST,
+    "leak": _LEAK,
+    "iclr-leak": _ICLR_LEAK,
+    "leak-free": _LEAK_FREE,
+    "ablation": _ABLATION,
+}
 CELLS = [cell for name, table in TABLES.items() if name != "best" for cell in table.cells]
+HEADLINE = [
+    (table.title.partition(":")[0], cell)
+    for name, table in _PAPERS.items()
+    for cell in table.cells
+    if cell.run and cell.published and name != "iclr-7" and cell.score != "upright"
+    if not cell.method.startswith(BASELINE)
+]
+"""Each published error of the papers' own networks on warped images, and its table."""
+BASELINE_RUNS = {cell.run for cell in CELLS if cell.method.startswith(BASELINE)}
+LONG_RUNS = ("gl2.canonicalizer",)
+"""The runs that have a recipe at the long budget."""
 AFFNIST_RUNS = {cell.run for cell in CELLS if cell.score == REAL_AFFNIST}
 RUNS = {run: table.paper_seeds for table in TABLES.values() for run in table.runs}
 """Each run's name, and its number of seeds at the paper budget."""

@@ -1,6 +1,5 @@
 """What a recipe is given, and what it gives back."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,14 @@ import torch
 from affinet.data import sample
 from affinet.data.download import dataset_folder
 from affinet.data.idx import Labelled, read_mnist
-from affinet.store.atomic import atomic_path
+from affinet.experiments.work import (
+    Ledger,
+    check_state,
+    holding,
+    read_ledger,
+    sample_folder,
+    write_ledger,
+)
 from affinet.training.loop import Recipe, Task, train
 
 T = TypeVar("T")
@@ -27,6 +33,7 @@ class Outcome:
     parameters: int = 0
     training_seconds: float = 0.0
     test_images: int = 0
+    curve: dict[str, list[float | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Trial:
     Attributes:
         work: Holds the state of each model that is trained. Runs that need the same model share it.
         part: The images that are scored.
+        resnet50: A file of ImageNet weights, in place of the download.
     """
 
     budget: str
@@ -47,21 +55,16 @@ class Trial:
     affnist: Path | None = None
     part: str = "test"
     quiet: bool = False
+    resnet50: Path | None = None
 
     def choose(self, *, smoke: T, cpu: T, paper: T) -> T:
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.budget]
 
     def folder(self, name: str) -> Path:
         """The IDX files of ``mnist`` or ``fashion-mnist``; for a smoke run, the packaged digits."""
-        if self.budget != "smoke":
-            return dataset_folder(name, self.mnist if name == "mnist" else self.fashion)
-        folder = self.work / "sample"
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in (Path(sample.__file__).parent / "samples").glob("t10k-*"):
-            for prefix in ("t10k", "train"):
-                with atomic_path(folder / path.name.replace("t10k", prefix)) as copy:
-                    shutil.copyfile(path, copy)
-        return folder
+        if self.budget == "smoke":
+            return sample_folder(self.work)
+        return dataset_folder(name, self.mnist if name == "mnist" else self.fashion)
 
     def digits(self, name: str, part: str) -> Labelled:
         """A part as :func:`read_mnist` names them."""
@@ -83,18 +86,18 @@ class Trial:
         """Train, resume or just load the model called ``name``; return its CPU seconds in all."""
         stem = self.work / f"{name}-{self.budget}-seed{self.seed}"
         state, ledger = Path(f"{stem}.state"), Path(f"{stem}.seconds")
-        self.work.mkdir(parents=True, exist_ok=True)
-        before = ledger.read_text().split() if state.exists() and ledger.exists() else ["0"]
-        seconds, was_done, started = float(before[0]), before[1:] == ["done"], process_time()
-        done = was_done
         # A schedule cannot be stretched once it has begun.
         task.identity = {**task.identity, "steps": recipe.steps}
-        try:
-            train(task.to(self.device), recipe, state=state, quiet=self.quiet)
-            done = True
-        finally:
-            seconds += 0 if was_done else process_time() - started
-            with atomic_path(ledger) as partial:
-                partial.write_text(f"{seconds:.1f} {'done' if done else 'unfinished'}\n")
+        with holding(state, self.quiet):
+            check_state(state)
+            before = read_ledger(ledger)
+            before = before if state.exists() else Ledger()
+            done, started = before.done, process_time()
+            try:
+                train(task.to(self.device), recipe, state=state, quiet=self.quiet)
+                done = True
+            finally:
+                seconds = before.seconds + (0 if before.done else process_time() - started)
+                write_ledger(ledger, Ledger(seconds, done))
         task.eval()
         return seconds

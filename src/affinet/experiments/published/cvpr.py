@@ -3,7 +3,7 @@
 from dataclasses import replace
 from decimal import Decimal
 
-from affinet.experiments.table import REAL_AFFNIST, WARPS, Cell, Table
+from affinet.experiments.table import BASELINE, REAL_AFFNIST, WARPS, Cell, Table
 
 
 def _error(accuracy: str) -> str:
@@ -20,7 +20,7 @@ def _quoted(columns: tuple[str, ...], accuracies: dict[str, tuple[str, ...]]) ->
 
 
 _PDES, _LAYER = "InvarPDEs-Net", "InvarLayer"
-_CENTRED, _AUGMENTED = "Ours: centred", "Ours: augmented" + WARPS
+_CENTRED, _AUGMENTED = f"{BASELINE}centred CNN", f"{BASELINE}augmented CNN{WARPS}"
 _FROM_ACCURACY = "The paper gives accuracy; the error here is 100 minus that."
 _SETS = {
     "scale-mnist": "Scale-MNIST",
@@ -41,9 +41,13 @@ LOOK_ALIKE = (
 
 def _scaled(name: str, pdes: str, layer: str) -> list[Cell]:
     column = _SETS[name]
+    authors = Cell(
+        f"{_LAYER}, published stencils", column, _error(layer), f"{name}.published-stencils"
+    )
     return [
         Cell(_PDES, column, _error(pdes), f"{name}.pdes"),
         Cell(_LAYER, column, _error(layer), f"{name}.invarlayer"),
+        *([authors] if name == "rs-mnist" else []),
         Cell(_CENTRED, column, None, f"{name}.centred"),
         *([Cell(_AUGMENTED, column, None, f"{name}.augmented")] if name.startswith("rs") else []),
     ]
@@ -85,7 +89,8 @@ _CVPR_2 = Table(
 _CVPR_3 = Table(
     "CVPR Table 3: turned and scaled images",
     f"{_FROM_ACCURACY} With tuning that it does not describe, the paper takes InvarLayer to "
-    f"{_error('93.40')} and {_error('76.08')}.",
+    f"{_error('93.40')} and {_error('76.08')}. The two InvarLayer rows of RS-MNIST differ only in "
+    "their stencils: ours are corrected unless a row says otherwise.",
     (
         *_scaled("rs-mnist", "95.80 ± 0.09", "93.15 ± 0.21"),
         *_scaled("rs-fashion", "79.48 ± 0.31", "74.51 ± 0.71"),
@@ -134,7 +139,7 @@ _CVPR_5 = Table(
     (
         *_affnist(
             "affnist",
-            ("ResNet-32", "resnet", "95.76"),
+            (f"{BASELINE}plain ResNet-32", "resnet", "95.76"),
             (_PDES, "pdes", "97.13 ± 0.05"),
             (_LAYER, "invarlayer", "99.25 ± 0.08"),
         ),

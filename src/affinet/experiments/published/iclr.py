@@ -1,6 +1,6 @@
 """The tables of Li et al., ICLR 2025."""
 
-from affinet.experiments.table import Cell, Table
+from affinet.experiments.table import BASELINE, Cell, Table
 
 COLUMNS = {
     "upright": "upright",
@@ -37,15 +37,15 @@ def _canonicalization(
     ours = "centred" if key == "scale" else "polar"
     return Table(
         f"ICLR Table {number}: canonicalization on {COLUMNS[key]}",
-        "Like the paper's canonicalizer, our entry trains on this protocol's warps"
+        f"The {ours} CNN is not in the paper. Like the canonicalizer, it trains on these warps"
         + ("." if key == "scale" else " and can read the centroid leak."),
         _digits(
             key,
-            ("No augmentation", "mnist.vanilla", "0.87 ± 0.07", vanilla),
-            ("Mild augmentation", "mnist.mild", "0.45 ± 0.03", mild),
-            ("Full augmentation", f"{key}.full", *full),
+            (f"{BASELINE}no augmentation", "mnist.vanilla", "0.87 ± 0.07", vanilla),
+            (f"{BASELINE}mild augmentation", "mnist.mild", "0.45 ± 0.03", mild),
+            (f"{BASELINE}full augmentation", f"{key}.full", *full),
             ("Canonicalizer", f"{key}.canonicalizer", *canonicalizer),
-            (f"Ours: {ours}", f"{key}.{ours}", None, None),
+            (f"{BASELINE}{ours} CNN", f"{key}.{ours}", None, None),
         ),
     )
 
@@ -53,7 +53,7 @@ def _canonicalization(
 def _invariant(number: int, key: str, upright: str, warped: str, *quoted: Cell) -> Table:
     return Table(
         f"ICLR Table {number}: an invariant classifier on {COLUMNS[key]}",
-        "Trained with mild augmentation. The paper has no code for it.",
+        "Trained with mild augmentation. The paper has no code for it, so the recipe is a guess.",
         (*_digits(key, ("InvarLayer", f"{key}.invarlayer", upright, warped)), *quoted),
     )
 
@@ -66,8 +66,8 @@ _COSTS = {
 }
 _ICLR_7 = Table(
     "ICLR Table 7: the cost of one layer",
-    "One affine layer from a scalar to a matrix, on one image. The paper used torchstat and an "
-    "RTX 3090, and gives no width. Ours counts the peak of live tensors, and every convolution, "
+    "One affine layer from a scalar to two covectors, on one image. The paper used torchstat and "
+    "an RTX 3090, and gives no width. Ours counts the peak of live tensors, and every convolution, "
     "product, pointwise step and reduction, on the reference back end; it is timed on the default "
     "one. So compare the growth with the side, not the sizes.",
     tuple(
@@ -81,13 +81,14 @@ _ICLR_7 = Table(
 _ICLR_8 = Table(
     "ICLR Table 8: types of hidden fields",
     "Three-layer affine classifiers. The digits give the types of the input, two hidden maps and "
-    "the output: 0 is scalar, 1 is vector. The paper has no code, widths or optimiser for them.",
+    "the output: 0 is scalar, 1 is vector. The paper has no code, widths or optimiser for them, "
+    "so the recipe is a guess.",
     _digits(
         "gl2",
-        ("0000", "types.0000", "0.96 ± 0.07", "8.07 ± 0.28"),
-        ("0100", "types.0100", "1.06 ± 0.09", "6.56 ± 0.73"),
-        ("0010", "types.0010", "1.21 ± 0.05", "6.51 ± 0.42"),
-        ("0110", "types.0110", "1.44 ± 0.06", "6.43 ± 0.22"),
+        ("Types 0000", "types.0000", "0.96 ± 0.07", "8.07 ± 0.28"),
+        ("Types 0100", "types.0100", "1.06 ± 0.09", "6.56 ± 0.73"),
+        ("Types 0010", "types.0010", "1.21 ± 0.05", "6.51 ± 0.42"),
+        ("Types 0110", "types.0110", "1.44 ± 0.06", "6.43 ± 0.22"),
     ),
 )
 _SESN = Cell("SESN", "MNIST-Scale", "1.03 ± 1.20"), Cell("SESN", "upright", "0.34 ± 0.04")
