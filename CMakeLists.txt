@@ -7,7 +7,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 set(package ${PROJECT_SOURCE_DIR}/src/affinet)
 add_custom_command(
   OUTPUT ${PROJECT_BINARY_DIR}/tables.h
-  COMMAND ${Python_EXECUTABLE} -B -S -m affinet.kernels.cpp_source ${PROJECT_BINARY_DIR}/tables.h
+  COMMAND ${Python_EXECUTABLE} -B -m affinet.kernels.cpp_source ${PROJECT_BINARY_DIR}/tables.h
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src
   DEPENDS ${package}/kernels/cpp_source.py ${package}/invariants/tables.py
           ${package}/invariants/polynomials.py)

@@ -10,6 +10,8 @@ from types import ModuleType
 import affinet
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+PACKAGES = (affinet, affinet.nn, affinet.canonical, affinet.models, affinet.testing)
+INTERNAL = ("propose", "frame", "crops", "prepared")
 INTRODUCTION = """# API reference
 
 Everything public is here; other modules may change. `python scripts/write_api_reference.py` writes
@@ -36,9 +38,18 @@ def _prose(item: object) -> Iterator[str]:
             yield block
 
 
+def _is_public(cls: type) -> bool:
+    return any(cls.__name__ in package.__all__ for package in PACKAGES)
+
+
 def _members(cls: type) -> Iterator[str]:
     lines = []
-    for name, member in vars(cls).items():
+    ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("affinet.")]
+    # Of what it inherits, only what no public class shows.
+    shown = [base for base in ours if base is cls or not _is_public(base)]
+    for name, member in {k: v for base in shown for k, v in vars(base).items()}.items():
+        if name in INTERNAL:
+            continue
         documented = callable(member) or isinstance(member, property | classmethod)
         if documented and not name.startswith("_") and member.__doc__:
             usage = name if isinstance(member, property) else _signature(name, getattr(cls, name))
@@ -69,8 +80,7 @@ def _entries(package: ModuleType, seen: list[object]) -> Iterator[str]:
 
 def reference() -> str:
     seen: list[object] = []
-    packages = (affinet, affinet.nn, affinet.canonical, affinet.models, affinet.testing)
-    blocks = [block for package in packages for block in _entries(package, seen)]
+    blocks = [block for package in PACKAGES for block in _entries(package, seen)]
     return "\n\n".join([INTRODUCTION, *blocks]) + "\n"
 
 

@@ -4,8 +4,8 @@ import torch
 from PIL import Image, ImageDraw
 from torch import nn
 
-from affinet.canonical.canonicalizer import Canonicalizer
-from affinet.canonical.centring import Whitening
+from affinet.canonical.objects.canonicalizer import Canonicalizer
+from affinet.canonical.objects.centring import Whitening
 from affinet.geometry.matrices import matrix2
 from affinet.models.pose_field import PoseField
 

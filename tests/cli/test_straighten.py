@@ -9,8 +9,8 @@ from pins import pin, pin_canonicalizer
 
 import affinet as an
 from affinet.data.folder import ImageFolder
-from affinet.data.reading import read_pages, read_picture
 from affinet.data.sample import sample_digits
+from affinet.files.reading import read_pages, read_picture
 
 
 @pytest.fixture

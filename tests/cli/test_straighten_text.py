@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from text_pages import miss, page, sheared, turned
 
-from affinet.data.reading import read_pages
+from affinet.files.reading import read_pages
 
 SCANS = Path(__file__).parents[3] / "shared" / "data" / "pages"
 

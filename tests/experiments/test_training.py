@@ -16,7 +16,7 @@ from affinet.models import PolarCNN
 from affinet.nn import InvarLayer
 from affinet.training import loop
 from affinet.training.classify_task import ClassifyTask
-from affinet.training.judge_task import JudgeTask
+from affinet.training.objects.judge_task import JudgeTask
 
 
 @pytest.fixture

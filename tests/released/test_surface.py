@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from released_surface import arguments_of, find, flags_of
 
+import affinet as an
+
 RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text())
 
 
@@ -17,6 +19,8 @@ def accepts(now, then):
     """Whether every call that suited ``then`` means the same to ``now``."""
     # An argument may gain a default.
     kept = {*now, *(argument.partition("=")[0] for argument in now)}
+    # A default may become None, to be worked out from a newer argument; the values are held below.
+    kept |= {old for old in then if old.partition("=")[0] + "=None" in now}
     old_names = [argument.partition("=")[0] for argument in then]
     added = [argument for argument in now if argument.partition("=")[0] not in old_names]
     order = [argument.partition("=")[0] for argument in by_position(now)]
@@ -45,3 +49,19 @@ def test_released_names_take_the_arguments_they_took():
 @pytest.mark.parametrize("command", RELEASED["flags"])
 def test_released_flags_keep_their_defaults(command):
     assert RELEASED["flags"][command].items() <= flags_of(command).items()
+
+
+def test_defaults_that_are_now_worked_out_keep_their_values():
+    for layer in (an.InvarLayer(1, 1), an.EquivarLayer(1, 1)):
+        assert (layer.derivatives.sigma, layer.derivatives.padding) == (0.85, "replicate")
+    assert an.models.PoseNet().config["sigma"] == 1.1
+
+
+def test_a_subclass_of_the_released_constructor_still_works(digits):
+    class Mine(an.Canonicalizer):
+        def __init__(self):
+            super().__init__(an.models.PoseNet(), an.canonical.Whitening())
+
+    matrix, size, _angle, _confidence, _valid, _changed, _fill = Mine().estimate(digits[:2])
+    assert (matrix.shape, size) == ((2, 3, 3), (28, 28))
+    assert not isinstance(an.load("digits"), Mine)

@@ -12,9 +12,9 @@ from affinet.canonical import CentreCrop, Whitening
 from affinet.cli.main import main
 from affinet.data.source import ImageSource
 from affinet.models import PoseNet
-from affinet.tasks.framing import frame_objects
-from affinet.tasks.survey import Survey
 from affinet.training import bank, loop
+from affinet.training.objects.framing import frame_objects
+from affinet.training.objects.survey import Survey
 
 
 def quick_fit(data, channels=1, **settings):

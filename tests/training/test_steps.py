@@ -8,8 +8,8 @@ from affinet.geometry.matrices import rotation
 from affinet.models import PoseField, PoseNet
 from affinet.training.bank import ImageBank
 from affinet.training.loop import take_step
-from affinet.training.pose_examples import pose_images, safe_window
-from affinet.training.pose_task import PoseTask, mixture_loss
+from affinet.training.objects.examples import pose_images, safe_window
+from affinet.training.objects.task import PoseTask, mixture_loss
 
 
 @pytest.mark.parametrize(

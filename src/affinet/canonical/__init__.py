@@ -1,31 +1,13 @@
-"""The canonicalizer, the steps that it is built from, its view and the wrapper."""
+"""The families of canonicalizer, the steps that they are built from, and their view."""
 
-from affinet.canonical.canonicalizer import Canonicalizer, Estimate
-from affinet.canonical.centring import CentreCrop, Centred, Whitening
-from affinet.canonical.judge import Judge
-from affinet.canonical.lines import Alignment, LineAlignment
-from affinet.canonical.pooling import DetPooling, ModePooling, Pooled
-from affinet.canonical.tile_judge import TileJudge
-from affinet.canonical.tiled import TiledCanonicalizer
-from affinet.canonical.tiling import Tiling
-from affinet.canonical.view import View
-from affinet.canonical.wrapper import Canonicalized
+from importlib import import_module
 
-__all__ = [
-    "Alignment",
-    "Canonicalized",
-    "Canonicalizer",
-    "CentreCrop",
-    "Centred",
-    "DetPooling",
-    "Estimate",
-    "Judge",
-    "LineAlignment",
-    "ModePooling",
-    "Pooled",
-    "TileJudge",
-    "TiledCanonicalizer",
-    "Tiling",
-    "View",
-    "Whitening",
-]
+import lazy_loader
+
+_own, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [*_names, "Canonicalized"]
+
+
+def __getattr__(name: str) -> type:
+    # The wrapper is built on this package, and was released under it too.
+    return getattr(import_module("affinet"), name) if name == "Canonicalized" else _own(name)

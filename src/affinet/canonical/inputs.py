@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from affinet.geometry.transform_inputs import plain
+from affinet.geometry.transform.inputs import plain
 
 Size = int | Sequence[int]
 

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from affinet.geometry.matrices import adjugate2, det2, eye_like, multiply
 from affinet.models.pose_field import PoseField
+from affinet.store.architecture import Configured
 
 
 class Pooled(NamedTuple):
@@ -45,7 +46,7 @@ def largest(scores: Tensor) -> Tensor:
     return (places == scores.argmax(1, keepdim=True)).to(scores.dtype)
 
 
-class ModePooling(nn.Module):
+class ModePooling(Configured):
     """Take the pose with most weight near it, and average its neighbours.
 
     A mean over all votes would fall between "a 6" and "a turned 9". The weight within the mode is
@@ -60,10 +61,6 @@ class ModePooling(nn.Module):
     def __init__(self, bandwidth: float = 0.5) -> None:
         super().__init__()
         self.bandwidth = bandwidth
-
-    @property
-    def config(self) -> dict[str, object]:
-        return {"bandwidth": self.bandwidth}
 
     def _nearness(self, poses: Tensor, reference: Tensor) -> Tensor:
         return torch.exp(-(_distance(poses, reference) / self.bandwidth).clamp_max(40))
@@ -86,7 +83,7 @@ class ModePooling(nn.Module):
         return modes
 
 
-class DetPooling(nn.Module):
+class DetPooling(Configured):
     """Take the vote of largest ``|det|`` (Li et al., ICLR 2025).
 
     A warp scales all determinants alike, so the same point wins. A symmetric image has tied
@@ -98,10 +95,6 @@ class DetPooling(nn.Module):
     def __init__(self, sharpness: float = 10.0) -> None:
         super().__init__()
         self.sharpness = sharpness
-
-    @property
-    def config(self) -> dict[str, object]:
-        return {"sharpness": self.sharpness}
 
     def forward(self, field: PoseField, count: int = 1) -> list[Pooled]:
         areas = det2(field.poses).abs()

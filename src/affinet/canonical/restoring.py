@@ -8,9 +8,10 @@ from torch import Tensor
 from affinet.geometry.fields import FieldType, as_field_type
 from affinet.geometry.matrices import affine
 from affinet.geometry.transform import Transform
-from affinet.geometry.transform_dispatch import coordinate_kind, declared_kind, map_kind
-from affinet.geometry.transform_grids import mix_components
-from affinet.geometry.transform_inputs import plain, rewrap, tv_kind
+from affinet.geometry.transform.grids import mix_components
+from affinet.geometry.transform.inputs import plain, rewrap, tv_kind
+from affinet.geometry.transform.nesting import coordinate_kind, declared_kind
+from affinet.geometry.transform.transform import map_kind
 
 # Keys under which torchvision's and Hugging Face's models give maps.
 _MAP_KEYS = (None, "", "out", "aux", "logits", "depth", "predicted_depth", "segmentation")

@@ -2,20 +2,51 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from affinet.canonical.reasons import Reason, decoded
 from affinet.canonical.restoring import restore_tensor
 from affinet.geometry.fields import FieldType
 from affinet.geometry.transform import Transform
-from affinet.geometry.transform_dispatch import walk
-from affinet.geometry.transform_inputs import tv_kind
+from affinet.geometry.transform.inputs import tv_kind
+from affinet.geometry.transform.nesting import walk
+
+
+class _Estimated(NamedTuple):
+    matrix: Tensor
+    size: tuple[int, int]
+    angle: Tensor
+    confidence: Tensor
+    valid: Tensor
+    changed: Tensor
+    fill: Tensor
+
+
+class _Explained:
+    codes: Tensor | None = None
+
+    @property
+    def reason(self) -> list[Reason | None]:
+        """For each image, why it was left alone; None where it was corrected."""
+        if self.codes is None:
+            raise AttributeError("only what a canonicalizer returned has reasons")
+        return decoded(self.codes)
+
+
+class Estimate(_Estimated, _Explained):
+    """A pose that has not been applied. Fields that :class:`View` has too mean the same.
+
+    Attributes:
+        matrix: ``(B, 3, 3)``, from input pixels to those of a view of ``size``.
+        fill: ``(B, C)``, the background's colour.
+    """
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class View(_Explained):
     """A batch of straightened images.
 
     Attributes:
@@ -25,6 +56,7 @@ class View:
         valid: ``(B,)``; false for a blank or non-finite image.
         angle: ``(B,)`` degrees by which the content was turned counter-clockwise from upright.
         changed: ``(B,)``; false where the image was passed through uncorrected.
+        codes: ``(B,)``; :attr:`reason` as numbers, which can be traced and moved.
     """
 
     image: Tensor
@@ -33,6 +65,7 @@ class View:
     valid: Tensor
     angle: Tensor
     changed: Tensor
+    codes: Tensor | None = None
 
     def restore(
         self,

@@ -31,7 +31,7 @@ def given(**options: Any) -> dict[str, Any]:
 
 def read_size(text: str | None) -> tuple[int, int] | None:
     """``64`` or ``WIDTHxHEIGHT``, as (height, width)."""
-    from affinet.data.reading import MAX_PIXELS
+    from affinet.files.reading import MAX_PIXELS
 
     if text is None:
         return None

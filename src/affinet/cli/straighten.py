@@ -84,24 +84,21 @@ def command(
         raise typer.BadParameter("give either -o DIR or --estimate-only")
 
     from affinet._progress import counting
+    from affinet.canonical.base import with_settings
     from affinet.canonical.limits import Limits
-    from affinet.canonical.tiled import TiledCanonicalizer
+    from affinet.files.naming import gather_inputs
     from affinet.tasks.loading import load_canonicalizer
     from affinet.tasks.straighten import Failure, straighten_files
-    from affinet.tasks.straighten_outputs import gather_inputs
 
     output_size = read_size(size)
     canon = load_canonicalizer(model).to(read_device(device))
-    if isinstance(canon, TiledCanonicalizer):
-        canon.shear = canon.shear or shear
-        canon.tolerance = canon.tolerance if tolerance is None else tolerance
-    elif shear or tolerance is not None:
+    settings = given(shear=shear or None, tolerance=tolerance, min_confidence=min_confidence)
+    if settings.keys() - canon.SETTINGS:
         raise typer.BadParameter(
             f"--shear and --tolerance are for models of pages, such as text; {model} always "
             f"corrects its whole group ({canon.group})"
         )
-    if min_confidence is not None:
-        canon.min_confidence = min_confidence
+    canon = with_settings(canon, **settings)
     if limits := given(angle=max_angle, zoom=max_zoom, shear=max_shear):
         canon.limits = replace(canon.limits or Limits(), **limits)
 

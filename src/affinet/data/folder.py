@@ -6,8 +6,8 @@ from pathlib import Path
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from affinet.data.finding import find_images
-from affinet.data.reading import BrokenImage, read_picture
+from affinet.files.finding import find_images
+from affinet.files.reading import BrokenImage, read_picture
 
 __all__ = ["BrokenImage", "ImageFolder"]
 

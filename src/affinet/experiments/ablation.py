@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from affinet.canonical import Canonicalizer, Centred, DetPooling, Whitening
-from affinet.canonical.ink import ink_moments
+from affinet.canonical.objects.ink import ink_moments
 from affinet.experiments.classifying import outcome_of, quick_recipe, scored_digits
 from affinet.experiments.leak_free import (
     RANGES,
@@ -21,7 +21,7 @@ from affinet.experiments.trial import Outcome, Trial
 from affinet.geometry.matrices import eye_like, multiply
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import PoseField, PoseNet
-from affinet.training.pose_task import PoseTask, scored_by_area
+from affinet.training.objects.task import PoseTask, scored_by_area
 
 CHANGES = {
     "baseline": "Whitening, extended similarity invariants, mixture loss, mode pooling",

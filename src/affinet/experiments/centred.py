@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from affinet.canonical.centring import Whitening
-from affinet.canonical.ink import ink_moments
+from affinet.canonical.objects.centring import Whitening
+from affinet.canonical.objects.ink import ink_moments
 from affinet.data.protocols import PUBLISHED, random_affine
 from affinet.experiments.classifying import (
     Classify,
@@ -25,9 +25,9 @@ from affinet.geometry.matrices import eye_like, polar_angle
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import CompactCNN, PolarCNN
-from affinet.training.judge_task import JudgeTask
 from affinet.training.loop import Recipe
-from affinet.training.pose_examples import pose_images
+from affinet.training.objects.examples import pose_images
+from affinet.training.objects.judge_task import JudgeTask
 
 _SIDE = 28
 # The paper budget trains this many times as long as the cpu budget.

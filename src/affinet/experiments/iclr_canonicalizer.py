@@ -37,7 +37,7 @@ from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import PoseResNet
 from affinet.training.bank import to_device
 from affinet.training.loop import Recipe, Task
-from affinet.training.pose_task import mixture_loss, scored_by_area
+from affinet.training.objects.task import mixture_loss, scored_by_area
 
 LONG_EPOCHS = 44
 _SIDE = 28

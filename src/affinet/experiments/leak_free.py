@@ -29,9 +29,9 @@ from affinet.geometry.matrices import multiply, polar_angle
 from affinet.geometry.poses import PoseRanges
 from affinet.models import CompactCNN, PolarCNN, PoseNet
 from affinet.training.classify_task import MILD
-from affinet.training.judge_task import JudgeTask
-from affinet.training.pose_examples import pose_images
-from affinet.training.pose_task import PoseTask
+from affinet.training.objects.examples import pose_images
+from affinet.training.objects.judge_task import JudgeTask
+from affinet.training.objects.task import PoseTask
 from affinet.zoo.loading import load
 
 CASES: dict[str, dict[str, Any]] = {

@@ -1,12 +1,22 @@
 """Saving any module that can say how it was built: ``type(module)(**module.config)``."""
 
 import dataclasses
+import inspect
 import os
 from typing import Any
 
 from torch import nn
 
 from affinet.store.checkpoint import write_checkpoint
+
+
+class Configured(nn.Module):
+    """A module that keeps its constructor's arguments as attributes, and so can be saved."""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        names = inspect.signature(type(self)).parameters
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
 
 def describe(value: Any) -> Any:

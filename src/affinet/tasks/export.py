@@ -13,7 +13,7 @@ from affinet._extras import require
 from affinet._modes import evaluating
 from affinet._progress import note
 from affinet.canonical.view import View
-from affinet.geometry.transform_dispatch import entries_of
+from affinet.geometry.transform.nesting import entries_of
 
 # The largest difference allowed, as a share of an output's largest value (or of 1, if more).
 TOLERANCE = 1e-2
@@ -39,7 +39,7 @@ def _named_tensors(x: Any, name: str = "") -> dict[str, Tensor]:
     parts = entries_of(x)
     if isinstance(x, View) and parts is not None:
         parts = {"matrix" if key == "transform" else key: part for key, part in parts.items()}
-        parts["matrix"] = x.transform.matrix
+        parts |= {"matrix": x.transform.matrix, "codes": None}
     elif parts is None:
         name, parts = name or "output", dict(enumerate(x)) if isinstance(x, list | tuple) else {}
     named: dict[str, Tensor] = {}

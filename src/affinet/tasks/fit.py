@@ -1,35 +1,27 @@
 """``affinet.fit``: a canonicalizer from upright images."""
 
-import hashlib
-import json
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from affinet._cache import cache_folder
 from affinet._progress import note
-from affinet.canonical.canonicalizer import Canonicalizer
-from affinet.canonical.centring import CentreCrop, Whitening
+from affinet.canonical.objects.canonicalizer import Canonicalizer
+from affinet.canonical.objects.centring import CentreCrop, Whitening
 from affinet.data.source import ImageSource
 from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import as_size
 from affinet.models.pose_net import PoseNet
-from affinet.store.architecture import describe
-from affinet.tasks.framing import frame_objects, frame_pictures
-from affinet.tasks.survey import Survey
 from affinet.training.bank import ImageBank
-from affinet.training.loop import Recipe, train
-from affinet.training.pose_task import PoseTask
-from affinet.training.workers import choose_device, joined_workers
+from affinet.training.objects.framing import frame_objects, frame_pictures
+from affinet.training.objects.survey import Survey
+from affinet.training.objects.task import PoseTask
+from affinet.training.run import Place, recipe_for, running
 
 CENTRINGS = ("auto", "whiten", "crop")
 _MOST_HELD_OUT = 1000
-Place = str | os.PathLike[str]
 
 
 def fit(
@@ -99,21 +91,15 @@ def fit(
         raise ValueError(f"working_size must be from 8 to 128 pixels, got {working_size}")
     if not 0 <= distortion <= 0.2:
         raise ValueError(f"distortion must be a share of the side from 0 to 0.2, got {distortion}")
-    recipe = Recipe(
-        steps,
-        5 if steps is None and minutes is None else minutes,
-        batch_size,
-        learning_rate,
-        seed=seed,
+    recipe = recipe_for(
+        steps, minutes, batch_size=batch_size, learning_rate=learning_rate, seed=seed
     )
-    device = choose_device(device)
     source = ImageSource(data)
     held_out = source if validation is None else ImageSource(validation)
     training_indices, validation_indices = _split(source, held_out)
 
-    with joined_workers(device) as workers, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        quiet = quiet or not workers.leads
+    with running(recipe, device, quiet) as run:
+        device, quiet = run.device, run.quiet
         survey = Survey.of(source, quiet)
         isolated = survey.isolated if centring == "auto" else centring == "whiten"
         view_size = survey.size if size is None else as_size(size, "size")
@@ -141,17 +127,9 @@ def fit(
             distortion,
             identity={"images": len(source), "content of the images": survey.digest},
         )
-        state = Path(resume) if not isinstance(resume, bool | None) else None
-        if resume is True:
-            state = _cached_state([task.identity, describe(canon), vars(recipe), distortion])
-        log = None if metrics is None else Path(metrics)
-        scores = train(task, recipe, state=state, metrics=log, workers=workers, quiet=quiet)
-        if resume is True and state is not None and workers.leads:
-            state.unlink(missing_ok=True)
+        scores = run.train(task, resume, metrics)
+        run.name_skipped(skipped := sorted({*source.broken.values(), *held_out.broken.values()}))
 
-    skipped = sorted({*source.broken.values(), *held_out.broken.values()})
-    for reason in skipped:
-        note(f"Skipped: {reason}", not workers.leads)
     canon.card = {
         "images": len(training_indices),
         "held_out": len(validation_indices),
@@ -208,13 +186,3 @@ def _what_is_built_in(group: Group, isolated: bool) -> str:
         f"By construction, within a fixed window: {', '.join(built_in)}. "
         f"Learned: {', '.join([*learned, 'which pose is upright'])}."
     )
-
-
-def _cached_state(settings: Any) -> Path | None:
-    folder = cache_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        note(f"This run cannot be resumed ({error}); pass resume= a file to keep its state.")
-        return None
-    return folder / f"fit-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}.state"

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import os
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -10,21 +9,19 @@ from random import Random
 import torch
 
 from affinet._progress import counting, note
-from affinet.canonical.lines import LineAlignment
-from affinet.canonical.tile_judge import TileJudge
-from affinet.canonical.tiled import TiledCanonicalizer
-from affinet.data.finding import has_image_suffix, visible_files
-from affinet.data.reading import BrokenImage, read_picture
+from affinet.canonical.pages.canonicalizer import TiledCanonicalizer
+from affinet.canonical.pages.judge import TileJudge
+from affinet.canonical.pages.lines import LineAlignment
 from affinet.data.text.fonts import FONT_SUFFIXES, Fonts
 from affinet.data.text.sheets import Sheet, other_sheet, rendered_sheet, scan_sheets
+from affinet.files.finding import has_image_suffix, visible_files
+from affinet.files.reading import BrokenImage, read_picture
 from affinet.models.pose_net import PoseNet
-from affinet.training.loop import Recipe, train
-from affinet.training.tile_task import TileTask
-from affinet.training.workers import choose_device, joined_workers
+from affinet.training.pages.task import TileTask
+from affinet.training.run import Place, recipe_for, running
 
 _MOST_SHEETS = 6000
 _MOST_FROM_A_SCAN = 200
-Place = str | os.PathLike[str]
 
 
 def fit_text(
@@ -54,35 +51,31 @@ def fit_text(
         The canonicalizer, on the CPU and in eval mode. The scores on its ``card`` are those of
         single tiles; a page pools many.
     """
-    if start is not None and not (isinstance(start, TiledCanonicalizer) and start.judge):
+    if start is not None and not isinstance(getattr(start, "judge", None), TileJudge):
         raise ValueError("only text, or a model that was trained like it, can be trained further")
-    minutes = 5 if steps is None and minutes is None else minutes
-    recipe = Recipe(steps, minutes, batch_size, 1e-2 if start is None else 3e-3, seed=seed)
-    device = choose_device(device)
+    rate = 1e-2 if start is None else 3e-3
+    recipe = recipe_for(steps, minutes, batch_size=batch_size, learning_rate=rate, seed=seed)
     font_files, scans = _sources(Path(folder))
     fonts = Fonts(font_files) if font_files else None
     skipped = list(fonts.broken) if fonts else []
     fonts = fonts if fonts and fonts.paths else None
 
-    with joined_workers(device) as workers, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        quiet, rng = quiet or not workers.leads, Random(seed)
+    with running(recipe, device, quiet) as run:
+        quiet, minutes, rng = run.quiet, recipe.minutes, Random(seed)
         # A short run would not get through more.
         count = min(_MOST_SHEETS, max(16, (steps or int(250 * (minutes or 0))) * batch_size // 16))
         sheets = _text_sheets(fonts, scans, count, rng, skipped, quiet)
-        for reason in skipped:
-            note(f"Skipped: {reason}", not workers.leads)
+        run.name_skipped(skipped)
         if len(sheets) < 4:
             raise ValueError(f"{folder} holds no usable font, and no scan with lines of text")
         held_out = max(1, min(len(sheets) // 10, 400))
         parts = [_with_others(part, rng, quiet) for part in (sheets[held_out:], sheets[:held_out])]
 
-        canon = (_untrained() if start is None else copy.deepcopy(start)).to(device)
+        canon = (_untrained() if start is None else copy.deepcopy(start)).to(run.device)
         identity = {"fonts and scans": _fingerprint(font_files + scans), "amount of text": count}
         task = TileTask(canon, parts[0], parts[1], identity)
         del sheets, parts
-        state, log = (None if place is None else Path(place) for place in (resume, metrics))
-        scores = train(task, recipe, state=state, metrics=log, workers=workers, quiet=quiet)
+        scores = run.train(task, resume, metrics)
 
     canon.card = {
         "fonts": len(fonts.paths) if fonts else 0,

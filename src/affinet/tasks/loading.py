@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from affinet._extras import require
-from affinet.canonical.canonicalizer import Canonicalizer
+from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.zoo.loading import load
 
 _TIMM = "timm/"

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import torch
 
-from affinet.canonical.canonicalizer import Canonicalizer, Estimate
-from affinet.canonical.tiled import TiledCanonicalizer
-from affinet.data.picture import Picture
-from affinet.data.reading import BrokenImage, read_pages
-from affinet.data.warping import moves_whole_pixels, warp_picture
-from affinet.data.writing import write_pages
+from affinet.canonical.objects.canonicalizer import Canonicalizer
+from affinet.canonical.view import Estimate
+from affinet.files.naming import Inputs, OutputNames
+from affinet.files.picture import Picture
+from affinet.files.reading import BrokenImage, read_pages
+from affinet.files.warping import warp_picture
+from affinet.files.writing import write_pages
+from affinet.geometry.resampling import moves_whole_pixels
 from affinet.store.atomic import atomic_path
-from affinet.tasks.straighten_outputs import Inputs, OutputNames
 
 
 @dataclass(frozen=True)
@@ -69,22 +70,6 @@ def _write(source: Path, target: Path, pages: Iterable[Picture], estimates: list
             shutil.copyfile(source, temporary)
 
 
-def _reason(canon: Canonicalizer, estimate: Estimate) -> str | None:
-    if estimate.changed:
-        return None
-    if not estimate.valid:
-        return "no text" if isinstance(canon, TiledCanonicalizer) else "blank"
-    if estimate.confidence < canon.min_confidence:
-        return "unsure"
-    if not isinstance(canon, TiledCanonicalizer):
-        return "past a limit"
-    if canon.limits is None:
-        return "straight"
-    # On short lines the tolerance widens, though hardly beyond two degrees.
-    widest = 2.0 if canon.limits.angle is None else min(2.0, canon.limits.angle)
-    return "straight" if estimate.angle.abs() <= max(canon.tolerance, widest) else "past a limit"
-
-
 def straighten_file(
     canon: Canonicalizer,
     source: Path,
@@ -120,7 +105,7 @@ def straighten_file(
             matrix=(estimate.matrix[0] if estimate.changed else torch.eye(3)).tolist(),
             angle=round(float(estimate.angle), 4) + 0.0,  # No minus zero.
             confidence=round(float(estimate.confidence), 6),
-            reason=_reason(canon, estimate),
+            reason=estimate.reason[0],
         )
         for number, estimate in enumerate(estimates, 1)
     ]

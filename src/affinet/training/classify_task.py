@@ -9,7 +9,7 @@ from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.training.bank import to_device
 from affinet.training.loop import Task
-from affinet.training.pose_examples import pose_images
+from affinet.training.objects.examples import pose_images
 
 MILD = PoseRanges(angle=10, scale=(0.9, 1.1), shear=5, shift=0.04)
 """The mild augmentation of Li et al., 2025, and a shift of a pixel or so."""

@@ -1,0 +1,24 @@
+# These are `__all__`.
+from . import canonical as canonical
+from . import models as models
+from . import nn as nn
+from . import testing as testing
+from .canonical.limits import Limits as Limits
+from .canonical.objects.canonicalizer import Canonicalizer as Canonicalizer
+from .canonical.view import View as View
+from .geometry.fields import FieldType as FieldType
+from .geometry.groups import GROUPS as GROUPS
+from .geometry.groups import Group as Group
+from .geometry.poses import PoseRanges as PoseRanges
+from .geometry.transform import Transform as Transform
+from .models.convert import convert as convert
+from .nn.equivar_layer import EquivarLayer as EquivarLayer
+from .nn.invar_layer import InvarLayer as InvarLayer
+from .tasks.evaluate import evaluate as evaluate
+from .tasks.export import export as export
+from .tasks.fit import fit as fit
+from .tasks.fit_text import fit_text as fit_text
+from .wrapping.wrapper import Canonicalized as Canonicalized
+from .zoo.loading import load as load
+
+__version__: str

@@ -1,0 +1,15 @@
+from .objects.canonicalizer import Canonicalizer as Canonicalizer
+from .objects.centring import CentreCrop as CentreCrop
+from .objects.centring import Centred as Centred
+from .objects.centring import Whitening as Whitening
+from .objects.judge import Judge as Judge
+from .pages.canonicalizer import TiledCanonicalizer as TiledCanonicalizer
+from .pages.judge import TileJudge as TileJudge
+from .pages.lines import Alignment as Alignment
+from .pages.lines import LineAlignment as LineAlignment
+from .pages.tiling import Tiling as Tiling
+from .pooling import DetPooling as DetPooling
+from .pooling import ModePooling as ModePooling
+from .pooling import Pooled as Pooled
+from .view import Estimate as Estimate
+from .view import View as View

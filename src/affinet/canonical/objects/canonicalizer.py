@@ -1,0 +1,120 @@
+"""The canonicalizer: find each image's pose, and undo it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from affinet.canonical.base import BaseCanonicalizer, Proposal
+from affinet.canonical.inputs import Size
+from affinet.canonical.limits import Limits
+from affinet.canonical.objects.centring import CentreCrop, Centred
+from affinet.canonical.objects.judge import Judge
+from affinet.canonical.pooling import ModePooling, Pooled
+from affinet.canonical.reasons import Reason
+from affinet.geometry.groups import Group, as_group
+from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
+from affinet.geometry.poses import PoseRanges, turn_of
+from affinet.geometry.warp import as_size, between, centre_of
+from affinet.models.pose_field import PoseField
+
+
+def _where(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    return torch.where(mask[:, None, None], chosen, other)
+
+
+class Canonicalizer(BaseCanonicalizer):
+    """Straightens images. ``affinet.load`` and ``affinet.fit`` return trained ones.
+
+    The pose is found on a small copy, and applied once to the image itself, anti-aliased.
+    A canonicalizer of any other family is an instance of this class too.
+
+    Args:
+        network: Maps the centred ``(B, c, s, s)`` copy to a :class:`PoseField`.
+        centring: Makes that copy: :class:`Whitening`, :class:`CentreCrop`, or your own.
+        pooling: Turns votes into a pose: :class:`ModePooling` (the default), :class:`DetPooling`,
+            or your own.
+        judge: A :class:`Judge`, to choose among the pooling's likeliest poses.
+        group: The poses that are corrected. The result never leaves it.
+        reflections: Correct mirror images too.
+        size: Of the view: a side, or (height, width).
+        ranges: The poses that it was trained on, for the record.
+        limits: Leave an image alone if its turn, zoom or shear lies beyond these.
+        min_confidence: Leave an image alone if the confidence is lower. Like ``limits``, this is
+            an attribute that may be set later. An image left alone is only resized to the view.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        centring: nn.Module,
+        pooling: nn.Module | None = None,
+        *,
+        judge: Judge | None = None,
+        group: str | Group = "affine",
+        reflections: bool = False,
+        size: Size = 28,
+        ranges: PoseRanges | None = None,
+        limits: Limits | None = None,
+        min_confidence: float = 0.0,
+    ) -> None:
+        super().__init__(network, limits, min_confidence)
+        self.centring = centring
+        self.pooling = ModePooling() if pooling is None else pooling
+        self.group = as_group(group, reflections)
+        if judge is not None and (self.group.reflections or not self.group.rotates):
+            raise ValueError(f"a judge compares turns, without mirrors; the group is {self.group}")
+        self.judge = judge
+        self.size = as_size(size)
+        self.ranges = ranges or PoseRanges()
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        return BaseCanonicalizer in other.__mro__ if cls is Canonicalizer else NotImplemented
+
+    @property
+    def crops(self) -> bool:
+        return isinstance(self.centring, CentreCrop)
+
+    def vote(self, images: Tensor) -> tuple[Centred, PoseField]:
+        """The steps before pooling, on finite float images. Training takes its loss from these."""
+        centred = self.centring(images, self.size)
+        return centred, self._votes(centred.image.to(images.dtype))
+
+    def propose(self, images: Tensor, count: int) -> list[Proposal]:
+        centred, field = self.vote(images)
+        if self.judge is None:
+            modes = self.pooling(field, count)
+        else:
+            candidates = self.pooling(field, max(count, self.judge.modes))
+            modes = self.judge(centred.image, candidates, count)
+        return [self._in_pixels(mode, centred) for mode in modes]
+
+    def _in_pixels(self, mode: Pooled, centred: Centred) -> Proposal:
+        """Move a pooled vote into the group, and from centred coordinates into pixels."""
+        identity = eye_like(mode.pose)
+        magnitude = mode.pose.square().sum((1, 2))
+        valid = (centred.clarity > 0) & (det2(mode.pose).abs() > 1e-6 * magnitude + 1e-20)
+        vote = multiply(_where(valid, mode.pose, identity), centred.linear) * centred.unit
+        valid = valid & (det2(self.group.project(vote.detach())).abs() < torch.inf)
+        pose = self.group.project(_where(valid, vote, identity))
+        confidence = torch.where(valid, mode.confidence * centred.clarity, 0.0)
+        centre = centred.centre + apply(inverse2(centred.linear), mode.centre)
+        reasons, placing = {Reason.BLANK: ~valid}, (centre, centred.anchor, centred.resize)
+        # The pose turns the content back, clockwise by as much as it was turned the other way.
+        return Proposal(pose, turn_of(pose), confidence, valid, centred.fill, reasons, placing)
+
+    def frame(
+        self, found: Proposal, changed: Tensor, given: torch.Size, size: tuple[int, int] | None
+    ) -> tuple[Tensor, tuple[int, int]]:
+        pose, (centre, anchor, resize), size = found.pose, found.placing, size or self.size
+        zoom = min(size[0] / self.size[0], size[1] / self.size[1])
+        middle = centre_of(size, pose)
+        target = torch.stack([middle[axis] + zoom * anchor[axis] for axis in (0, 1)])
+        matrix = between(pose * (zoom * resize), centre, target)
+        shrink = min(size[0] / given[0], size[1] / given[1])
+        resized = between(eye_like(pose) * shrink, centre_of(given, pose), middle)
+        return _where(changed, matrix, _where(found.valid, resized, eye_like(matrix))), size
+
+    def extra_repr(self) -> str:
+        return f"group={self.group}, size={self.size}"

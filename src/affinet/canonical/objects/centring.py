@@ -1,0 +1,172 @@
+"""The first step of a canonicalizer: from an image of any size to the network's small input."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from affinet.canonical.objects.ink import background_of, find_ink, ink_moments
+from affinet.geometry.matrices import adjugate2, det2, eye_like
+from affinet.geometry.warp import between, centre_of, warp
+from affinet.nn.downsampling import centred_avg_pool
+from affinet.store.architecture import Configured
+
+_MOST_PIXELS = 2**23
+
+
+class Centred(NamedTuple):
+    """What a centring step returns when it is called as ``step(images, view_size)``.
+
+    Attributes:
+        image: ``(B, c, s, s)``, the pose network's input.
+        centre: ``(B, 2)``, the input pixel that lies in the middle of ``image``.
+        linear: ``(B, 2, 2)``, from offsets in the input to offsets in ``image``.
+        unit: The zoom that makes ``unit * vote @ linear`` a pose.
+        resize: View pixels per input pixel when the pose is the identity.
+        anchor: Where the object's centre goes, as (x, y) pixels from the view's middle.
+        fill: ``(B, C)``, the colour beyond the input's edge.
+        clarity: ``(B,)`` in [0, 1], a factor of the confidence; 0 for a blank image.
+    """
+
+    image: Tensor
+    centre: Tensor
+    linear: Tensor
+    unit: float
+    resize: float
+    anchor: tuple[float, float]
+    fill: Tensor
+    clarity: Tensor
+
+
+def with_channels(images: Tensor, channels: int) -> Tensor:
+    if channels == 1:
+        return images.mean(1, keepdim=True)
+    if images.shape[1] not in (1, channels):
+        raise ValueError(
+            f"this canonicalizer expects 1 or {channels} channels, got shape {tuple(images.shape)}"
+        )
+    return images.expand(-1, channels, -1, -1)
+
+
+def _resample(images: Tensor, linear: Tensor, centre: Tensor, side: int) -> Tensor:
+    matrix = between(linear, centre, centre_of((side, side), centre))
+    return warp(images, matrix, (side, side))
+
+
+class Whitening(Configured):
+    """For an object on a plain background: centre its ink and make its covariance round.
+
+    That removes translation, scale and shear exactly, and leaves a rotation or reflection. It
+    needs the whole object in view, and no clutter. Past 8 megapixels it works on a reduced copy.
+
+    Args:
+        side: Of the network's input, in pixels.
+        channels: With 1 the network sees the ink alone, light or dark. With more, it sees the ink
+            and then that many colours, as differences from the background.
+        spread: The ink's standard deviation in the network's input; ``0.186 * side`` if ``None``.
+        view_spread: The same for a typical upright object in the view; ``spread`` if ``None``.
+        anchor: Where the centroid goes, as (x, y) pixels from the view's middle.
+        isotropic: Only zoom, for groups that cannot stretch.
+    """
+
+    def __init__(
+        self,
+        side: int = 28,
+        channels: int = 1,
+        *,
+        spread: float | None = None,
+        view_spread: float | None = None,
+        anchor: Sequence[float] = (0.0, 0.0),
+        isotropic: bool = False,
+    ) -> None:
+        super().__init__()
+        self.side, self.channels, self.isotropic = side, channels, isotropic
+        self.spread = 0.186 * side if spread is None else spread
+        self.view_spread = self.spread if view_spread is None else view_spread
+        self.anchor = (float(anchor[0]), float(anchor[1]))
+        self.out_channels = 1 if channels == 1 else 1 + channels
+
+    def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
+        height, width = images.shape[-2:]
+        if height * width <= _MOST_PIXELS:
+            return self._whiten(images)
+        factor = math.ceil(math.sqrt(int(height) * int(width) / _MOST_PIXELS))
+        small = centred_avg_pool(images, factor)
+        found = self._whiten(small)
+        offset = factor * (found.centre - centre_of(small.shape[-2:], small))
+        centre = centre_of((height, width), small) + offset
+        return found._replace(centre=centre, linear=found.linear / factor)
+
+    def _whiten(self, images: Tensor) -> Centred:
+        background = background_of(images)
+        ink = find_ink(images, background)
+        centroid, covariance = ink_moments(ink.mass)
+        area = det2(covariance).clamp_min(1e-4).sqrt()[:, None, None]
+        if self.isotropic:
+            inverse_root = eye_like(covariance) / area.sqrt()
+        else:
+            trace = (covariance[:, 0, 0] + covariance[:, 1, 1])[:, None, None]
+            root = covariance + area * eye_like(covariance)
+            inverse_root = adjugate2(root) / (area * (trace + 2 * area).sqrt())
+        seen = ink.mass
+        if self.channels > 1:
+            colours = with_channels(images - background[..., None, None], self.channels)
+            seen = torch.cat([seen, colours / ink.contrast], 1)
+        linear = self.spread * inverse_root
+        image = _resample(seen, linear, centroid, self.side)
+        unit = self.view_spread / self.spread
+        return Centred(image, centroid, linear, unit, 1.0, self.anchor, background, ink.clarity)
+
+
+class CentreCrop(Configured):
+    """For a cluttered picture that its subject fills: look at the middle, resized.
+
+    Args:
+        side: Of the network's input, in pixels.
+        channels: Of the network's input. Grey is repeated, and colour averaged, to match.
+        window: Show only a disc whose diameter is this share of the picture's shorter side, less
+            its mean colour and fading out at the rim, so that no corner or border gives the pose
+            away. ``None`` shows the central square as it is.
+    """
+
+    def __init__(self, side: int = 32, channels: int = 3, *, window: float | None = None) -> None:
+        super().__init__()
+        if window is not None and not 0 < window <= 1:
+            raise ValueError(f"window must be a share of the side, in (0, 1], got {window}")
+        self.side, self.channels, self.window = side, channels, window
+        self.out_channels = channels
+
+    def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
+        shorter = min(images.shape[-2:])
+        zoom = self.side / (shorter * (self.window or 1))
+        centre = centre_of(images.shape[-2:], images).expand(images.shape[0], 2)
+        linear = zoom * torch.eye(2, dtype=images.dtype, device=images.device)
+        linear = linear.expand(images.shape[0], 2, 2)
+        seen = with_channels(images, self.channels)
+        matrix = between(linear, centre, centre_of((self.side, self.side), centre))
+        image = warp(seen, matrix, (self.side, self.side), fill="edge")
+
+        weight = self._disc(image) if self.window else torch.ones_like(image[:1, :1])
+        mean = (image * weight).sum((2, 3), keepdim=True) / weight.sum()
+        detail = (image - mean) * weight
+        clear = detail.abs().amax((1, 2, 3)) > 1e-5 * mean.abs().amax((1, 2, 3)) + 1e-12
+        return Centred(
+            detail if self.window else image,
+            centre,
+            linear,
+            unit=1 / zoom,
+            resize=min(view_size) / shorter,
+            anchor=(0.0, 0.0),
+            fill=background_of(images),
+            clarity=clear.to(images.dtype),
+        )
+
+    def _disc(self, like: Tensor) -> Tensor:
+        offsets = (
+            torch.arange(self.side, dtype=like.dtype, device=like.device) - (self.side - 1) / 2
+        )
+        inside = self.side / 2 - (offsets**2 + offsets[:, None] ** 2).sqrt()
+        ramp = (inside / (self.side / 10)).clamp(0, 1)
+        return ramp * ramp * (3 - 2 * ramp)

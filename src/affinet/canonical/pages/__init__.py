@@ -1,0 +1,1 @@
+"""The family that pools the votes of tiles all over a large image."""

@@ -1,0 +1,214 @@
+"""A fine second stage for images that are made of parallel lines: print, rulings, staves."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool1d, avg_pool2d, grid_sample, max_pool2d, pad
+
+from affinet.store.architecture import Configured
+
+# Lengths are in pixels of a level at which a tile shows a few lines.
+_STRIP, _BAND = 8, 48
+_FREQUENCIES = slice(2, 17)  # Periods from 24 px down to 3, short of where the grid interferes.
+_REACH = 768
+_MOST_SHEAR = 30
+
+
+class Alignment(NamedTuple):
+    """A pose as a turn that makes lines level, then a shear along them. Angles are in degrees.
+
+    Attributes:
+        turn: Clockwise on screen.
+        shear: ``x`` then grows by ``y`` times the tangent of this.
+        turn_slack: A turn that differs by less fits about as well; ``shear_slack`` likewise.
+    """
+
+    turn: float
+    shear: float
+    turn_slack: float = 0.0
+    shear_slack: float = 0.0
+
+
+def _levelled(image: Tensor, places: Tensor, turn: float, pitch: int = 1) -> tuple[Tensor, ...]:
+    """The part about ``places``, turned; where it lies on the image; and the places in it.
+
+    Columns are ``pitch`` pixels apart.
+    """
+    cos, sin = math.cos(math.radians(turn)), math.sin(math.radians(turn))
+    turned = places @ places.new_tensor([[cos, sin], [-sin, cos]])
+    middle = turned.median(0).values
+    low = torch.maximum(turned.amin(0) - 2 * _BAND, middle - _REACH).floor()
+    high = torch.minimum(turned.amax(0) + 2 * _BAND, middle + _REACH)
+    width, height = ((high - low) / _BAND).ceil().long().mul(_BAND).tolist()
+    us = low[0] + torch.arange(0, width, pitch, device=image.device)
+    vs = low[1] + torch.arange(height + 1, device=image.device)[:, None]
+    to_x, to_y = 2 / image.shape[1], 2 / image.shape[0]
+    grid = image.new_empty(2, height + 1, len(us))
+    torch.add(to_x * cos * us, to_x * (sin * vs + 0.5) - 1, out=grid[0])
+    torch.add(-to_y * sin * us, to_y * (cos * vs + 0.5) - 1, out=grid[1])
+    view = grid_sample(image[None, None], grid.permute(1, 2, 0)[None], "bilinear", "border", False)
+    return view[0, 0], torch.maximum(*grid.abs_()) < 1, turned - low
+
+
+def _nearness(places: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
+    """1 among the places, fading to 0 within a few times their spacing. This shuts out borders."""
+    gaps = torch.cdist(places, places).fill_diagonal_(math.inf).amin(1)
+    sigma = (1.5 * gaps.median()).clamp(20, 80)
+    across, down = (
+        (-((axis[:, None] - places[:, i]) / sigma).square() / 2).exp()
+        for i, axis in enumerate((xs, ys))
+    )
+    return (2 * down @ across.T).clamp_max(1)
+
+
+def _typical(slopes: Tensor, places: Tensor) -> Tensor:
+    """The height of a strong edge at the places."""
+    offsets = torch.arange(-12, 12, device=slopes.device)
+    xs, ys = (
+        (places[:, i, None].long() + offsets).clamp(0, slopes.shape[1 - i] - 1) for i in (0, 1)
+    )
+    return slopes[ys[:, :, None], xs[:, None]].abs().flatten(1).amax(1).median().clamp_min(1e-12)
+
+
+def _columns(blank: list[bool]) -> list[int]:
+    """Where to cut a band: in the gaps that have a long run of ink on both sides.
+
+    The lines of two columns of prose need not meet. Those of a table's short cells do.
+    """
+    runs, start = [], 0
+    for place, is_blank in enumerate([*blank, True]):
+        if is_blank:
+            if place - start >= 7 * _STRIP:
+                runs.append((start, place))
+            start = place + 1
+    return [(end + start) // (2 * _STRIP) for (_, end), (start, _) in pairwise(runs)]
+
+
+def _peak(scores: Tensor, angles: Tensor) -> tuple[float, float]:
+    """The top of a parabola through the best score, and how far off it the score is 2% lower."""
+    best = int(scores[1:-1].argmax()) + 1
+    before, top, after = scores[best - 1 : best + 2].tolist()
+    step, bend = float(angles[1] - angles[0]), 2 * top - before - after
+    if bend <= 0 or top < max(before, after):
+        return float(angles[best]), step
+    offset = (after - before) / (2 * bend)
+    return float(angles[best]) + step * offset, step * math.sqrt(0.04 * top / bend)
+
+
+def _tilt(image: Tensor, places: Tensor, turn: float, fine: bool) -> tuple[float, float]:
+    """The further turn at which profiles along the lines are sharpest, and its slack.
+
+    Narrow strips are slid past each other as Fourier series. That is exact for fractions of a
+    pixel, so no angle is favoured by the grid.
+    """
+    pitch, longest, widest, step = (1, 48, 2.0, 0.1) if fine else (2, 12, 12.0, 0.5)
+    view, inside, places = _levelled(image, places, turn, pitch)
+    slopes = (view[1:] - view[:-1]).mul_(inside[1:])
+    limit = _typical(slopes, places / places.new_tensor([pitch, 1]))
+    slopes = slopes.clamp_(-limit, limit).div_(limit)
+    strips = avg_pool1d(slopes, _STRIP // pitch).unfold(0, _BAND, _BAND // 2)
+    bands, count = strips.shape[:2]
+    xs = (torch.arange(count, device=image.device) + 0.5) * _STRIP
+    ys = (torch.arange(bands, device=image.device) + 1.0) * (_BAND // 2)
+    window = torch.hann_window(_BAND, device=image.device)
+    spectra = torch.fft.rfft(strips * window * _nearness(places, xs, ys)[..., None])
+
+    cuts: list[list[int]] = [[]] * bands
+    if fine:
+        energy = avg_pool2d(slopes.square_()[None], (_BAND, 1), (_BAND // 2, 1))[0]
+        # Gaps between words may line up for a band or two; a gutter goes on.
+        energy = avg_pool2d(energy[None], 5, 1, 2)[0]
+        blank = energy < 0.06 * energy.quantile(0.8, 1, keepdim=True)
+        cuts = [_columns(row) for row in blank.tolist()]
+    pieces = []
+    for band, inner in enumerate(cuts):
+        for start, end in pairwise([0, *inner, count]):
+            # Pieces overlap by half, so that it hardly matters where they are cut.
+            starts = range(start - longest // 2, end, longest // 2)
+            pieces += [(band, max(s, start), min(s + longest, end)) for s in starts]
+    band_of, first, last = torch.tensor(pieces, device=image.device).T
+    members = first[:, None] + torch.arange(longest, device=image.device)
+    parts = spectra[..., _FREQUENCIES][band_of[:, None], members.clamp_max(count - 1)]
+    parts = parts * (members < last[:, None])[..., None]
+
+    angles = torch.arange(-widest, widest + step / 2, step, device=image.device)
+    frequencies = torch.fft.rfftfreq(_BAND, device=image.device)[_FREQUENCIES]
+    shifts = _STRIP * torch.arange(longest, device=image.device)[:, None] * angles.deg2rad().tan()
+    sums = parts.permute(2, 0, 1) @ (-2j * math.pi * frequencies[:, None, None] * shifts).exp()
+    # Under the root no one piece, such as a heavy rule, outvotes the rest.
+    scores = (sums.real.square() + sums.imag.square()).sum(0).sqrt()
+    tilt, slack = _peak(scores.sum(0), angles)
+    # The shapes of letters tilt a single line a little; over many lines that cancels.
+    heights = scores.amax(1)
+    effective = float(heights.sum().square() / heights.square().sum().clamp_min(1e-12))
+    return tilt, slack * (14 / max(effective, 1)) ** 0.33
+
+
+def _margin_shear(ink: Tensor) -> tuple[float, float] | None:
+    """The shear that lines up the starts and ends of lines, if enough of them do line up."""
+    rows = max_pool2d(ink[None], (_STRIP, 1))
+    words = max_pool2d(rows, (1, 13), 1, (0, 6))[0]
+    edges = words.diff(dim=1)
+    ys, xs = edges.nonzero().T
+    if len(xs) < 12:
+        return None
+    angles = torch.arange(-_MOST_SHEAR, _MOST_SHEAR, 0.1, device=ink.device)
+    spots = xs + _STRIP * ys * angles.deg2rad().tan()[:, None]
+    spots = spots - spots.amin(1, keepdim=True)
+    length = int(spots.max()) + 8
+    bins, part = spots.long() + length * (edges[ys, xs] > 0), spots.frac()
+    counts = ink.new_zeros(len(angles), 2 * length)
+    counts.scatter_add_(1, bins, 1 - part).scatter_add_(1, bins + 1, part)
+    counts = 3 * avg_pool1d(avg_pool1d(pad(counts, [3, 3]), 3, 1), 2, 1)
+    scores = counts.square().sum(1)
+    best = int(scores.argmax())
+    if counts[best].max() < 6 or scores[best] < 1.5 * scores.median():
+        return None
+    return _peak(scores, angles)
+
+
+def _stroke_shear(dx: Tensor, dy: Tensor) -> float:
+    """The commonest slant of the edges that are roughly upright."""
+    bins = (4 * ((dy / dx).atan().rad2deg() + 90)).round().long()
+    counts = dx.new_zeros(721).index_add_(0, bins, dx.square() + dy.square())
+    slants = torch.arange(721, device=dx.device) / 4 - 90
+    allowed = slants[slants.abs() <= _MOST_SHEAR]
+    density = (-((allowed[:, None] - slants) / 6).square() / 2).exp() @ counts
+    return float(allowed[density.argmax()]) if len(dx) else 0.0
+
+
+def _shear(image: Tensor, places: Tensor, turn: float) -> tuple[float, float]:
+    view, inside, places = _levelled(image, places, turn)
+    # Scharr's stencils, whose direction is true at any angle.
+    dx, dy = view[:, 2:] - view[:, :-2], view[2:] - view[:-2]
+    dx = 10 * dx[1:-1] + 3 * (dx[2:] + dx[:-2])
+    dy = 10 * dy[:, 1:-1] + 3 * (dy[:, 2:] + dy[:, :-2])
+    ys, xs = (torch.arange(side, device=image.device) for side in dx.shape)
+    ink = (dx.abs() > 0.35 * _typical(dx, places)) & inside[1:-1, 1:-1]
+    near = _nearness(places, xs, ys)
+    margins = _margin_shear((ink & (near > 0.05)).float())
+    ink &= near > 0.5
+    return margins or (_stroke_shear(dx[ink], dy[ink]), 4.0)
+
+
+class LineAlignment(Configured):
+    """Refine a rough pose by looking along whole lines. It has no weights.
+
+    The turn is the one at which the lines' profiles are sharpest, within 12 degrees of the rough
+    one. The shear is the one that makes margins and columns upright. Where there are none it is
+    the slant of the strokes, and then italics may pass for shear.
+
+    A step of your own is called in the same way, with an ``(H, W)`` grey level of the pyramid at
+    about the network's scale, the ``(N, 2)`` (x, y) places in it whose tiles agree on the pose,
+    that pose, and whether its shear is wanted.
+    """
+
+    def forward(self, image: Tensor, places: Tensor, rough: Alignment, shear: bool) -> Alignment:
+        turn = rough.turn + _tilt(image, places, rough.turn, fine=False)[0]
+        further, slack = _tilt(image, places, turn, fine=True)
+        turn += further
+        slant, slant_slack = _shear(image, places, turn) if shear else (0.0, 0.0)
+        return Alignment(turn, slant, slack, slant_slack)

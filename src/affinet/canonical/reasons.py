@@ -1,0 +1,39 @@
+"""Why an image was left as it came."""
+
+from enum import StrEnum
+
+import torch
+from torch import Tensor
+
+
+class Reason(StrEnum):
+    """Why an image was not corrected. It is also a string, the one that the command prints.
+
+    Attributes:
+        BLANK: It shows nothing.
+        NO_TEXT: A model of pages could read no part of it.
+        UNSURE: The confidence is under ``min_confidence``.
+        STRAIGHT: It is within the tolerance of upright already.
+        PAST_LIMIT: The pose lies beyond the ``limits``.
+    """
+
+    BLANK = "blank"
+    NO_TEXT = "no text"
+    UNSURE = "unsure"
+    STRAIGHT = "straight"
+    PAST_LIMIT = "past a limit"
+
+
+_CODED = (None, *Reason)
+
+
+def coded(applies: dict[Reason, Tensor]) -> Tensor:
+    """The first listed reason that applies to each image, as a number; 0 where none does."""
+    codes = torch.zeros_like(next(iter(applies.values())), dtype=torch.long)
+    for code, reason in reversed(list(enumerate(Reason, 1))):
+        codes = torch.where(applies[reason], code, codes) if reason in applies else codes
+    return codes
+
+
+def decoded(codes: Tensor) -> list[Reason | None]:
+    return [_CODED[code] for code in codes.tolist()]

@@ -1,0 +1,1 @@
+"""Trials and reports, for any family of canonicalizer."""

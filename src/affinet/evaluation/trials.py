@@ -1,0 +1,105 @@
+"""Running a canonicalizer, and a model behind it, on upright and warped scenes."""
+
+import heapq
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from affinet.canonical.objects.canonicalizer import Canonicalizer
+from affinet.canonical.view import View
+from affinet.evaluation.report import Case
+from affinet.evaluation.scenes import Scenes, Staging
+from affinet.evaluation.sources import Batch, shrunk
+from affinet.geometry.matrices import det2, multiply, polar_angle
+from affinet.wrapping.wrapper import Canonicalized
+
+_WORST = 8
+
+
+def _stretch(linear: Tensor) -> Tensor:
+    """The ratio of the longest axis to the shortest, after a circle is mapped."""
+    values = torch.linalg.svdvals(linear)
+    return values[:, 0] / values[:, 1]
+
+
+def _left_over(view: View, scenes: Scenes) -> Tensor:
+    """The linear map from the upright image to the view: a pure zoom if all went well."""
+    return multiply(view.transform.matrix[:, :2, :2].float().cpu(), scenes.poses)
+
+
+def _angle_error(left_over: Tensor) -> Tensor:
+    return polar_angle(left_over).rad2deg().abs().where(det2(left_over) > 0, 180.0)
+
+
+def _describe(poses: Tensor) -> dict[str, Tensor]:
+    proper = torch.cat([poses[..., :1], poses[..., 1:] * det2(poses).sign()[:, None, None]], -1)
+    root = _stretch(poses).sqrt()
+    return {
+        "angle": -polar_angle(proper).rad2deg(),
+        "scale": det2(proper).sqrt(),
+        "shear": (root - 1 / root).atan().rad2deg(),  # Of the simple shear that distorts as much.
+    }
+
+
+class Trials:
+    """Runs batches, and keeps a few numbers for each trial and pictures of the worst."""
+
+    def __init__(self, canon: Canonicalizer, wrapped: Canonicalized | None, staging: Staging):
+        self.canon, self.wrapped, self.staging = canon, wrapped, staging
+        self.size = wrapped.size if wrapped else None
+        self.device = next(canon.parameters(), torch.empty(0)).device
+        self.rows: list[dict[str, Tensor]] = []
+        self.worst: list[Case] = []
+        self.classes = 0
+
+    def _is_right(self, images: Tensor, labels: Tensor) -> Tensor:
+        assert self.wrapped is not None
+        model = self.wrapped.model
+        weights = model.parameters() if isinstance(model, nn.Module) else ()
+        like = next((w for w in weights if w.is_floating_point()), images)
+        scores = model(self.wrapped.preprocessing(images.to(self.device)).to(like))
+        scores = scores["logits"] if isinstance(scores, Mapping) and "logits" in scores else scores
+        if not isinstance(scores, Tensor) or scores.ndim != 2 or len(scores) != len(images):
+            got = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+            raise ValueError(f"the model must return (B, classes) scores, got {got}")
+        self.classes = scores.shape[1]
+        if len(wrong := labels[(labels < 0) | (labels >= self.classes)]):
+            raise ValueError(
+                f"the model has classes 0 to {self.classes - 1}, but a label is {wrong[0]}"
+            )
+        return scores.argmax(1).cpu() == labels
+
+    def _look(self, pose: str, scenes: Scenes, batch: Batch) -> tuple[View, dict[str, Tensor]]:
+        view = self.canon(scenes.images.to(self.device), size=self.size)
+        if self.wrapped is None:
+            return view, {}
+        labels, original = torch.tensor(batch.labels), batch.images.shape[-2:]
+        alone = self.staging.framed(scenes, original, self.size or self.canon.size or original)
+        shown = {"alone": alone, "wrapped": view.image}
+        return view, {f"{pose}_{arm}": self._is_right(x, labels) for arm, x in shown.items()}
+
+    def run(self, batch: Batch, repeats: int) -> None:
+        upright = self.staging.upright(batch.images)
+        view, upright_scores = self._look("upright", upright, batch)
+        reference = _left_over(view, upright)
+        for _ in range(repeats):
+            warped = self.staging.warped(batch.images)
+            view, scores = self._look("warped", warped, batch)
+            left_over = _left_over(view, warped)
+            errors, confidence = _angle_error(left_over), view.confidence.float().cpu()
+            zoom = (det2(left_over) / det2(reference)).abs().sqrt()
+            row = {
+                "confidence": confidence,
+                "angle_error": errors,
+                "scale_error": torch.maximum(zoom, 1 / zoom) - 1,
+                "stretch_error": _stretch(left_over) - 1,
+                "upright_angle_error": _angle_error(reference),
+            }
+            self.rows.append(_describe(warped.poses) | row | upright_scores | scores)
+            for i in errors.argsort(descending=True)[:_WORST].tolist():
+                shown = (upright.images, warped.images, view.image)
+                pictures = tuple(shrunk(x[i].float().cpu().clone(), 128) for x in shown)
+                figures = round(errors[i].item(), 2), round(confidence[i].item(), 4)
+                self.worst.append(Case(batch.names[i], *figures, pictures))
+            self.worst = heapq.nlargest(_WORST, self.worst, key=lambda case: case.angle_error)

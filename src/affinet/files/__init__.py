@@ -1,0 +1,1 @@
+"""Documents in and out; finding and naming files."""

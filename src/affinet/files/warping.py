@@ -1,0 +1,65 @@
+"""Warping a page in its own channels and depth, in tiles so that large scans need little memory."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from affinet.files.picture import Picture
+from affinet.geometry.matrices import apply, invert_affine
+from affinet.geometry.resampling import resample
+
+_TILE_REACH = 1024  # Input pixels along the side of one tile.
+
+
+def _to_planes(samples: np.ndarray, picture: Picture) -> Tensor:
+    dtype = np.float32 if samples.dtype == np.uint8 else np.float64
+    planes = torch.from_numpy(samples.astype(dtype)).permute(2, 0, 1)
+    if picture.has_alpha:  # Premultiplied, so that the colours of clear pixels do not bleed.
+        planes[:-1] *= planes[-1] / picture.levels[1]
+    return planes
+
+
+def _to_samples(planes: Tensor, picture: Picture) -> np.ndarray:
+    high = picture.levels[1]
+    if picture.has_alpha:
+        planes[:-1] = (planes[:-1] * (high / planes[-1].clamp_min(0.5))).clamp_max(high)
+    planes = planes.permute(1, 2, 0)
+    return (planes if picture.samples.dtype.kind == "f" else planes.round()).numpy()
+
+
+def warp_picture(
+    picture: Picture, matrix: Tensor, size: tuple[int, int], background: np.ndarray
+) -> Picture:
+    """Resample through a ``(3, 3)`` matrix onto ``size``, filling with ``(C,)`` samples.
+
+    Quarter turns and whole-pixel shifts are lossless.
+    """
+    matrix = matrix.detach().cpu().double()
+    inverse, levels = invert_affine(matrix), picture.levels
+    shrink = max(1.0, float(inverse[:2, :2].norm(dim=-1).max()))
+    step, margin = max(1, int(_TILE_REACH / shrink)), shrink / 2 + 3
+    fill = _to_planes(background[None, None], picture).reshape(1, -1)
+    result = np.empty((*size, len(background)), picture.samples.dtype)
+    result[:] = background
+    for top, left in itertools.product(range(0, size[0], step), range(0, size[1], step)):
+        tile = result[top : top + step, left : left + step]
+        height, width = tile.shape[:2]
+        corners = [(x, y) for x in (left, left + width - 1) for y in (top, top + height - 1)]
+        reach = apply(inverse[:2, :2], matrix.new_tensor(corners)) + inverse[:2, 2]
+        x0, y0 = (reach.amin(0) - margin).clamp_min(0).long().tolist()
+        x1, y1 = (reach.amax(0) + margin + 1).clamp_min(0).long().tolist()
+        source = picture.samples[y0:y1, x0:x1]
+        if source.size == 0:
+            continue
+        local = matrix.clone()
+        local[:2, 2] += matrix[:2, :2] @ matrix.new_tensor([x0, y0]) - matrix.new_tensor(corners[0])
+        planes = _to_planes(source, picture)[None]
+        planes = resample(planes, local[None], (height, width), fill, sharp=True, levels=levels)
+        tile[:] = _to_samples(planes[0], picture)
+    dpi = picture.dpi
+    if dpi and matrix[0, 1].abs() > matrix[0, 0].abs():  # A fax's two resolutions turn with it.
+        dpi = (dpi[1], dpi[0])
+    return replace(picture, samples=result, dpi=dpi)

@@ -1,0 +1,125 @@
+"""What a Transform does to things stored as coordinates: points, polygons and boxes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from affinet._extras import require
+from affinet.geometry.matrices import apply
+from affinet.geometry.transform.inputs import Maps, check_batch, plain, rewrap, tv_kind
+
+# The coordinate of the top-left pixel's centre.
+_ORIGINS = {"centre": 0.0, "center": 0.0, "corner": 0.5}
+_UPRIGHT_FORMATS = ("xyxy", "xywh", "cxcywh")
+
+
+def _read(transform: Maps, x: Tensor, what: str) -> Tensor:
+    data = plain(x, what)
+    check_batch(transform, x, 1, what)
+    return data.to(torch.promote_types(data.dtype, transform.matrix.dtype))
+
+
+def _finish(transform: Maps, result: Tensor, x: Tensor) -> Tensor:
+    # Whole-number coordinates come back as floats, since rounding would move them.
+    return rewrap(result.to(x.dtype) if x.is_floating_point() else result, x, transform)
+
+
+def _matrix_for(transform: Maps, rows: Tensor) -> Tensor:
+    """The matrices, shaped to broadcast over all but the last axis of ``rows``."""
+    matrix = transform.matrix.to(rows)
+    return matrix[0] if rows.ndim == 1 else matrix[:, *[None] * (rows.ndim - 2)]
+
+
+def _move(transform: Maps, points: Tensor, origin: str) -> Tensor:
+    if origin not in _ORIGINS:
+        raise ValueError(f'origin must be "centre" or "corner", got {origin!r}')
+    matrix, offset = _matrix_for(transform, points), _ORIGINS[origin]
+    return apply(matrix[..., :2, :2], points - offset) + matrix[..., :2, 2] + offset
+
+
+def map_points(transform: Maps, x: Tensor, origin: str) -> Tensor:
+    points = _read(transform, x, "points")
+    if points.shape[-1:] not in ((2,), (3,)):
+        raise ValueError(
+            f"points must end in (x, y) or (x, y, visibility), got shape {tuple(x.shape)}"
+        )
+    moved = _move(transform, points[..., :2], origin)
+    return _finish(transform, torch.cat([moved, points[..., 2:]], -1), x)
+
+
+def map_polygons(transform: Maps, x: Tensor, origin: str) -> Tensor:
+    if plain(x, "polygons").ndim != 1:
+        return map_points(transform, x, origin)
+    if len(x) % 2 or len(transform.matrix) != 1:
+        raise ValueError(
+            f"a flat polygon is (x1, y1, x2, y2, ...) in one image, got {len(x)} numbers for "
+            f"{len(transform.matrix)} images; give each image a list of its polygons"
+        )
+    return map_points(transform, x.reshape(-1, 2), origin).flatten()
+
+
+def _upright_boxes(transform: Maps, boxes: Tensor, format: str, clip: bool) -> Tensor:
+    first, second = boxes[..., :2], boxes[..., 2:]
+    extent = second - first if format == "xyxy" else second
+    centre = _move(transform, first if format == "cxcywh" else first + extent / 2, "corner")
+    # The farthest of the four corners, along each axis.
+    reach = apply(_matrix_for(transform, boxes)[..., :2, :2].abs(), extent.abs() / 2)
+    low, high = centre - reach, centre + reach
+    if clip:
+        sides = torch.stack([boxes.new_full((), side) for side in transform.output_size[::-1]])
+        low, high = (torch.minimum(corner.clamp_min(0), sides) for corner in (low, high))
+    if format == "xyxy":
+        return torch.cat([low, high], -1)
+    return torch.cat([low if format == "xywh" else (low + high) / 2, high - low], -1)
+
+
+def _rotated_boxes(transform: Maps, boxes: Tensor, like: Any, clip: bool) -> Tensor:
+    """The rectangle around each mapped box that keeps the direction of its first edge."""
+    functional = require("torchvision.transforms.v2.functional", "vision")
+    eight = type(like.format).XYXYXYXY
+    corners = functional.convert_bounding_box_format(boxes, like.format, eight).unflatten(
+        -1, (4, 2)
+    )
+    corners = _move(transform, corners, "corner")
+    edge = corners[:, 1] - corners[:, 0]
+    angle = torch.atan2(edge[:, 1], edge[:, 0])
+    along = torch.stack([angle.cos(), angle.sin()], -1)[:, None]
+    across = torch.stack([-angle.sin(), angle.cos()], -1)[:, None]
+    left, right = (corners * along).sum(-1).aminmax(dim=-1)
+    top, bottom = (corners * across).sum(-1).aminmax(dim=-1)
+    us, vs = (
+        torch.stack([left, right, right, left], -1),
+        torch.stack([top, top, bottom, bottom], -1),
+    )
+    rectangles = (us[..., None] * along + vs[..., None] * across).flatten(1)
+    rectangles = functional.convert_bounding_box_format(rectangles, eight, like.format)
+    mode = "hard" if clip else like.clamping_mode
+    return functional.clamp_bounding_boxes(rectangles, like.format, transform.output_size, mode)
+
+
+def map_boxes(transform: Maps, x: Any, format: str, clip: bool) -> Tensor:
+    boxes = _read(transform, x, "boxes")
+    if tv_kind(x) == "BoundingBoxes":
+        format = x.format.name.lower()
+        if format not in _UPRIGHT_FORMATS:
+            return _finish(transform, _rotated_boxes(transform, boxes, x, clip), x)
+        clip = clip or x.clamping_mode is not None
+    if format not in _UPRIGHT_FORMATS:
+        raise ValueError(
+            f"format must be one of {', '.join(_UPRIGHT_FORMATS)}, got {format!r}; "
+            "pass rotated boxes as torchvision's BoundingBoxes, or their corners as polygons"
+        )
+    if boxes.shape[-1:] != (4,):
+        raise ValueError(f"{format} boxes must end in an axis of 4, got shape {tuple(x.shape)}")
+    return _finish(transform, _upright_boxes(transform, boxes, format, clip), x)
+
+
+def map_relative_boxes(transform: Maps, x: Tensor) -> Tensor:
+    """Boxes as Hugging Face's detectors have them: (cx, cy, w, h) in shares of the sides."""
+    boxes = _read(transform, x, "boxes")
+    before, after = (
+        torch.stack([boxes.new_full((), side) for side in size[::-1] * 2])
+        for size in (transform.input_size, transform.output_size)
+    )
+    return _finish(transform, map_boxes(transform, boxes * before, "cxcywh", True) / after, x)

@@ -1,0 +1,254 @@
+"""A batch of affine maps between two pixel grids, and what they do to images and annotations."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from affinet.geometry.fields import FieldType, as_field_type
+from affinet.geometry.matrices import affine, det2, invert_affine, multiply
+from affinet.geometry.transform import coordinates, grids
+from affinet.geometry.transform.inputs import Maps
+from affinet.geometry.transform.nesting import coordinate_kind, declared_kind, walk
+from affinet.geometry.warp import as_size, can_look_at
+
+Data = TypeVar("Data", Tensor, list)
+Colour = float | Sequence[float] | Tensor | Literal["edge"]
+
+
+@dataclass(frozen=True, eq=False)
+class Transform(Maps):
+    """One affine map for each image of a batch.
+
+    Every method takes a tensor whose first axis is the batch, or a list with one item an image.
+    A transform of length 1 applies to everything it is given, with or without a batch axis.
+    Arguments are never changed.
+
+    Args:
+        matrix: ``(B, 3, 3)``, taking input pixel (x, y, 1) to output pixel as OpenCV does: x runs
+            right, y down, and the top-left pixel's centre is (0, 0). The batch axis and the last
+            row may be left out.
+        input_size: ``(H, W)``.
+        output_size: ``(h, w)``.
+
+    Example:
+        >>> quarter_turn = Transform(torch.tensor([[0.0, -1, 1], [1, 0, 0]]), (2, 3), (3, 2))
+        >>> quarter_turn.masks(torch.tensor([[1, 2, 3], [4, 5, 6]])).tolist()
+        [[4, 1], [5, 2], [6, 3]]
+        >>> quarter_turn.inverse().points(torch.tensor([1.0, 2.0])).tolist()
+        [2.0, 0.0]
+    """
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "matrix", _as_matrices(self.matrix))
+        object.__setattr__(self, "input_size", as_size(self.input_size, "input_size"))
+        object.__setattr__(self, "output_size", as_size(self.output_size, "output_size"))
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Transform":
+        """The maps of some of the images. An integer gives a transform of length 1."""
+        chosen = self.matrix[list(index) if isinstance(index, Sequence) else index]
+        return Transform(chosen, self.input_size, self.output_size)
+
+    def __iter__(self) -> Iterator["Transform"]:
+        return (self[index] for index in range(len(self)))
+
+    def __matmul__(self, first: "Transform") -> "Transform":
+        """``second @ first`` does ``first``, then ``second``, and resamples only once."""
+        if not isinstance(first, Transform):
+            return NotImplemented
+        if first.output_size != self.input_size:
+            raise ValueError(
+                f"in `second @ first`, first makes images of size {first.output_size}, "
+                f"but second takes {self.input_size}; the right-hand transform is applied first"
+            )
+        counts = self.matrix.shape[0], first.matrix.shape[0]
+        if counts[0] != counts[1] and 1 not in counts:
+            raise ValueError(f"composing needs equal batch sizes, or one of 1, got {counts}")
+        return Transform(multiply(self.matrix, first.matrix), first.input_size, self.output_size)
+
+    def inverse(self) -> "Transform":
+        """The way back, from the output's grid to the input's."""
+        return Transform(invert_affine(self.matrix), self.output_size, self.input_size)
+
+    def to(self, *args: Any, **kwargs: Any) -> "Transform":
+        """A copy on another device or in another precision, which is never below float32."""
+        return Transform(self.matrix.to(*args, **kwargs), self.input_size, self.output_size)
+
+    def __call__(self, x: Any) -> Any:
+        """Map whatever ``x`` is, and give it back in the same form.
+
+        torchvision's tv_tensors go by their type. Other tensors on the input's grid are images if
+        float or uint8, and otherwise masks; ``(..., 2)`` are points and ``(..., 4)`` boxes.
+        Lists hold one item an image, and tuples several things for the whole batch. In a dict,
+        ``masks``, ``boxes``, ``points``, ``keypoints`` and ``polygons`` go by their name, and
+        entries with no place in the image, such as labels, are kept.
+        """
+        return walk(self, x, map_tensor)
+
+    def images(
+        self, x: Data, *, mode: str = "bilinear", fill: Colour = 0.0, antialias: bool = True
+    ) -> Data:
+        """Resample float or uint8 images, ``(B, C, H, W)``, keeping their dtype.
+
+        Args:
+            mode: ``bilinear``, ``bicubic`` or ``nearest``.
+            fill: What lies outside the input, in the images' own range: a number, ``(C,)`` or
+                ``(B, C)`` colours, or ``"edge"`` for the nearest pixel.
+            antialias: Where the image shrinks, average over each output pixel's footprint.
+        """
+        if not isinstance(x, list):
+            return grids.map_images(self, x, mode, fill, antialias)
+        each_its_own = isinstance(fill, Tensor) and fill.ndim == 2 and len(fill) == len(x)
+        fills = list(fill) if isinstance(fill, Tensor) and each_its_own else [fill] * len(x)
+        return [
+            one.images(image, mode=mode, fill=colour, antialias=antialias)
+            for one, image, colour in zip(self._for_each(x), x, fills, strict=True)
+        ]
+
+    def masks(self, x: Data, *, fill: float | Literal["edge"] = 0) -> Data:
+        """Move label masks, ``(B, ..., H, W)`` of any dtype, without blending any two labels.
+
+        Args:
+            fill: The label outside the input, or ``"edge"`` for the nearest pixel's.
+        """
+        return self._each(x, grids.map_masks, fill)
+
+    def fields(self, x: Data, field_type: str | FieldType = "1 vector", **options: Any) -> Data:
+        """Resample ``(B, C, H, W)`` fields, and turn and stretch their components.
+
+        Args:
+            field_type: What the channels mean. Optical flow, (x, y) in pixels, is ``"1 vector"``;
+                an image's gradient is ``"1 covector"``.
+            options: As for :meth:`images`.
+        """
+        mixed = self._each(x, grids.mix_components, as_field_type(field_type))
+        return self.images(mixed, **options)
+
+    def valid_mask(self) -> Tensor:
+        """Bool ``(B, 1, h, w)``: true where an output pixel's centre comes from the input."""
+        return grids.valid_mask(self)
+
+    def points(self, x: Data, *, origin: str = "centre") -> Data:
+        """Map ``(B, ..., 2)`` points, (x, y). A third column, such as visibility, is kept.
+
+        Args:
+            origin: Whether (0, 0) is the top-left pixel's ``centre`` or its outer ``corner``.
+        """
+        return self._each(x, coordinates.map_points, origin)
+
+    def polygons(self, x: Data, *, origin: str = "centre") -> Data:
+        """Map polygons, each ``(K, 2)`` or flat, ``(2 K,)``: a list of them for each image.
+
+        Vertices keep their order. COCO's polygons need ``origin="corner"``.
+        """
+        return self._each(x, coordinates.map_polygons, origin)
+
+    def boxes(self, x: Data, *, format: str = "xyxy", clip: bool = False) -> Data:
+        """The upright boxes around the four mapped corners of ``(B, ..., 4)`` boxes.
+
+        Boxes count from pixel corners, so ``(0, 0, W, H)`` is the whole image. A box grows
+        under an oblique turn, and mapping it back makes it grow again.
+
+        Args:
+            format: ``xyxy``, ``xywh`` or ``cxcywh``. A ``BoundingBoxes`` knows its own, rotated
+                formats included, and is clipped as its ``clamping_mode`` says.
+            clip: Cut boxes at the output's border. One wholly outside stays, with no area.
+        """
+        return self._each(x, coordinates.map_boxes, format, clip)
+
+    def _for_each(self, items: Sequence[Any]) -> list["Transform"]:
+        if len(self) == 1:
+            return [self] * len(items)
+        if len(items) != len(self):
+            raise ValueError(
+                f"a list needs one item for each of the {len(self)} images, but has {len(items)}; "
+                "for one image's items use transform[i]"
+            )
+        return list(self)
+
+    def _each(self, x: Any, function: Callable[..., Tensor], *options: Any) -> Any:
+        if not isinstance(x, list):
+            return function(self, x, *options)
+        pairs = zip(self._for_each(x), x, strict=True)
+        return [one._each(item, function, *options) for one, item in pairs]
+
+
+def _grid_kind(transform: Transform, x: Tensor) -> str | None:
+    if tuple(x.shape[-2:]) != transform.input_size:
+        return None
+    if x.dtype == torch.uint8 and (x.ndim == 2 or (x.ndim == 3 and len(x) == len(transform))):
+        raise ValueError(
+            f"uint8 of shape {tuple(x.shape)} could be grey images or label masks; "
+            'call transform.images or transform.masks, or name it, as in {"masks": x}'
+        )
+    return "images" if x.is_floating_point() or x.dtype == torch.uint8 else "masks"
+
+
+def map_kind(transform: Transform, x: Tensor, kind: str) -> Tensor:
+    if kind == "relative":
+        return coordinates.map_relative_boxes(transform, x)
+    if kind == "keypoints":  # as torchvision's detectors count them, like their boxes
+        return transform.points(x, origin="corner")
+    return getattr(transform, kind)(x)
+
+
+def map_tensor(transform: Transform, x: Tensor, key: str | None) -> Tensor:
+    kind = declared_kind(x, key) or _grid_kind(transform, x) or coordinate_kind(x, key)
+    if kind is not None:
+        return map_kind(transform, x, kind)
+    if key is None or (not key and x.ndim > 1):
+        raise ValueError(
+            f"expected images or masks of size {transform.input_size}, (..., 2) points or "
+            f"(..., 4) boxes, got shape {tuple(x.shape)}; in a dict, names say what is what"
+        )
+    return x
+
+
+def _as_matrices(matrix: Any) -> Tensor:
+    matrix = matrix if isinstance(matrix, Tensor) else torch.as_tensor(matrix)
+    if matrix.ndim not in (2, 3) or tuple(matrix.shape[-2:]) not in ((3, 3), (2, 3)):
+        raise ValueError(f"matrix must be (B, 3, 3) or (B, 2, 3), got {tuple(matrix.shape)}")
+    matrix = matrix.to(torch.promote_types(matrix.dtype, torch.float32))
+    matrix = matrix[None] if matrix.ndim == 2 else matrix
+    if matrix.shape[-2] == 2:
+        matrix = affine(matrix[..., :2], matrix[..., 2])
+    if can_look_at(matrix):
+        last_rows = matrix.detach()[:, 2]
+        wrong = ((last_rows - last_rows.new_tensor([0, 0, 1])).abs() > 1e-5).any(-1)
+        if wrong.any():
+            raise ValueError(
+                f"an affine matrix ends in the row (0, 0, 1), got {last_rows[wrong][0].tolist()}; "
+                "is it transposed, or a perspective map?"
+            )
+        singular = det2(matrix.detach()) == 0
+        if singular.any():
+            raise ValueError(f"matrix must be invertible, got {matrix[singular][0].tolist()}")
+    return matrix
+
+
+def _unflatten(leaves: Any, sizes: Any) -> Transform:
+    # Pytrees may hold anything in place of a tensor, so the checks are skipped.
+    transform = object.__new__(Transform)
+    (matrix,) = leaves
+    vars(transform).update(matrix=matrix, input_size=sizes[0], output_size=sizes[1])
+    return transform
+
+
+pytree.register_pytree_node(
+    Transform,
+    lambda t: ([t.matrix], (t.input_size, t.output_size)),
+    _unflatten,
+    serialized_type_name="affinet.Transform",
+    to_dumpable_context=lambda sizes: [list(size) for size in sizes],
+    from_dumpable_context=lambda sizes: tuple(tuple(size) for size in sizes),
+    flatten_with_keys_fn=lambda t: (
+        [(pytree.GetAttrKey("matrix"), t.matrix)],
+        (t.input_size, t.output_size),
+    ),
+)

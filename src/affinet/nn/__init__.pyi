@@ -1,0 +1,15 @@
+from .containers import FieldSequential as FieldSequential
+from .containers import Residual as Residual
+from .equivar_layer import EquivarLayer as EquivarLayer
+from .frames import equivariant_matrix as equivariant_matrix
+from .frames import moving_frame as moving_frame
+from .frames import symbolic_frame as symbolic_frame
+from .frames import symbolic_invariants as symbolic_invariants
+from .invar_layer import InvarLayer as InvarLayer
+from .pde_step import PDEStep as PDEStep
+from .pointwise import FieldDropout as FieldDropout
+from .pointwise import FieldLinear as FieldLinear
+from .pointwise import FieldNorm as FieldNorm
+from .pointwise import Gate as Gate
+from .pooling import FieldPool as FieldPool
+from .pooling import GlobalPool as GlobalPool

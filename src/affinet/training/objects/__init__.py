@@ -1,0 +1,1 @@
+"""Examples and losses for the canonicalizers of objects."""

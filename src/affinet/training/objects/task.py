@@ -1,0 +1,107 @@
+"""Teaching a canonicalizer from upright images, with no labels."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from affinet.canonical.objects.canonicalizer import Canonicalizer
+from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
+from affinet.geometry.poses import turn_of
+from affinet.geometry.warp import centre_of
+from affinet.models.pose_field import PoseField
+from affinet.training.loop import Task
+from affinet.training.objects.examples import pose_images
+
+TEMPERATURE = 0.25
+
+
+def mixture_loss(field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
+    """``-t log sum(weight * exp(-error / t))`` over the votes, with ``error = |P A - I|``.
+
+    Unlike a loss on one pooled pose, it lets the votes say "a 6, or else a turned 9".
+
+    Args:
+        truth: ``(B, 2, 2)``, the map ``A`` from upright to the network's input.
+        centre: ``(B, 2)``, the true centre, for a field that votes on it.
+        radius: A centre that is off by this many upright pixels adds 1 to the error.
+    """
+    product = multiply(field.poses, truth[:, None])
+    squared = (product - eye_like(product)).square().sum((2, 3))
+    if field.centres is not None:
+        miss = apply(inverse2(truth)[:, None], field.centres - centre[:, None])
+        squared = squared + (miss / radius).square().sum(2)
+    logits = torch.zeros_like(squared) if field.logits is None else field.logits
+    fits = logits.log_softmax(1) - (squared + 1e-6).sqrt() / TEMPERATURE
+    return -TEMPERATURE * fits.logsumexp(1).mean()
+
+
+def scored_by_area(field: PoseField) -> PoseField:
+    """The votes, weighed as Det-Pooling ranks them: a mixture loss then shrinks the wrong ones."""
+    return field._replace(logits=2 * (det2(field.poses).abs() + 1e-3).log())
+
+
+class Bank(Protocol):
+    """Float images ``(B, C, s, s)`` by their places, as an ``ImageBank`` gives them."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, places: Tensor) -> Tensor: ...
+
+
+class PoseTask(Task):
+    """Warps each image at random and asks for the warp.
+
+    Args:
+        zoom: View pixels for each pixel of the banks' images.
+        extent: As :func:`pose_images` takes it; ``distortion`` likewise.
+    """
+
+    model: Canonicalizer
+
+    def __init__(
+        self,
+        model: Canonicalizer,
+        training: Bank,
+        validation: Bank,
+        zoom: float,
+        extent: float | None,
+        distortion: float,
+        identity: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        self.model, self.examples = model, len(training)
+        self.identity = {**identity, "distortion": distortion}
+        self.training_bank, self.validation_bank, self.zoom = training, validation, zoom
+        self.extent, self.distortion = extent, distortion
+
+    def forward(self, indices: Tensor) -> Tensor:
+        model = self.model
+        upright = self.training_bank[indices]
+        posed = pose_images(
+            upright, model.ranges, model.group, extent=self.extent, distortion=self.distortion
+        )
+        centred, field = model.vote(posed.images)
+        truth = multiply(centred.linear, posed.linear) * (centred.unit * centred.resize / self.zoom)
+        middle = centre_of(posed.images.shape[-2:], upright) + posed.shift
+        centre = apply(centred.linear, middle - centred.centre)
+        return self.loss(field, truth, centre, radius=centred.image.shape[-1] / 4)
+
+    def loss(self, field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
+        return mixture_loss(field, truth, centre, radius)
+
+    def validate(self) -> dict[str, float]:
+        model, bank = self.model, self.validation_bank
+        # A few images are each shown in several poses, to steady the scores.
+        places = torch.arange(max(len(bank), min(8 * len(bank), 256))) % len(bank)
+        errors = []
+        for batch in places.split(128):
+            posed = pose_images(bank[batch], model.ranges, model.group, extent=self.extent)
+            errors.append(
+                turn_of(multiply(model.estimate(posed.images).matrix[:, :2, :2], posed.linear))
+            )
+        degrees = torch.cat(errors).abs()
+        return {
+            "within_15_degrees": (degrees <= 15).float().mean().item(),
+            "median_degrees": degrees.median().item(),
+        }

@@ -1,0 +1,1 @@
+"""Putting a canonicalizer in front of a model."""
