@@ -5,6 +5,7 @@ from . import nn as nn
 from . import testing as testing
 from .canonical.limits import Limits as Limits
 from .canonical.objects.canonicalizer import Canonicalizer as Canonicalizer
+from .canonical.reasons import Reason as Reason
 from .canonical.view import View as View
 from .geometry.fields import FieldType as FieldType
 from .geometry.groups import GROUPS as GROUPS

@@ -20,6 +20,7 @@ def untrained(centring="whiten", pooling=None, group=AFFINE):
     layers = "similarity" if group.rotates else group.name
     crops = centring == "crop"
     network = PoseNet(1, layers, [6, 8], [1, 1], reflections=group.reflections, centres=crops)
+    network.head.mixes.weight.data *= 10  # Or its votes are small enough to count as degenerate.
     step = Whitening(16, isotropic=not (group.shears and group.rotates))
     step = CentreCrop(16, 1, window=0.9) if crops else step
     return an.Canonicalizer(network, step, pooling, group=group).eval()
@@ -158,3 +159,22 @@ def test_bad_input_is_told_what_was_expected(images, message):
 def test_an_unknown_group_lists_the_known_ones():
     with pytest.raises(ValueError, match=r"'afine'.*affine, equiaffine"):
         an.Canonicalizer(PoseNet(), Whitening(), group="afine")
+
+
+class Always(torch.nn.Module):
+    def __init__(self, pose):
+        super().__init__()
+        self.pose = torch.as_tensor(pose)
+
+    def forward(self, images):
+        return an.models.PoseField(self.pose.expand(len(images), 1, 2, 2))
+
+
+@pytest.mark.parametrize("pooling", [an.canonical.ModePooling, an.canonical.DetPooling])
+@pytest.mark.parametrize("diagonal", [(1e-4, 1e-4), (1e8, 1e8), (1.0, 0.0), (torch.nan, 1.0)])
+def test_a_degenerate_pose_gives_the_identity_and_says_so(digits, diagonal, pooling):
+    network = Always(torch.tensor(diagonal).diag())
+    view = an.Canonicalizer(network, an.canonical.Whitening(), pooling()).eval()(digits[:1])
+    assert (view.reason, view.valid.item(), view.confidence.item()) == (["degenerate"], False, 0)
+    assert torch.equal(view.transform.matrix[0], torch.eye(3))
+    assert view.image.isfinite().all()

@@ -9,7 +9,7 @@ from text_pages import batch, page, sheared, turned
 from torch import nn
 
 import affinet as an
-from affinet.canonical.reasons import Reason
+from affinet import Reason
 from affinet.data.sample import sample_digits
 
 FORMATS = Path(__file__).parents[1] / "zoo" / "formats"
@@ -90,7 +90,7 @@ def test_an_empty_image_gets_the_identity_and_spoils_no_other(family, canon, ima
     alone = canon(images[:1])
     images[1] = value
     view = canon(images)
-    assert view.reason == [None, family[2]]
+    assert view.reason == [None, family[2] if value == 0.5 else Reason.NOT_FINITE]
     assert (view.valid.tolist(), view.confidence[1].item()) == ([True, False], 0)
     assert torch.equal(view.transform.matrix[1], torch.eye(3))
     assert view.image.isfinite().all()

@@ -11,5 +11,6 @@ from .pages.tiling import Tiling as Tiling
 from .pooling import DetPooling as DetPooling
 from .pooling import ModePooling as ModePooling
 from .pooling import Pooled as Pooled
+from .reasons import Reason as Reason
 from .view import Estimate as Estimate
 from .view import View as View

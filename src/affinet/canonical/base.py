@@ -116,7 +116,8 @@ class BaseCanonicalizer(Configured, ABC):
         # Half precision would cost whole pixels, and the network is small.
         with torch.autocast(pixels.device.type, enabled=False):
             for found in self.propose(pixels, count):
-                reasons = {**found.reasons, Reason.UNSURE: found.confidence < self.min_confidence}
+                reasons = {**found.reasons, Reason.NOT_FINITE: ~finite}
+                reasons[Reason.UNSURE] = found.confidence < self.min_confidence
                 if self.limits is not None:
                     reasons[Reason.PAST_LIMIT] = ~self.limits.allow(found.pose).to(finite.device)
                 codes = coded(reasons)

@@ -10,15 +10,19 @@ class Reason(StrEnum):
     """Why an image was not corrected. It is also a string, the one that the command prints.
 
     Attributes:
+        NOT_FINITE: It holds NaN or infinity.
         BLANK: It shows nothing.
         NO_TEXT: A model of pages could read no part of it.
+        DEGENERATE: The network gave no usable pose: a flat one, NaN, or a zoom past 1,000.
         UNSURE: The confidence is under ``min_confidence``.
         STRAIGHT: It is within the tolerance of upright already.
         PAST_LIMIT: The pose lies beyond the ``limits``.
     """
 
+    NOT_FINITE = "not finite"
     BLANK = "blank"
     NO_TEXT = "no text"
+    DEGENERATE = "degenerate"
     UNSURE = "unsure"
     STRAIGHT = "straight"
     PAST_LIMIT = "past a limit"

@@ -18,6 +18,8 @@ from affinet.geometry.poses import PoseRanges, turn_of
 from affinet.geometry.warp import as_size, between, centre_of
 from affinet.models.pose_field import PoseField
 
+_MOST_ZOOM = 1000.0  # Of a vote, on an image that centring has brought near the right size.
+
 
 def _where(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     return torch.where(mask[:, None, None], chosen, other)
@@ -93,14 +95,19 @@ class Canonicalizer(BaseCanonicalizer):
     def _in_pixels(self, mode: Pooled, centred: Centred) -> Proposal:
         """Move a pooled vote into the group, and from centred coordinates into pixels."""
         identity = eye_like(mode.pose)
-        magnitude = mode.pose.square().sum((1, 2))
-        valid = (centred.clarity > 0) & (det2(mode.pose).abs() > 1e-6 * magnitude + 1e-20)
+        area, blank = det2(mode.pose).abs(), ~(centred.clarity > 0)
+        valid = ~blank & (area > 1e-6 * mode.pose.square().sum((1, 2)) + 1e-20)
+        valid = valid & ((mode.centre.abs().sum(1) + mode.confidence.abs()) < torch.inf)
+        if self.group.scales:
+            valid = valid & (area > _MOST_ZOOM**-2) & (area < _MOST_ZOOM**2)
         vote = multiply(_where(valid, mode.pose, identity), centred.linear) * centred.unit
         valid = valid & (det2(self.group.project(vote.detach())).abs() < torch.inf)
         pose = self.group.project(_where(valid, vote, identity))
         confidence = torch.where(valid, mode.confidence * centred.clarity, 0.0)
-        centre = centred.centre + apply(inverse2(centred.linear), mode.centre)
-        reasons, placing = {Reason.BLANK: ~valid}, (centre, centred.anchor, centred.resize)
+        offset = torch.where(valid[:, None], mode.centre, 0.0)
+        centre = centred.centre + apply(inverse2(centred.linear), offset)
+        reasons = {Reason.BLANK: blank, Reason.DEGENERATE: ~valid}
+        placing = (centre, centred.anchor, centred.resize)
         # The pose turns the content back, clockwise by as much as it was turned the other way.
         return Proposal(pose, turn_of(pose), confidence, valid, centred.fill, reasons, placing)
 
