@@ -70,9 +70,11 @@ def _entries(package: ModuleType, seen: list[object]) -> Iterator[str]:
         if not callable(item):
             yield f"A tuple of: {', '.join(map(str, item))}."
             continue
-        yield (
-            "```\n" + textwrap.fill(_signature(name, item), 96, subsequent_indent="    ") + "\n```"
-        )
+        if isinstance(item, type) and issubclass(item, Exception):
+            usage = f"class {name}({', '.join(base.__name__ for base in item.__bases__)})"
+        else:
+            usage = _signature(name, item)
+        yield "```\n" + textwrap.fill(usage, 96, subsequent_indent="    ") + "\n```"
         yield from _prose(item)
         if isinstance(item, type):
             yield from _members(item)

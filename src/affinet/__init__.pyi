@@ -7,6 +7,8 @@ from .canonical.limits import Limits as Limits
 from .canonical.objects.canonicalizer import Canonicalizer as Canonicalizer
 from .canonical.reasons import Reason as Reason
 from .canonical.view import View as View
+from .errors import AffinetError as AffinetError
+from .errors import CheckpointError as CheckpointError
 from .geometry.fields import FieldType as FieldType
 from .geometry.groups import GROUPS as GROUPS
 from .geometry.groups import Group as Group

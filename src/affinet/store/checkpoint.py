@@ -10,14 +10,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from affinet.errors import CheckpointError
 from affinet.store.atomic import atomic_path
 
 FORMAT_VERSION = 1
 _LARGEST_HEADER = 100_000_000
-
-
-class CheckpointError(ValueError):
-    """A file is cut short, damaged, not affinet's, or from a newer affinet."""
 
 
 def write_checkpoint(
