@@ -10,6 +10,7 @@ from affinet.experiments.tables import CELLS, HEADLINE, LONG_RUNS, TABLES
 
 Rows = list[list[str]]
 ByBudget = Mapping[str, Sequence[Record]]
+_GUESSED = {"CVPR Table 5", *(f"ICLR Table {number}" for number in (4, 5, 6, 8))}
 NOT_RUN, NO_RECIPE, NOTHING = "not run", "no recipe", "-"
 BUDGETS = ("cpu", "long", "paper")
 """Those that are reported, from the least to the best."""
@@ -41,7 +42,8 @@ def headline(results: ByBudget) -> Rows:
     for source, cell in HEADLINE:
         budget = best_budget(cell, results)
         ours = _ours(cell, results[budget]) if budget else NOT_RUN
-        shown = "cpu: a shrunken network" if budget == "cpu" else budget or NOTHING
+        shown = "cpu: a small network" if budget == "cpu" else budget or NOTHING
+        source += " (recipe guessed)" * (source in _GUESSED)
         rows.append([source, cell.column, cell.method, str(cell.published), ours, shown])
     return rows
 

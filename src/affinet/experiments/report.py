@@ -38,7 +38,7 @@ best budget that has a result."""
 _BUDGETS = """\
 - `paper`: the published network, data and schedule.
 - `long`: the published pose network and loss on a shorter schedule, before a small classifier.
-- `cpu`: a narrower or shallower network after minutes of training. It tests no published figure.
+- `cpu`: a small network of the same kind, after minutes of training. It tests no published figure.
 
 On this page figures are test errors in % unless a table says otherwise; lower is better. Ours are
 the mean over seeds, with the sample standard deviation where there are several. A method marked

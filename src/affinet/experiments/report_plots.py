@@ -9,7 +9,7 @@ from affinet._extras import require
 from affinet.experiments.layout import ByBudget, best_budget
 from affinet.experiments.results import Record, scores_of
 from affinet.experiments.table import BASELINE, Table
-from affinet.experiments.tables import HEADLINE
+from affinet.experiments.tables import HEADLINE, TABLES
 
 PLOTTED = ("best", "leak-free", "ablation", "iclr-1")
 WIDTH, DPI = 8, 90
@@ -46,7 +46,7 @@ def _figure(height: float) -> Any:
     return require("matplotlib.figure", "plot").Figure((WIDTH, height), layout="constrained")
 
 
-def _dots(rows: _Points) -> Any:
+def _dots(rows: _Points, published: str = _PUBLISHED) -> Any:
     """A dot for each mean error, on a line from the best seed to the worst. Baselines are grey."""
     figure = _figure(1.3 + 0.26 * len(rows))
     panel = figure.subplots()
@@ -60,16 +60,17 @@ def _dots(rows: _Points) -> Any:
     styles[_PUBLISHED] = {"color": "black", "marker": "|", "ms": 12, "mew": 2}
     for name in names:
         found = [(y, row[name]) for y, row in enumerate(rows.values()) if name in row]
+        label = published if name == _PUBLISHED else name
         ys, scores = zip(*found, strict=True)
         panel.hlines(ys, [*map(min, scores)], [*map(max, scores)], color=styles[name]["color"])
-        panel.plot([*map(mean, scores)], ys, ls="none", label=name, **styles[name])
+        panel.plot([*map(mean, scores)], ys, ls="none", label=label, **styles[name])
     panel.set_xscale("symlog", linthresh=0.1)
     limits = panel.get_xlim()
     ticks = (0, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10, 20, 30, 50, 100)
     panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     panel.set_yticks(range(len(rows)), list(rows), size=9)
-    for label in panel.get_yticklabels():
-        label.set_color("0.4" if BASELINE in label.get_text() else "black")
+    for text in panel.get_yticklabels():
+        text.set_color("0.4" if BASELINE in text.get_text() else "black")
     panel.set(xlabel="Test error (%), on a logarithmic axis", ylim=(len(rows) - 0.5, -0.5))
     panel.set_xlim(limits[0] / 1.3, limits[1] * 1.3)
     panel.grid(alpha=0.25)
@@ -79,14 +80,15 @@ def _dots(rows: _Points) -> Any:
 
 
 def draw(table: Table, results: ByBudget) -> Any:
-    return _dots(_points(table, results))
+    published = "the best published method" if table is TABLES["best"] else _PUBLISHED
+    return _dots(_points(table, results), published)
 
 
 def draw_headline(results: ByBudget) -> Any:
     rows: _Points = {}
     for _, cell in HEADLINE:
         if budget := best_budget(cell, results):
-            series = f"here, {budget} budget" + ": a shrunken network" * (budget == "cpu")
+            series = f"here, {budget} budget" + ": a small network" * (budget == "cpu")
             rows[f"{cell.column}, {cell.method}"] = {
                 series: scores_of(cell, results[budget]),
                 _PUBLISHED: [float(str(cell.published).split()[0])],
