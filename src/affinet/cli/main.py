@@ -1,8 +1,12 @@
 """The ``affinet`` command. Commands import torch only once they run, so that help is quick."""
 
 import os
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -41,10 +45,32 @@ def _options(
     """Straighten images, so that a model trained on upright ones can read them."""
 
 
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """Unwind as for Ctrl-C, so that state is saved and no half-written file stays; exit 143."""
+    if threading.current_thread() is not threading.main_thread():  # Only it may set handlers.
+        yield
+        return
+    terminated = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal terminated
+        terminated = True
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        if terminated:
+            sys.exit(128 + signal.SIGTERM)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends in one line on stderr and exit status 1."""
     try:
-        with warnings.catch_warnings():
+        with _sigterm_as_interrupt(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             app(arguments, prog_name="affinet")
     except (ValueError, OSError, ImportError) as error:
