@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 import affinet as an
-from affinet.data.sample import sample_digits
+from affinet.data import sample_digits
 
 CANVAS = (112, 144)
 COLOURS = torch.tensor([[255, 255, 255], [230, 120, 20], [40, 90, 170]], dtype=torch.uint8)

@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 from torchvision.transforms import InterpolationMode, v2
 
 import affinet as an
-from affinet.data.folder import ImageFolder
+from affinet.data import ImageFolder
 
 SIDE = 224
 

@@ -10,7 +10,7 @@ from types import ModuleType
 import affinet
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-PACKAGES = (affinet, affinet.nn, affinet.canonical, affinet.models, affinet.testing)
+PACKAGES = (affinet, affinet.nn, affinet.canonical, affinet.models, affinet.data, affinet.testing)
 INTERNAL = ("propose", "frame", "crops", "prepared")
 INTRODUCTION = """# API reference
 

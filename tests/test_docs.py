@@ -1,7 +1,9 @@
 """Every Python block of the manual runs, and every link in it leads somewhere."""
 
+import ast
 import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -32,3 +34,23 @@ def test_links_lead_to_files(page):
 def test_the_api_reference_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "write_api_reference.py"))
     assert script["PAGE"].read_text() == script["reference"](), "run scripts/write_api_reference.py"
+
+
+def _imports(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    "path", [*PAGES, *sorted((ROOT / "examples").glob("*.py"))], ids=lambda path: path.name
+)
+def test_guides_and_examples_import_only_what_the_api_reference_lists(path):
+    packages = re.findall(r"(?m)^## (affinet\S*)$", (ROOT / "docs" / "api.md").read_text())
+    public = {f"{name}.{item}" for name in packages for item in import_module(name).__all__}
+    text = path.read_text()
+    sources = [text] if path.suffix == ".py" else BLOCK.findall(text)
+    ours = {name for source in sources for name in _imports(source) if name.startswith("affinet.")}
+    assert ours <= public

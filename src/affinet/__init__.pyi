@@ -1,5 +1,6 @@
 # These are `__all__`.
 from . import canonical as canonical
+from . import data as data
 from . import models as models
 from . import nn as nn
 from . import testing as testing
@@ -9,6 +10,8 @@ from .canonical.reasons import Reason as Reason
 from .canonical.view import View as View
 from .errors import AffinetError as AffinetError
 from .errors import CheckpointError as CheckpointError
+from .files.reading import BrokenImage as BrokenImage
+from .files.reading import read_image as read_image
 from .geometry.fields import FieldType as FieldType
 from .geometry.groups import GROUPS as GROUPS
 from .geometry.groups import Group as Group

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from affinet.data.folder import BrokenImage, ImageFolder
+from affinet.files.reading import picture_of
 
 
 class ImageSource:
@@ -71,9 +72,9 @@ class ImageSource:
 
 def _as_image(item: Any, name: str) -> Tensor:
     if isinstance(item, Image.Image):
-        item = np.array(item.convert("L" if item.mode in ("1", "L") else "RGB"))
+        return picture_of(item).to_tensor()
     if isinstance(item, np.ndarray):
-        item = torch.from_numpy(item.copy())
+        item = torch.from_numpy(item.astype(item.dtype.newbyteorder("="), order="C"))
         item = item.movedim(-1, 0) if item.ndim == 3 and item.shape[0] not in (1, 3) else item
     if not isinstance(item, Tensor):
         raise TypeError(f"expected a tensor or a PIL image, but {name} is {type(item).__name__}")
@@ -83,6 +84,10 @@ def _as_image(item: Any, name: str) -> Tensor:
         raise ValueError(
             f"expected images of shape (1 or 3, H, W), but {name} has {tuple(image.shape)}"
         )
-    if image.dtype != torch.uint8 and not image.is_floating_point():
-        raise TypeError(f"expected images that are float in [0, 1] or uint8, got {image.dtype}")
-    return image / 255 if image.dtype == torch.uint8 else image.float()
+    if image.dtype in (torch.uint8, torch.uint16):
+        return image.float() / torch.iinfo(image.dtype).max
+    if not image.is_floating_point():
+        raise TypeError(
+            f"expected images that are float in [0, 1] or uint8 or uint16, got {image.dtype}"
+        )
+    return image.float()

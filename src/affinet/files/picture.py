@@ -1,6 +1,6 @@
 """One page of an image file, in the file's own channels and depth."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,16 @@ class Picture:
         if self.samples.dtype.kind == "u":
             return 0.0, float(np.iinfo(self.samples.dtype).max)
         return min(float(self.samples.min()), 0.0), max(float(self.samples.max()), 1.0)
+
+    def oriented(self, orientation: object) -> "Picture":
+        """Turned and mirrored as a value of EXIF's orientation tag asks."""
+        if orientation not in range(2, 9):
+            return self
+        samples, dpi = self.samples, self.dpi
+        if orientation in (5, 6, 7, 8):
+            samples, dpi = samples.swapaxes(0, 1), dpi and (dpi[1], dpi[0])
+        down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
+        return replace(self, samples=samples[::down, ::across], dpi=dpi)
 
     def to_tensor(self) -> Tensor:
         """How the page looks: float ``(1 or 3, H, W)`` in [0, 1]."""

@@ -11,9 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
+from torch import Tensor
 
 from affinet.files.deep_colour import is_deep_colour, read_deep_colour
 from affinet.files.picture import Picture
+from affinet.files.pillow_images import picture_of
+
+__all__ = ["MAX_PIXELS", "BrokenImage", "picture_of", "read_image", "read_pages", "read_picture"]
 
 MAX_PIXELS = 80_000_000  # A3 at 600 dpi has 70 million.
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
@@ -165,3 +169,24 @@ def read_picture(path: str | os.PathLike[str]) -> Picture:
     """The first page of a file."""
     with closing(read_pages(path)) as pages:
         return next(pages)
+
+
+def read_image(path: str | os.PathLike[str], page: int = 1) -> Tensor:
+    """A page of an image file as it looks: float ``(1 or 3, H, W)`` in [0, 1].
+
+    Its orientation is applied, its depth is kept, and transparency is laid over a colour that
+    contrasts with the ink.
+
+    Args:
+        page: Of a TIFF's pages or an animation's frames, counted from 1.
+
+    Raises:
+        :class:`BrokenImage` if the file cannot be read, and ``ValueError`` if it has no such page.
+    """
+    if page < 1:
+        raise ValueError(f"pages are counted from 1, got page={page}")
+    with closing(read_pages(path)) as pages:
+        for number, picture in enumerate(pages, 1):
+            if number == page:
+                return picture.to_tensor()
+    raise ValueError(f"{path} has no page {page}; its last is page {number}")
