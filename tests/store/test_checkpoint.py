@@ -1,3 +1,6 @@
+import os
+from random import Random
+
 import pytest
 import torch
 from safetensors import safe_open
@@ -39,6 +42,59 @@ def test_a_foreign_file_is_called_foreign(path, write):
     write(path)
     with pytest.raises(CheckpointError, match="not an affinet checkpoint"):
         read_checkpoint(path)
+
+
+def test_zeroed_bytes_are_called_damage(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:-900] + bytes(600) + content[-300:])
+    with pytest.raises(CheckpointError, match="do not match its checksum"):
+        read_checkpoint(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"[1, 2]", b"[1, 3]"),
+        (b"[30,20]", b"[20,30]"),
+        (b"F32", b"I32"),
+        (b"weight", b"height"),
+        (b"sha256", b"sha257"),
+        (b'version":"2"', b'version":"1"'),
+    ],
+)
+def test_the_checksum_covers_the_header(path, old, new):
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(CheckpointError, match="do not match its checksum"):
+        read_checkpoint(path)
+
+
+def test_no_flipped_bit_goes_unnoticed(path):
+    content, rng = path.read_bytes(), Random(0)
+    for place in [*range(300), *rng.sample(range(300, len(content)), 20)]:
+        flipped = bytearray(content)
+        flipped[place] ^= 1 << rng.randrange(8)
+        path.write_bytes(flipped)
+        with pytest.raises(CheckpointError):
+            read_checkpoint(path)
+
+
+def test_tensors_of_every_kind_come_back(path):
+    tensors = {str(t): torch.ones(2, dtype=t) for t in (torch.bfloat16, torch.bool, torch.float64)}
+    tensors |= {
+        "lone": torch.tensor(3),
+        "empty": torch.ones(0, 4),
+        "slice": torch.ones(3, 3)[:1, 0],
+    }
+    tensors["channels last"] = torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    write_checkpoint(path, tensors, {"name": "é\udc80"})
+    torch.testing.assert_close(read_checkpoint(path)[0], tensors, atol=0, rtol=0)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(CheckpointError, match="pipe"):
+        read_checkpoint(tmp_path / "pipe")
 
 
 def test_a_newer_file_is_called_newer(path):

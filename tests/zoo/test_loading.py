@@ -1,10 +1,15 @@
 import huggingface_hub
+import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
+from saved_files import write_version_1
 
 import affinet as an
-from affinet.canonical import CentreCrop, DetPooling
-from affinet.models import PoseNet
+from affinet.canonical import CentreCrop, DetPooling, Judge
+from affinet.models import PlainCNN, PoseNet, ResNet
+from affinet.store.architecture import save_model
+from affinet.store.checkpoint import read_checkpoint
 from affinet.zoo.loading import WEIGHTS, shipped_names
 
 
@@ -52,6 +57,81 @@ def test_a_network_of_ones_own_is_passed_back_in(tmp_path, digits):
     assert torch.equal(opened(digits[:4]).image, canon(digits[:4]).image)
 
 
+class OwnReader(PlainCNN):
+    def __init__(self):
+        super().__init__(widths=[4])
+
+
+@pytest.mark.parametrize(
+    ("network", "reader", "parts"),
+    [
+        (OwnNetwork, PlainCNN, lambda: {"network": OwnNetwork()}),
+        (PoseNet, OwnReader, lambda: {"judge_network": OwnReader()}),
+        (PoseNet, OwnReader, lambda: {"judge": Judge(OwnReader())}),
+        (OwnNetwork, OwnReader, lambda: {"network": OwnNetwork(), "judge_network": OwnReader()}),
+    ],
+)
+def test_the_pose_network_and_the_judges_are_passed_apart(network, reader, parts, tmp_path, digits):
+    canon = an.Canonicalizer(network(), CentreCrop(12, 1), judge=Judge(reader())).eval()
+    canon.save(tmp_path / "own")
+    with pytest.raises(an.CheckpointError, match=r" (network=OwnNetwork|judge_network=OwnReader)"):
+        an.load(tmp_path / "own")
+    opened = an.load(tmp_path / "own", **parts())
+    assert torch.equal(opened(digits[:4]).confidence, canon(digits[:4]).confidence)
+
+
+def test_a_part_of_a_part_is_found_by_its_own_name(tmp_path):
+    judge = Judge(ResNet(group=None, depth=8, width=2, activation=torch.nn.Mish()))
+    an.Canonicalizer(PoseNet(), CentreCrop(12, 1), judge=judge).save(tmp_path / "own")
+    opened = an.load(tmp_path / "own", activation=torch.nn.Mish())
+    assert isinstance(opened.judge.network.activation, torch.nn.Mish)
+
+
+def test_a_misspelt_or_unfitting_part_is_named():
+    with pytest.raises(TypeError, match="no part named 'netwrk'; it has network, centring"):
+        an.load("digits", netwrk=OwnNetwork())
+    with pytest.raises(an.CheckpointError, match="does not fit network="):
+        an.load("digits", network=OwnNetwork())
+
+
+def test_settings_that_numpy_computed_are_saved_as_numbers(tmp_path):
+    centring = CentreCrop(np.int64(12), 1)
+    an.Canonicalizer(PoseNet(), centring, min_confidence=np.float32(0.5)).save(tmp_path / "mine")
+    opened = an.load(tmp_path / "mine")
+    assert (opened.centring.side, opened.min_confidence) == (12, 0.5)
+
+
+@pytest.mark.parametrize("value", [torch.nan, -torch.inf])
+@pytest.mark.parametrize("name", ["judge.classifier.bias", "network.stages.0.0.norm.running_var"])
+def test_weights_that_are_not_finite_are_blamed_in_old_files_too(name, value, tmp_path):
+    tensors, header = read_checkpoint(WEIGHTS / "text.safetensors")
+    tensors[name][0] = value
+    write_version_1(tmp_path / "old", tensors, header)
+    with pytest.raises(an.CheckpointError, match=f"weights hold NaN or infinity, in {name}:"):
+        an.load(tmp_path / "old")
+
+
+def test_saving_diverged_weights_loses_neither_them_nor_the_last_good_ones(tmp_path):
+    canon, path = an.load("text"), tmp_path / "mine.safetensors"
+    canon.save(path)
+    good = path.read_bytes()
+    canon.judge.classifier.bias.data[0] = torch.nan
+    with pytest.raises(an.CheckpointError, match=r"not saved.*judge\.classifier\.bias") as caught:
+        canon.save(path)
+    (aside,) = set(tmp_path.iterdir()) - {path}
+    assert str(aside) in str(caught.value)
+    assert path.read_bytes() == good
+    torch.testing.assert_close(load_file(aside), canon.state_dict(), equal_nan=True)
+
+
+def test_an_infinite_mask_is_no_diverged_weight(tmp_path):
+    saved, fresh = OwnNetwork(), OwnNetwork()
+    saved.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    fresh.register_buffer("mask", torch.zeros(2))
+    save_model(saved, tmp_path / "own")
+    assert an.load(tmp_path / "own", model=fresh).mask[1] == -torch.inf
+
+
 def test_loading_draws_no_random_numbers():
     before = torch.get_rng_state()
     an.load("digits")
@@ -62,8 +142,10 @@ def test_loading_draws_no_random_numbers():
 def requests(monkeypatch):
     asked = []
 
-    def download(repository, name):
-        asked.append((repository, name))
+    def download(repository, name, revision):
+        asked.append((repository, name, revision))
+        if revision == "gone":
+            raise LookupError
         return WEIGHTS / "digits.safetensors"
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
@@ -72,10 +154,33 @@ def requests(monkeypatch):
 
 def test_a_repository_id_is_fetched_from_the_hub(requests):
     assert isinstance(an.load("owner/digits-v2"), an.Canonicalizer)
-    assert requests == [("owner/digits-v2", "model.safetensors")]
+    assert requests == [("owner/digits-v2", "model.safetensors", None)]
 
 
-@pytest.mark.parametrize("name", ["digit", "models/mine.safetensors", "a/b/c"])
+@pytest.mark.parametrize("revision", ["0a1b2c3", "v1.0", "refs/pr/2"])
+def test_a_repository_is_pinned_to_a_revision(revision, requests):
+    an.load("owner/digits", revision=revision)
+    an.load(f"owner/digits@{revision}")
+    assert requests == [("owner/digits", "model.safetensors", revision)] * 2
+
+
+@pytest.mark.parametrize(
+    ("source", "revision", "cause"),
+    [
+        ("digits", "v1", "is local"),
+        ("owner/digits@v1", "v2", "names a revision"),
+        ("owner/digits@", None, "is empty"),
+        ("owner/digits", "gone", "at revision gone"),
+    ],
+)
+def test_a_pin_is_never_dropped(source, revision, cause, requests):
+    with pytest.raises((ValueError, FileNotFoundError), match=cause):
+        an.load(source, revision=revision)
+
+
+@pytest.mark.parametrize(
+    "name", ["digit", "models/mine.safetensors", "a/b/c", "models/mine@2.safetensors"]
+)
 def test_a_mistyped_name_lists_the_shipped_ones_and_stays_offline(name, requests):
     with pytest.raises(FileNotFoundError, match="digits, digits-classifier"):
         an.load(name)

@@ -1,11 +1,13 @@
 """Checkpoint files: safetensors, with JSON values in the header. Nothing is ever unpickled."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -13,8 +15,18 @@ from torch import Tensor
 from affinet.errors import CheckpointError
 from affinet.store.atomic import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LARGEST_HEADER = 100_000_000
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
+    names = sorted(tensors)
+    layout = [[name, str(tensors[name].dtype), list(tensors[name].shape)] for name in names]
+    digest = hashlib.sha256(json.dumps([sorted(metadata.items()), layout]).encode())
+    for name in names:
+        if tensors[name].numel():
+            digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def write_checkpoint(
@@ -23,7 +35,11 @@ def write_checkpoint(
     metadata = {"format": "affinet", "format_version": str(FORMAT_VERSION)}
     metadata.update({key: json.dumps(value) for key, value in header.items()})
     # Copies, since safetensors refuses tensors that are strided or share memory.
-    dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    dense = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    metadata["sha256"] = _checksum(dense, metadata)
     with atomic_path(path) as partial:
         partial.write_bytes(save(dense, metadata))
 
@@ -43,11 +59,27 @@ def _why_unreadable(path: Path) -> str:
     try:
         ends = [entry.get("data_offsets", [0, 0])[1] for entry in json.loads(text).values()]
         needed = 8 + length + max(ends, default=0)
-    except (ValueError, AttributeError, TypeError, IndexError):
+    except (ValueError, AttributeError, TypeError, LookupError, RecursionError):
         needed = 8 + length
     if size < needed:
         return f"is cut short: it has {size} bytes of at least {needed}. Copy or download it again"
     return "is damaged: its header does not describe its contents"
+
+
+def _version(path: Path, metadata: Mapping[str, str]) -> int:
+    if metadata.get("format") != "affinet":
+        raise CheckpointError(
+            f"{path} is not an affinet checkpoint: another program wrote this safetensors file"
+        )
+    version = metadata.get("format_version", "")
+    if not version.isdecimal() or len(version) > 9 or not int(version):
+        raise CheckpointError(f"{path} is damaged: its header has no format version")
+    if int(version) > FORMAT_VERSION:
+        raise CheckpointError(
+            f"{path} was saved by a newer affinet, in format version {version}; this one "
+            f"reads up to version {FORMAT_VERSION}. Upgrade affinet to open it"
+        )
+    return int(version)
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -55,27 +87,24 @@ def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], di
     path = Path(path)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder, not a checkpoint file")
+    if path.exists() and not path.is_file():
+        raise CheckpointError(f"{path} is not an affinet checkpoint: it is a pipe or a device")
     try:
         with safe_open(path, "pt") as file:
             metadata = dict(file.metadata() or {})
-            if metadata.pop("format", None) != "affinet":
-                raise CheckpointError(
-                    f"{path} is not an affinet checkpoint: another program wrote this "
-                    "safetensors file"
-                )
-            version = metadata.pop("format_version", "")
-            if not version.isdecimal():
-                raise CheckpointError(f"{path} is damaged: its header has no format version")
-            if int(version) > FORMAT_VERSION:
-                raise CheckpointError(
-                    f"{path} was saved by a newer affinet, in format version {version}; this one "
-                    f"reads up to version {FORMAT_VERSION}. Upgrade affinet to open it"
-                )
+            version, names = _version(path, metadata), file.keys()
             # Cloned, so that the file can be replaced while the tensors are in use.
-            names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
-        return tensors, {key: json.loads(value) for key, value in metadata.items()}
     except SafetensorError as error:
         raise CheckpointError(f"{path} {_why_unreadable(path)}") from error
-    except json.JSONDecodeError as error:
+    # Version 1 has no checksum. One that is there counts, since the version may be what is damaged.
+    saved = metadata.pop("sha256", None)
+    if (version > 1 or saved is not None) and saved != _checksum(tensors, metadata):
+        raise CheckpointError(
+            f"{path} is damaged: its contents do not match its checksum. Copy or download it again"
+        )
+    del metadata["format"], metadata["format_version"]
+    try:
+        return tensors, {key: json.loads(value) for key, value in metadata.items()}
+    except (ValueError, RecursionError) as error:
         raise CheckpointError(f"{path} is damaged: its header holds broken JSON") from error
