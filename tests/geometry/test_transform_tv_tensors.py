@@ -29,13 +29,12 @@ def corners_of(boxes):
     return eight.as_subclass(torch.Tensor).view(-1, 4, 2)
 
 
-def test_a_flip_equals_torchvisions_for_every_type():
+def test_a_flip_equals_torchvisions_for_pixels_and_boxes():
     pixels = torch.randint(256, (3, *SIZE), generator=torch.Generator().manual_seed(0)).byte()
     sample = {
         "a": tv.Image(pixels),
         "b": tv.Mask(pixels[0]),
         "c": tv.Video(pixels.expand(2, -1, -1, -1)),
-        "d": tv.KeyPoints([[3.0, 4], [20, 31]], canvas_size=SIZE),
         **{format: boxes_in(format) for format in UPRIGHT},
     }
     flipped = Transform(torch.tensor([[-1.0, 0, 55], [0, 1, 0]]), SIZE, SIZE)(sample)
@@ -80,6 +79,21 @@ def test_canvas_sizes_follow_and_arguments_stay():
     assert boxes.canvas_size == SIZE
     assert_close(boxes, boxes_in("XYWH"))
     assert t[0].inverse()(first["boxes"]).canvas_size == SIZE
+
+
+def test_keypoints_have_one_origin_which_is_that_of_torchvisions_resize_and_affine():
+    plain = torch.tensor([[3.0, 4], [20, 31]])
+    typed, t = tv.KeyPoints(plain, canvas_size=SIZE), oblique(1)
+    expected = t.points(plain, origin="corner")
+    named = t({"keypoints": plain, "points": typed})
+    for got in (t(typed), t.points(typed), t.keypoints(plain), *named.values()):
+        assert_close(got.as_subclass(torch.Tensor), expected)
+    assert (t({"points": plain})["points"] - expected).abs().max() > 0.1
+
+    double = Transform(torch.tensor([[2, 0, 0.5], [0, 2, 0.5]]), SIZE, (80, 112))
+    assert_close(double(typed), functional.resize(typed, [80, 112]))
+    half_turn = Transform(torch.tensor([[-1.0, 0, 55], [0, -1, 39]]), SIZE, SIZE)
+    assert_close(half_turn(typed), functional.affine(typed, 180, [0, 0], 1, [0, 0]))
 
 
 def test_a_uint8_mask_gains_no_labels():

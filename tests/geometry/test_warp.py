@@ -6,6 +6,7 @@ from random_transforms import blob, oblique, pixel_positions
 from torch.nn.functional import avg_pool2d, pad
 from torch.testing import assert_close
 
+import affinet as an
 from affinet.geometry import warp as warp_module
 from affinet.geometry.warp import MODES, warp
 
@@ -132,3 +133,62 @@ def test_half_precision_images_are_placed_at_full_precision():
 def test_unknown_options_are_refused(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
         warp(noise(1, 1, 4, 4), torch.eye(3)[None], (4, 4), **options)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda m: warp(noise(1, 1, 4, 4), m[None], (4, 4)),
+        lambda m: an.Transform(m, (4, 4), (4, 4)),
+        lambda m: an.FieldType("1 vector").rho(m),
+        lambda m: an.FieldType("1 vector").act(m, noise(1, 2)),
+        lambda m: an.Group("affine").project(m),
+        lambda m: an.Limits(shear=5).allow(m),
+    ],
+)
+def test_a_third_row_is_checked_before_it_is_dropped(call):
+    shift = torch.tensor([[1.0, 0, 2], [0, 1, 3], [0, 0, 1]])
+    call(shift)
+    with pytest.raises(ValueError, match="transposed, or a perspective map"):
+        call(shift.T)
+
+
+def test_a_shift_is_no_shear_and_the_measures_take_no_third_row():
+    shift = torch.tensor([[1.0, 0, 2], [0, 1, 3], [0, 0, 1]])
+    assert an.Limits(shear=5).allow(shift)
+    with pytest.raises(ValueError, match="2 x 2"):
+        an.testing.equivariance_error(torch.nn.Identity(), shift)
+    with pytest.raises(ValueError, match="2 x 2"):
+        an.testing.smooth_image(1, shift)
+
+
+def test_transforms_compose_across_devices():
+    here = oblique()
+    there = here.inverse().to("meta")
+    assert (there @ here).matrix.is_meta
+    assert (here @ there).matrix.is_meta
+
+
+@pytest.fixture
+def drop_float64(monkeypatch):
+    return lambda: monkeypatch.setattr(warp_module, "finest_dtype", lambda _: torch.float32)
+
+
+@pytest.mark.parametrize(("zoom", "fill"), [(0.8, 0.0), (0.02, "edge")])
+def test_a_large_image_shrinks_accurately_without_float64(drop_float64, zoom, fill):
+    images = 0.5 + 0.5 * noise(1, 1, 1500, 2000).float()
+    matrix = oblique(1, (1500, 2000), (60, 60), zoom=zoom / 2).matrix.float()
+    expected = warp(images, matrix, (60, 60), fill=fill)
+    drop_float64()
+    assert_close(warp(images, matrix, (60, 60), fill=fill), expected, atol=2e-4, rtol=0)
+
+
+def test_gradients_are_the_same_without_float64(drop_float64):
+    def gradients():
+        images = noise(2, 2, 17, 19).float().requires_grad_()
+        matrix = oblique(2, (17, 19), (8, 9), zoom=0.5).matrix.float().requires_grad_()
+        return torch.autograd.grad(warp(images, matrix, (8, 9)).square().sum(), (images, matrix))
+
+    expected = gradients()
+    drop_float64()
+    assert_close(gradients(), expected, atol=1e-3, rtol=1e-3)

@@ -12,11 +12,12 @@ from affinet.canonical.inputs import Size, as_float_images
 from affinet.canonical.limits import Limits
 from affinet.canonical.reasons import Reason, coded
 from affinet.canonical.view import Estimate, View
+from affinet.geometry.devices import can_look_at
 from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.resampling import resample
 from affinet.geometry.transform import Transform
-from affinet.geometry.warp import as_size, can_look_at
+from affinet.geometry.warp import as_size
 from affinet.models.pose_field import PoseField
 from affinet.store.architecture import Configured, save_model
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from affinet.geometry.matrices import det2
+from affinet.geometry.matrices import det2, linear_part
 from affinet.geometry.poses import turn_of
 
 
@@ -37,6 +37,7 @@ class Limits:
 
     def allow(self, poses: Tensor) -> Tensor:
         """Whether each of the ``(..., 2, 2)`` maps lies within the limits."""
+        poses = linear_part(poses)
         area, slack = det2(poses).abs(), 1e-4
         allowed = area > 0
         if self.angle is not None:

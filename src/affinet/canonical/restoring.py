@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from affinet.geometry.devices import on_device
 from affinet.geometry.fields import FieldType, as_field_type
 from affinet.geometry.matrices import affine
 from affinet.geometry.transform import Transform
@@ -42,7 +43,7 @@ def _resize(source: tuple[int, int], target: tuple[int, int], like: Tensor) -> T
 
 def _restore_map(back: Transform, x: Tensor, labels: bool, fill: Any) -> Tensor:
     size = (x.shape[-2], x.shape[-1])
-    back = back.to(x.device)
+    back = Transform(on_device(back.matrix, x.device), back.input_size, back.output_size)
     if size != back.input_size:
         back = back @ _resize(size, back.input_size, back.matrix)
     if labels:

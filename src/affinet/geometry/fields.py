@@ -12,7 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from affinet.geometry.matrices import det2, inverse2
+from affinet.geometry.devices import on_device
+from affinet.geometry.matrices import det2, inverse2, linear_part
 
 MAX_RANK = 6
 
@@ -198,7 +199,7 @@ class FieldType:
             >>> FieldType("1 scalar + 1 covector").act(zoom, torch.ones(1, 3)).tolist()
             [[1.0, 0.5, 0.5]]
         """
-        matrix = _linear_part(matrix).to(features.device)
+        matrix = on_device(_linear_part(matrix), features.device)
         parts = self.split(features)
         if matrix.shape[:-2] not in ((), (1,), features.shape[:1]):
             raise ValueError(
@@ -219,9 +220,7 @@ class FieldType:
 
 
 def _linear_part(matrix: Tensor) -> Tensor:
-    if matrix.shape[-2:] not in ((2, 2), (2, 3), (3, 3)):
-        raise ValueError(f"expected (..., 2, 2) or (..., 3, 3) matrices, got {tuple(matrix.shape)}")
-    return matrix[..., :2, :2].to(torch.promote_types(matrix.dtype, torch.float32))
+    return linear_part(matrix).to(torch.promote_types(matrix.dtype, torch.float32))
 
 
 def as_field_type(fields: str | int | FieldType) -> FieldType:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from affinet.geometry import algebra
-from affinet.geometry.matrices import det2, entries, matrix2, rotation
+from affinet.geometry.matrices import det2, entries, linear_part, matrix2, rotation
 
 NAMES = ("affine", "equiaffine", "similarity", "rotation", "scale", "shear")
 _ALIASES = {"rotation-scale": "similarity"}
@@ -99,6 +99,7 @@ class Group:
         The map commutes with the group: ``project(P @ A) == project(P) @ A`` for ``A`` in it.
         Polar projection and clamping do not. A singular pose may come back non-finite.
         """
+        poses = linear_part(poses)
         a, b, c, d = entries(poses)
         det = det2(poses)
         one, zero = torch.ones_like(det), torch.zeros_like(det)

@@ -6,6 +6,8 @@ ONNX has no inverse or SVD, and autocast would run ``@`` in half precision.
 import torch
 from torch import Tensor
 
+from affinet.geometry.devices import can_look_at
+
 
 def matrix2(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
     """Stack entries of shape ``(...)`` into ``[[a, b], [c, d]]``, ``(..., 2, 2)``."""
@@ -15,6 +17,26 @@ def matrix2(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
 def entries(m: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The upper left 2 x 2 block, row by row."""
     return m[..., 0, 0], m[..., 0, 1], m[..., 1, 0], m[..., 1, 1]
+
+
+def check_affine(m: Tensor) -> None:
+    """Refuse 3 x 3 matrices that are not affine, where looking costs no wait for a device."""
+    if m.shape[-2] == 3 and can_look_at(m):
+        last_rows = m.detach()[..., 2, :].reshape(-1, 3)
+        wrong = ((last_rows - last_rows.new_tensor([0, 0, 1])).abs() > 1e-5).any(-1)
+        if wrong.any():
+            raise ValueError(
+                f"an affine matrix ends in the row (0, 0, 1), got {last_rows[wrong][0].tolist()}; "
+                "is it transposed, or a perspective map?"
+            )
+
+
+def linear_part(m: Tensor) -> Tensor:
+    """The 2 x 2 block of a user's linear or affine matrices."""
+    if m.shape[-2:] not in ((2, 2), (2, 3), (3, 3)):
+        raise ValueError(f"expected (..., 2, 2) or (..., 3, 3) matrices, got {tuple(m.shape)}")
+    check_affine(m)
+    return m[..., :2, :2]
 
 
 def eye_like(m: Tensor) -> Tensor:

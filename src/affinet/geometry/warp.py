@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
-from affinet.geometry.matrices import affine, apply, invert_affine
+from affinet.geometry.devices import can_look_at, finest_dtype, is_traced
+from affinet.geometry.matrices import affine, apply, check_affine, invert_affine
+from affinet.geometry.split_table import split_table, split_table_sums
 
 MODES = ("bilinear", "bicubic", "nearest")
 Fill = float | Tensor | Literal["edge"]
@@ -52,16 +54,12 @@ def source_points(matrix: Tensor, size: Sequence[int], first_row: int = 0) -> Te
     return planes.permute(0, 2, 3, 1)
 
 
-def _is_traced() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
-
-
 def in_bands(
     read: Callable[[Tensor], Tensor], matrix: Tensor, size: Sequence[int], channels: int
 ) -> Tensor:
     """``read(source_points(matrix, size))``, a few rows at a time if the output is large."""
     height, width = size
-    if _is_traced():
+    if is_traced():
         return read(source_points(matrix, size))
     rows = max(1, PIECE // max(1, len(matrix) * (2 * channels + 8) * width))
     bands = [
@@ -71,10 +69,6 @@ def in_bands(
     return _join(bands, -2)
 
 
-def finest_dtype(device: torch.device) -> torch.dtype:
-    return torch.float32 if device.type == "mps" else torch.float64
-
-
 def _sample(images: Tensor, points: Tensor, mode: str, edge: bool) -> Tensor:
     sides = 2 * centre_of(images.shape[-2:], points) + 1
     grid = ((2 * points + 1) / sides - 1).to(images.dtype)
@@ -82,7 +76,18 @@ def _sample(images: Tensor, points: Tensor, mode: str, edge: bool) -> Tensor:
 
 
 def _summed_areas(images: Tensor) -> Tensor:
-    return pad(images, [1, 0, 1, 0]).to(finest_dtype(images.device)).cumsum_(-1).cumsum_(-2)
+    padded = pad(images, [1, 0, 1, 0])
+    if finest_dtype(images.device) != torch.float64:
+        return split_table(padded.float())
+    return padded.double().cumsum_(-1).cumsum_(-2)
+
+
+def _table_sums(table: Tensor, low: Tensor, high: Tensor) -> Any:
+    return sum(
+        sign
+        * _sample(table, torch.stack([x[..., 0], y[..., 1]], 1).movedim(1, 3), "bilinear", True)
+        for sign, x, y in ((1, high, high), (-1, low, high), (-1, high, low), (1, low, low))
+    )
 
 
 def _box_sample(table: Tensor, points: Tensor, widths: Tensor, edge: bool) -> Tensor:
@@ -96,18 +101,10 @@ def _box_sample(table: Tensor, points: Tensor, widths: Tensor, edge: bool) -> Te
     if edge:
         points = torch.minimum(points.clamp_min(0), last)
     low, high = (torch.minimum((points + 0.5 + h).clamp_min(0), last + 1) for h in (-half, half))
-    total = sum(
-        sign
-        * _sample(table, torch.stack([x[..., 0], y[..., 1]], 1).movedim(1, 3), "bilinear", True)
-        for sign, x, y in ((1, high, high), (-1, low, high), (-1, high, low), (1, low, low))
-    )
+    sums = _table_sums if table.dtype == torch.float64 else split_table_sums
+    total = sums(table, low, high)
     extent = high - low if edge else 2 * half
     return total / (extent[..., 0] * extent[..., 1])[:, None]
-
-
-def can_look_at(x: Tensor) -> bool:
-    """Looking at values would stall an accelerator, and would be baked into an exported graph."""
-    return x.is_cpu and not _is_traced()
 
 
 def _surely_no_shrink(widths: Tensor) -> bool:
@@ -142,7 +139,8 @@ def _resample(
                 out = out + share * (cubic - linear)
         return (out + offset if shifted else out).to(images.dtype)
 
-    return in_bands(read, matrix, size, images.shape[1])
+    split = table is not None and table.dtype != torch.float64
+    return in_bands(read, matrix, size, images.shape[1] * (16 if split else 1))
 
 
 def warp(
@@ -167,7 +165,8 @@ def warp(
         raise ValueError(f"mode must be one of {MODES}, got {mode!r}")
     if fill != "edge" if isinstance(fill, str) else isinstance(fill, float) and not isfinite(fill):
         raise ValueError(f'fill must be a finite number, colours or "edge", got {fill!r}')
-    if _is_traced() or images.numel() <= 4 * PIECE:
+    check_affine(matrix)
+    if is_traced() or images.numel() <= 4 * PIECE:
         return _resample(images, matrix, size, mode, fill, antialias)
 
     def piece(rows: slice, planes: slice) -> Tensor:

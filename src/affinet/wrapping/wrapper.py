@@ -11,8 +11,9 @@ from torch.utils import _pytree as pytree
 from affinet.canonical.base import with_settings
 from affinet.canonical.limits import Limits
 from affinet.canonical.view import View
+from affinet.geometry.devices import can_look_at
 from affinet.geometry.fields import FieldType, as_field_type
-from affinet.geometry.warp import as_size, can_look_at
+from affinet.geometry.warp import as_size
 from affinet.nn._arguments import positive_int
 from affinet.wrapping.combining import combine, pose_weights
 from affinet.wrapping.preprocessing import Levels, Preprocessing, find_needs, input_channels

@@ -38,17 +38,19 @@ def _move(transform: Maps, points: Tensor, origin: str) -> Tensor:
     return apply(matrix[..., :2, :2], points - offset) + matrix[..., :2, 2] + offset
 
 
-def map_points(transform: Maps, x: Tensor, origin: str) -> Tensor:
+def map_points(transform: Maps, x: Tensor, origin: str | None) -> Tensor:
     points = _read(transform, x, "points")
     if points.shape[-1:] not in ((2,), (3,)):
         raise ValueError(
             f"points must end in (x, y) or (x, y, visibility), got shape {tuple(x.shape)}"
         )
+    if origin is None:
+        origin = "corner" if tv_kind(x) == "KeyPoints" else "centre"
     moved = _move(transform, points[..., :2], origin)
     return _finish(transform, torch.cat([moved, points[..., 2:]], -1), x)
 
 
-def map_polygons(transform: Maps, x: Tensor, origin: str) -> Tensor:
+def map_polygons(transform: Maps, x: Tensor, origin: str | None) -> Tensor:
     if plain(x, "polygons").ndim != 1:
         return map_points(transform, x, origin)
     if len(x) % 2 or len(transform.matrix) != 1:

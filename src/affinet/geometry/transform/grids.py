@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from affinet.geometry.devices import on_device
 from affinet.geometry.fields import FieldType
 from affinet.geometry.transform.inputs import Maps, check_batch, plain, rewrap
 from affinet.geometry.warp import Fill, in_bands, warp
@@ -56,7 +57,7 @@ def map_images(transform: Maps, x: Tensor, mode: str, fill: Any, antialias: bool
         )
     out = warp(
         planes if x.is_floating_point() else planes.float(),
-        transform.matrix.to(x.device),
+        on_device(transform.matrix, x.device),
         transform.output_size,
         mode=mode,
         fill=_as_fill(fill, x, planes),
@@ -115,6 +116,7 @@ def map_masks(transform: Maps, x: Tensor, fill: Any) -> Tensor:
         out = out.unflatten(2, index.shape[1:])
         return out if label is None else torch.where(_inside(points, (height, width)), out, label)
 
-    out = in_bands(read, transform.matrix.detach().to(x.device), transform.output_size, channels)
+    matrix = on_device(transform.matrix.detach(), x.device)
+    out = in_bands(read, matrix, transform.output_size, channels)
     out = out.view(x.dtype) if bits else out
     return rewrap(out.reshape(*x.shape[:-2], *transform.output_size), x, transform)

@@ -14,7 +14,7 @@ from affinet.geometry.transform.inputs import tv_kind
 Leaf = Callable[[Any, Tensor, str | None], Tensor]
 
 _KINDS = {"Image": "images", "Video": "images", "Mask": "masks"}
-_KINDS |= {"BoundingBoxes": "boxes", "KeyPoints": "points"}
+_KINDS |= {"BoundingBoxes": "boxes", "KeyPoints": "keypoints"}
 _NAMES = {name: name for name in ("images", "masks", "boxes", "points", "keypoints", "polygons")}
 _NAMES |= {"image": "images", "mask": "masks", "bboxes": "boxes", "pred_boxes": "relative"}
 

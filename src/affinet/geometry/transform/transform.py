@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from affinet.geometry.devices import can_look_at, on_device
 from affinet.geometry.fields import FieldType, as_field_type
-from affinet.geometry.matrices import affine, det2, invert_affine, multiply
+from affinet.geometry.matrices import affine, check_affine, det2, invert_affine, multiply
 from affinet.geometry.transform import coordinates, grids
 from affinet.geometry.transform.inputs import Maps
 from affinet.geometry.transform.nesting import coordinate_kind, declared_kind, walk
-from affinet.geometry.warp import as_size, can_look_at
+from affinet.geometry.warp import as_size
 
 Data = TypeVar("Data", Tensor, list)
 Colour = float | Sequence[float] | Tensor | Literal["edge"]
@@ -59,7 +60,10 @@ class Transform(Maps):
         return (self[index] for index in range(len(self)))
 
     def __matmul__(self, first: "Transform") -> "Transform":
-        """``second @ first`` does ``first``, then ``second``, and resamples only once."""
+        """``second @ first`` does ``first``, then ``second``, and resamples only once.
+
+        If one of them is on the CPU, the result is on the other's device.
+        """
         if not isinstance(first, Transform):
             return NotImplemented
         if first.output_size != self.input_size:
@@ -70,7 +74,9 @@ class Transform(Maps):
         counts = self.matrix.shape[0], first.matrix.shape[0]
         if counts[0] != counts[1] and 1 not in counts:
             raise ValueError(f"composing needs equal batch sizes, or one of 1, got {counts}")
-        return Transform(multiply(self.matrix, first.matrix), first.input_size, self.output_size)
+        device = (first if self.matrix.is_cpu else self).matrix.device
+        matrix = multiply(on_device(self.matrix, device), on_device(first.matrix, device))
+        return Transform(matrix, first.input_size, self.output_size)
 
     def inverse(self) -> "Transform":
         """The way back, from the output's grid to the input's."""
@@ -134,15 +140,20 @@ class Transform(Maps):
         """Bool ``(B, 1, h, w)``: true where an output pixel's centre comes from the input."""
         return grids.valid_mask(self)
 
-    def points(self, x: Data, *, origin: str = "centre") -> Data:
+    def points(self, x: Data, *, origin: str | None = None) -> Data:
         """Map ``(B, ..., 2)`` points, (x, y). A third column, such as visibility, is kept.
 
         Args:
             origin: Whether (0, 0) is the top-left pixel's ``centre`` or its outer ``corner``.
+                The default is the centre, but the corner for torchvision's ``KeyPoints``.
         """
         return self._each(x, coordinates.map_points, origin)
 
-    def polygons(self, x: Data, *, origin: str = "centre") -> Data:
+    def keypoints(self, x: Data) -> Data:
+        """Map points that count from pixel corners, as boxes and torchvision's detectors do."""
+        return self.points(x, origin="corner")
+
+    def polygons(self, x: Data, *, origin: str | None = None) -> Data:
         """Map polygons, each ``(K, 2)`` or flat, ``(2 K,)``: a list of them for each image.
 
         Vertices keep their order. COCO's polygons need ``origin="corner"``.
@@ -193,8 +204,6 @@ def _grid_kind(transform: Transform, x: Tensor) -> str | None:
 def map_kind(transform: Transform, x: Tensor, kind: str) -> Tensor:
     if kind == "relative":
         return coordinates.map_relative_boxes(transform, x)
-    if kind == "keypoints":  # as torchvision's detectors count them, like their boxes
-        return transform.points(x, origin="corner")
     return getattr(transform, kind)(x)
 
 
@@ -218,14 +227,8 @@ def _as_matrices(matrix: Any) -> Tensor:
     matrix = matrix[None] if matrix.ndim == 2 else matrix
     if matrix.shape[-2] == 2:
         matrix = affine(matrix[..., :2], matrix[..., 2])
+    check_affine(matrix)
     if can_look_at(matrix):
-        last_rows = matrix.detach()[:, 2]
-        wrong = ((last_rows - last_rows.new_tensor([0, 0, 1])).abs() > 1e-5).any(-1)
-        if wrong.any():
-            raise ValueError(
-                f"an affine matrix ends in the row (0, 0, 1), got {last_rows[wrong][0].tolist()}; "
-                "is it transposed, or a perspective map?"
-            )
         singular = det2(matrix.detach()) == 0
         if singular.any():
             raise ValueError(f"matrix must be invertible, got {matrix[singular][0].tolist()}")

@@ -1,0 +1,22 @@
+"""What may be asked of a tensor on its device, or in a graph that is being recorded."""
+
+import torch
+from torch import Tensor
+
+
+def is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def can_look_at(x: Tensor) -> bool:
+    """Looking at values would stall an accelerator, and would be baked into an exported graph."""
+    return x.is_cpu and not is_traced()
+
+
+def finest_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def on_device(x: Tensor, device: torch.device) -> Tensor:
+    """``x`` on a device, in float32 if it is float64 and the device has none."""
+    return x.to(device, finest_dtype(device) if x.dtype == torch.float64 else x.dtype)
