@@ -1,14 +1,18 @@
-"""The digit classifier with no canonicalizer, and how exact `digits` is under quarter turns.
+"""The digit classifier alone; `digits` under quarter turns, and on what is not a digit.
 
 `affinet reproduce leak-free.shipped` scores the two together.
 """
 
 import argparse
+import string
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image, ImageDraw, ImageFont
 
 import affinet as an
+from affinet.data.idx import read_mnist
 from affinet.experiments.classifying import scored_digits
 from affinet.experiments.leak_free import alone, middle, posed_errors
 from affinet.experiments.trial import Trial
@@ -27,11 +31,36 @@ def quarter_turn_gap(canon: an.Canonicalizer, digits: torch.Tensor) -> torch.Ten
     return torch.stack(gaps).amax(0)
 
 
+def speckle(count: int) -> torch.Tensor:
+    """White dots on black, on 1% to 30% of the pixels."""
+    draws = torch.rand(count, 1, 28, 28, generator=torch.Generator().manual_seed(0))
+    return (draws < torch.linspace(0.01, 0.3, count)[:, None, None, None]).float()
+
+
+def letters() -> torch.Tensor:
+    pictures = [Image.new("L", (100, 100)) for _ in string.ascii_letters]
+    for picture, letter in zip(pictures, string.ascii_letters, strict=True):
+        ImageDraw.Draw(picture).text((50, 50), letter, 255, ImageFont.load_default(60), anchor="mm")
+    return torch.from_numpy(np.stack(pictures))[:, None]
+
+
+def sure_shares(canon: an.Canonicalizer, images: torch.Tensor) -> list[float]:
+    """The share of confidences over 0.6, without the screen and with it."""
+    shares = []
+    for batch in (images / images.max()).split(100):
+        confidence = canon.estimate(batch).confidence
+        known = canon.screen(canon.centring(batch, canon.size))
+        shares.append(torch.stack([confidence > 0.6 * known, confidence > 0.6], 1))
+    return torch.cat(shares).float().mean(0).tolist()
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mnist", type=Path, help="folder of the four MNIST files")
-    trial = Trial("cpu", 0, Path("runs"), mnist=parser.parse_args().mnist)
+    parser.add_argument("fashion", type=Path, nargs="?", help="the same for Fashion-MNIST")
+    arguments = parser.parse_args()
+    trial = Trial("cpu", 0, Path("runs"), mnist=arguments.mnist)
     scored, classifier = scored_digits(trial), an.load("digits-classifier")
 
     cases = ["upright", "leak-free", "wide"]
@@ -43,6 +72,14 @@ def main() -> None:
     gaps = quarter_turn_gap(an.load("digits"), scored[0][:500])
     print(f"Quarter turns of {len(gaps)} digits change an entry of the pose by at most", end=" ")
     print(f"{gaps.max():.1e} (median {gaps.median():.1e}).")
+
+    inputs = {"test digits": scored[0][:2000], "speckle": speckle(1000), "letters": letters()}
+    if arguments.fashion:
+        inputs["Fashion-MNIST"] = read_mnist(arguments.fashion, "test")[0]
+    print("Confidence over 0.6, without the screen and with it:")
+    for name, images in inputs.items():
+        shares = sure_shares(an.load("digits"), images)
+        print(f"{name} ({len(images):,}): {shares[0]:.1%}, {shares[1]:.1%}")
 
 
 if __name__ == "__main__":

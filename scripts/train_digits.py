@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import affinet as an
-from affinet.canonical import Judge
+from affinet.canonical import Judge, Screen
 from affinet.data.idx import Labelled, read_mnist
 from affinet.experiments.leak_free import judge_task
 from affinet.models.plain_cnn import PlainCNN
@@ -19,6 +19,7 @@ from affinet.models.polar_cnn import PolarCNN
 from affinet.store.architecture import save_model
 from affinet.training.classify_task import ClassifyTask
 from affinet.training.loop import Recipe, train
+from affinet.training.objects.screen_task import ScreenTask
 
 CREDIT = "The first 50,000 MNIST training digits (LeCun, Cortes and Burges; CC BY-SA 3.0)."
 # How often each digit is shown in the second stage. Most validation errors were 6s and 9s.
@@ -41,7 +42,8 @@ def canonicalizer(training: Labelled, held_out: Labelled, out: Path) -> nn.Modul
     reweighted = images.repeat_interleave(REPEATS[labels], 0)
     gentler = {"learning_rate": 4e-3, "distortion": 0.01, "seed": 1}
     second = stage(2, reweighted, steps=4_000, network=first.network, **gentler)
-    second.judge = judge(training, out)
+    second.judge, second.calibration = judge(training, out), None
+    second.screen = screen(second, training, held_out, out)
     second.card = {**first.card, "scores": second.card["scores"]}
     return second
 
@@ -56,6 +58,21 @@ def judge(training: Labelled, out: Path) -> Judge:
     return Judge(network).eval()
 
 
+def screen(canon: an.Canonicalizer, training: Labelled, held_out: Labelled, out: Path) -> Screen:
+    torch.manual_seed(2)
+    model = Screen(PolarCNN(2, 1, widths=(12, 24, 16, 32), invariant=True))
+    task = ScreenTask(model, canon.centring, training[0], held_out[0][:500])
+    train(task, Recipe(3_000, batch_size=32, seed=2), state=out / "screen.state")
+    return model.eval()
+
+
+def rescreened(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
+    """The shipped `digits` with its screen trained anew, which does not depend on its weights."""
+    canon = an.load("digits")
+    canon.screen = screen(canon, training, held_out, out)
+    return canon
+
+
 def classifier(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
     torch.manual_seed(0)
     model = PlainCNN()
@@ -67,7 +84,7 @@ def classifier(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
 
 
 def main() -> None:
-    models = {"digits": canonicalizer, "digits-classifier": classifier}
+    models = {"digits": canonicalizer, "digits-screen": rescreened, "digits-classifier": classifier}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=list(models))
     parser.add_argument("mnist", type=Path, help="folder of the four MNIST files")
@@ -76,7 +93,7 @@ def main() -> None:
     held_out = tuple(part[:2000] for part in read_mnist(arguments.mnist, "validation"))
     model = models[arguments.model](read_mnist(arguments.mnist, "train"), held_out, arguments.out)
     command = f"python scripts/train_digits.py {arguments.model} MNIST"
-    model.card = {**model.card, "data": CREDIT, "command": command}
+    model.card = {"command": command, **model.card, "data": CREDIT}
     save_model(model, arguments.out / f"{arguments.model}.safetensors")
 
 

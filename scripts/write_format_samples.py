@@ -6,6 +6,7 @@ Run it when FORMAT_VERSION rises. Once a version is released, its files are neve
 import argparse
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -15,6 +16,7 @@ from affinet.canonical import (
     DetPooling,
     Judge,
     LineAlignment,
+    Screen,
     TiledCanonicalizer,
     TileJudge,
 )
@@ -41,6 +43,8 @@ def write_samples() -> None:
     run = {"steps": 2, "batch_size": 4, "device": "cpu", "quiet": True}
     network = PoseNet(1, widths=[12], depths=[2])
     whitening = an.fit(digits, working_size=8, network=network, resume=_file(".state"), **run)
+    with patch("affinet.training.loop._SHORT", 0):  # So that it validates, and keeps its best.
+        an.fit(digits, working_size=8, network=network, resume=_file("-best.state"), **run)
     crop = an.Canonicalizer(
         PoseNet(3, widths=[4, 4], depths=[1, 1], centres=True),
         CentreCrop(12, window=0.8),
@@ -50,7 +54,8 @@ def write_samples() -> None:
         limits=an.Limits(zoom=3),
     )
     judge = Judge(PolarCNN(widths=[2, 2, 2, 4]))
-    judged = an.Canonicalizer(whitening.network, whitening.centring, judge=judge)
+    screen = Screen(PolarCNN(2, 1, widths=[2, 2, 2, 4], invariant=True))
+    judged = an.Canonicalizer(whitening.network, whitening.centring, judge=judge, screen=screen)
     tiled = TiledCanonicalizer(
         PoseNet(1, widths=[4], depths=[1]),
         judge=TileJudge(widths=[4], depths=[1]),
@@ -69,6 +74,8 @@ def write_samples() -> None:
     images = digits[:2]
     matrices = {name: saved[name](images).transform.matrix for name in ("whitening", "crop")}
     _write_figures("-matrices.json", matrices)
+    confidences = {name: saved[name](images).confidence for name in ("whitening", "judged")}
+    _write_figures("-confidences.json", confidences)
     outputs = {"judged": judge.network(images), "tiled": tiled.judge(images)}
     _write_figures("-outputs.json", outputs | {"tile votes": tiled.network(images).poses.mean(1)})
     an.fit_text(FOLDER / "scans", start=tiled, resume=_file("-text.state"), **run)

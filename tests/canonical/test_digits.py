@@ -101,3 +101,25 @@ def test_limits_and_threshold_leave_images_alone(digits):
     torch.testing.assert_close(view.image[1], images[1])
     canon.min_confidence = 1.01
     assert not canon(images).changed.any()
+
+
+def test_it_is_sure_of_digits_and_not_of_speckle_or_solids(canon, digits):
+    speckle = (
+        torch.rand(60, 1, 28, 28) < torch.linspace(0.02, 0.3, 60)[:, None, None, None]
+    ).float()
+    solids = []
+    for corners in range(3, 9):
+        picture = Image.new("L", (64, 64))
+        ImageDraw.Draw(picture).regular_polygon((32, 32, 20), corners, 13, 200)
+        solids.append(pil_to_tensor(picture))
+    assert (canon(digits[:100]).confidence > 0.6).float().mean() > 0.9
+    assert (canon(speckle).confidence > 0.6).float().mean() < 0.05
+    assert canon(torch.stack(solids)).confidence.max() < 0.6
+
+
+def test_a_state_dict_from_before_the_screen_loads_and_keeps_it(canon, digits):
+    wrapped = an.Canonicalized(an.load("digits"), torch.nn.Flatten())
+    old = {name: x for name, x in wrapped.state_dict().items() if ".screen." not in name}
+    assert len(old) < len(wrapped.state_dict())
+    wrapped.load_state_dict(old)
+    assert torch.equal(wrapped.canon(digits[:2]).confidence, canon(digits[:2]).confidence)

@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 import sys
@@ -15,6 +16,9 @@ from affinet.models import PoseNet
 from affinet.training import bank, loop
 from affinet.training.objects.framing import frame_objects
 from affinet.training.objects.survey import Survey
+from affinet.training.objects.task import PoseTask
+
+pytestmark = pytest.mark.filterwarnings("ignore:This model is not worth using")
 
 
 def quick_fit(data, channels=1, **settings):
@@ -73,12 +77,53 @@ def test_it_learns_the_upright_of_cluttered_colour_pictures(capsys):
     canon = quick_fit(landscapes(100), 3, steps=80, batch_size=16)
     assert "colour images, treated as cluttered" in capsys.readouterr().err
     assert (canon(landscapes(20, side=61).rot90(-1, (2, 3))).angle + 90).abs().median() < 15
+    assert canon.card["worth_using"]
 
 
 def test_nothing_but_content_tells_the_pose():
     noise = torch.rand(300, 3, 24, 24)
-    canon = quick_fit(noise[:44], 3, steps=80, batch_size=16, validation=noise[44:])
+    with pytest.warns(UserWarning, match="not worth using.*chance gives 8%.*one kind of subject"):
+        canon = quick_fit(noise[:44], 3, steps=80, batch_size=16, validation=noise[44:])
     assert canon.card["scores"]["median_degrees"] > 70
+    assert not canon.card["worth_using"]
+    assert canon(torch.rand(100, 3, 24, 24)).confidence.max() < 0.25
+
+
+@pytest.mark.parametrize(("group", "angle", "chance"), [("affine", 30, 0.5), ("scale", 180, 1)])
+def test_chance_follows_the_poses_that_are_trained_on(digits, group, angle, chance):
+    ranges = an.PoseRanges(angle=angle, shear=0)
+    card = quick_fit(digits[:9], group=group, ranges=ranges, steps=1).card
+    assert card["chance"]["within_15_degrees"] == pytest.approx(chance, abs=0.01)
+    assert not card["worth_using"]
+    assert ("pose error" in card["verdict"]) == (group == "scale")
+
+
+@pytest.mark.parametrize("stop", [None, 5])
+def test_the_best_weights_are_kept_through_a_resume(digits, monkeypatch, interrupt_at, stop):
+    monkeypatch.setattr(loop, "_SHORT", 0)
+    seen = []
+
+    def worse_after_the_third(task):
+        seen.append(copy.deepcopy(task.model))
+        return {"within_15_degrees": 1.0, "pose_error": abs(len(seen) - 3)}
+
+    monkeypatch.setattr(PoseTask, "validate", worse_after_the_third)
+    if stop:
+        interrupt_at(stop)
+        with pytest.raises(KeyboardInterrupt):
+            quick_fit(digits[:30])
+    canon = quick_fit(digits[:30])
+    assert (len(seen), canon.card["scores"]["step"]) == (6, 3)
+    assert same_weights(canon, seen[2])
+    assert not same_weights(canon, seen[-1])
+
+
+def test_the_callers_network_is_left_as_it_was(digits):
+    network = PoseNet(1, widths=[8], depths=[1])
+    before = copy.deepcopy(network)
+    assert not same_weights(quick_fit(digits[:9], network=network).network, before)
+    assert same_weights(network, before)
+    assert network.training
 
 
 @pytest.mark.parametrize("group", an.GROUPS, ids=str)
@@ -150,6 +195,20 @@ def test_the_state_of_another_run_is_refused_and_kept(digits, tmp_path):
     assert (tmp_path / "run.state").read_bytes() == before
 
 
+@pytest.mark.parametrize("change", ["data", "validation", "learning_rate", "distortion"])
+def test_any_change_of_the_data_or_the_recipe_is_noticed(digits, tmp_path, change):
+    settings = {"data": digits[:450], "validation": digits[450:460], "resume": tmp_path / "state"}
+    quick_fit(**settings, steps=1)
+    if change in settings:
+        settings[change] = settings[change].clone()
+        settings[change][1, 0, 13, 13] = 0.123  # In no sample of the images, or of their pixels.
+    else:
+        settings[change] = 0.003
+    with pytest.raises(an.CheckpointError, match=r"different run.*--restart"):
+        quick_fit(**settings, steps=2)
+    assert quick_fit(**settings, steps=2, restart=True).card["scores"]["step"] == 2
+
+
 def test_streaming_equals_holding_the_images(digits, monkeypatch):
     held = quick_fit(digits[:30])
     monkeypatch.setattr(bank, "MEMORY_BYTES", 0)
@@ -212,6 +271,69 @@ def test_the_command_never_replaces_a_picture(folder, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(fit_arguments(folder, folder / "é [1]" / "0.PNG"))
     assert "not replaced" in capsys.readouterr().err
+
+
+def exit_of(arguments):
+    with pytest.raises(SystemExit) as stop:
+        main([str(argument) for argument in arguments])
+    return stop.value.code
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["in/é [1]/0.PNG", "old", "notes", "m", "m.state", "in"])
+def test_metrics_replace_nothing_else(folder, tmp_path, name):
+    an.load("digits").save(tmp_path / "old")
+    (tmp_path / "notes").write_text('{"step": "boil the water"}\n')
+    before = contents(tmp_path)
+    assert exit_of([*fit_arguments(folder, tmp_path / "m"), "--metrics", tmp_path / name]) == 1
+    assert contents(tmp_path) == before
+
+
+def test_a_state_and_a_model_never_replace_each_other(folder, tmp_path):
+    an.load("digits").save(tmp_path / "m.state")
+    quick_fit(folder, resume=tmp_path / "run")
+    before = contents(tmp_path)
+    assert exit_of([*fit_arguments(folder, tmp_path / "m"), "--restart"]) == 1
+    assert exit_of(fit_arguments(folder, tmp_path / "run")) == 1
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("source", "option", "status"),
+    [("nosuch", "--seed=0", 1)]
+    + [("in", x, 2) for x in ("--steps=0", "--batch-size=100000", "--group=x", "--angle=200")],
+)
+def test_a_restart_that_cannot_begin_keeps_the_state(folder, tmp_path, source, option, status):
+    quick_fit(folder, resume=tmp_path / "m.state")
+    before = contents(tmp_path)
+    assert (
+        exit_of([*fit_arguments(tmp_path / source, tmp_path / "m"), "--restart", option]) == status
+    )
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("kept", [5, 40, -100])
+def test_a_cut_state_asks_for_a_restart_which_works(folder, tmp_path, capsys, kept):
+    state, arguments = tmp_path / "m.state", fit_arguments(folder, tmp_path / "m")
+    quick_fit(folder, resume=state)
+    state.write_bytes(state.read_bytes()[:kept])
+    assert exit_of(arguments) == 1
+    assert "--restart" in capsys.readouterr().err
+    assert exit_of([*arguments, "--restart"]) == 0
+    said = capsys.readouterr()
+    assert "chance: 8." in said.out
+
+
+def test_damaged_lines_of_metrics_are_dropped(digits, tmp_path):
+    settings = {"resume": tmp_path / "state", "metrics": tmp_path / "log"}
+    quick_fit(digits[:9], steps=1, **settings)
+    with (tmp_path / "log").open("ab") as log:
+        log.write(b'\xff\0\n[]\n{"step": 1, "sec')
+    quick_fit(digits[:9], steps=2, **settings)
+    assert [json.loads(x)["step"] for x in (tmp_path / "log").read_text().splitlines()] == [1, 2]
 
 
 WORKER = """

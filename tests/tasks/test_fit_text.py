@@ -10,11 +10,13 @@ from PIL import Image
 from text_pages import batch, miss, page, turned
 
 import affinet as an
+from affinet.canonical.pages.tiling import standardised
 from affinet.cli.main import main
 from affinet.data.text.fonts import Fonts
 from affinet.data.text.pages import EMPTY_KINDS, TEXT_KINDS, render_page
 from affinet.data.text.setting import Box, Setter, prose
 from affinet.data.text.sheets import text_size_of
+from affinet.geometry.poses import turn_of
 from affinet.store.checkpoint import CheckpointError
 
 FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSerif.ttf")
@@ -76,3 +78,24 @@ def test_a_run_is_not_resumed_on_a_scan_that_changed_only_at_its_end(tmp_path):
     scan.save(tmp_path / "scan.tif")
     with pytest.raises(CheckpointError, match="fonts and scans"):
         an.fit_text(tmp_path, **settings)
+
+
+def test_it_learns_the_direction_of_lines(tmp_path):
+    shutil.copy(FONT, tmp_path)
+    angles = torch.arange(5, 180, 11)
+    pages = [turned(page(dpi=75), angle) for angle in angles.tolist()]
+    tiles = [
+        batch(
+            x.crop((x.width // 2 + dx, x.height // 2, x.width // 2 + dx + 32, x.height // 2 + 32))
+        )
+        for dx in (-40, -16, 8)
+        for x in pages
+    ]
+
+    def share_found(steps):
+        canon = an.fit_text(tmp_path, steps=steps, batch_size=16, quiet=True)
+        pose = canon.pooling(canon.network(standardised(torch.cat(tiles) / 255)), 1)[0].pose
+        return (((turn_of(pose) - angles.repeat(3) + 90) % 180 - 90).abs() < 15).float().mean()
+
+    # Chance is 1/6, and a few tiles fall between paragraphs.
+    assert share_found(1) < 0.3 < 0.4 < share_found(100)

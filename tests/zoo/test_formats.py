@@ -65,3 +65,21 @@ def test_a_saved_text_run_resumes_with_its_weights_and_moments(version, tmp_path
     fit(steps=2)
     torch.testing.assert_close(read_checkpoint(state)[0], saved, atol=0, rtol=0)
     assert fit(steps=3).card["scores"]["step"] == 3
+
+
+def test_calibrations_screens_and_best_weights_are_read_as_saved(version, digits, tmp_path):
+    if version == 1:  # It has none of these.
+        canon = an.load(FORMATS / "v1-judged.safetensors")
+        assert (canon.screen, canon.calibration) == (None, None)
+        return
+    for name, saved in json.loads((FORMATS / f"v{version}-confidences.json").read_text()).items():
+        found = an.load(FORMATS / f"v{version}-{name}.safetensors")(digits[:2]).confidence
+        torch.testing.assert_close(found, torch.tensor(saved), atol=1e-4, rtol=1e-2)
+    state = shutil.copy(FORMATS / f"v{version}-best.state", tmp_path)
+    saved, header = read_checkpoint(state)
+    settings = {"batch_size": 4, "working_size": 8, "device": "cpu"}
+    an.fit(
+        digits[:12], steps=2, resume=state, network=PoseNet(1, widths=[12], depths=[2]), **settings
+    )
+    assert read_checkpoint(state)[1]["best"] == header["best"]
+    torch.testing.assert_close(read_checkpoint(state)[0], saved, atol=0, rtol=0)

@@ -185,3 +185,12 @@ def test_a_mistyped_name_lists_the_shipped_ones_and_stays_offline(name, requests
     with pytest.raises(FileNotFoundError, match="digits, digits-classifier"):
         an.load(name)
     assert requests == []
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_a_shipped_model_notices_one_changed_byte(name, tmp_path):
+    content = bytearray((WEIGHTS / f"{name}.safetensors").read_bytes())
+    content[-1000] ^= 1
+    (tmp_path / "model").write_bytes(content)
+    with pytest.raises(an.CheckpointError, match="damaged"):
+        an.load(tmp_path / "model")

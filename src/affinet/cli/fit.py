@@ -13,17 +13,6 @@ _NOT_FOR_TEXT = {"group", "reflections", "centring", "working_size", "size"}
 _NOT_FOR_TEXT |= {"angle", "scale", "shear", "shift"}
 
 
-def _check_replaceable(output: Path) -> None:
-    """An earlier model may be replaced. Anything else under that name is somebody's work."""
-    from affinet.store.checkpoint import CheckpointError, read_checkpoint
-
-    try:
-        if output.exists() and output.stat().st_size:
-            read_checkpoint(output)
-    except CheckpointError as error:
-        raise ValueError(f"{error}, so it is not replaced. Give -o another name") from None
-
-
 def _check_options(context: typer.Context) -> None:
     values = context.params
     if values["start"] is not None and not values["text"]:
@@ -33,15 +22,18 @@ def _check_options(context: typer.Context) -> None:
             raise typer.BadParameter(f"{option.opts[0]} has no meaning with --text")
 
 
-def _summary(scores: dict[str, float], text: bool) -> str:
+def _summary(card: dict[str, Any], text: bool) -> str:
+    scores = card["scores"]
     if text:
         return (
             f"In single held-out tiles, {scores['lines_within_15_degrees']:.1%} of lines come "
             f"within 15°, and {scores['right_way_up']:.1%} the right way up. A page pools many."
         )
     return (
-        f"Of held-out images in random poses, {scores['within_15_degrees']:.1%} come within 15°; "
-        f"the median error is {scores['median_degrees']:.1f}°."
+        f"It has the weights of step {scores['step']:,}. Of {counted(card['held_out'], 'image')} "
+        f"held out, in random poses, {scores['within_15_degrees']:.1%} come within 15° "
+        f"(chance: {card['chance']['within_15_degrees']:.1%}); the median error is "
+        f"{scores['median_degrees']:.1f}°."
     )
 
 
@@ -108,23 +100,33 @@ def command(
     _check_options(context)
 
     from affinet.geometry.poses import PoseRanges
-    from affinet.tasks.fit import fit
+    from affinet.tasks.fit import check_choices, fit
     from affinet.tasks.fit_text import fit_text
+    from affinet.training.outputs import check_distinct, check_replaceable
+    from affinet.training.run import recipe_for
     from affinet.training.workers import is_leader
     from affinet.zoo.loading import load
 
-    _check_replaceable(output)
+    try:
+        recipe_for(steps, minutes, batch_size=batch_size, seed=seed)
+        check_choices(group, reflections, centring, working_size)
+        ranges = PoseRanges(**given(angle=angle, scale=scale, shear=shear, shift=shift))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    view_size = read_size(size)
+    check_replaceable(output, "model")
     state = output.with_name(f"{output.name}.state")
-    if not resume and is_leader():
-        state.unlink(missing_ok=True)
+    metrics = metrics or output.with_name(f"{output.name}.metrics.jsonl")
+    check_distinct(model=output, state=state, metrics=metrics)
     run: dict[str, Any] = {
         "minutes": minutes,
         "steps": steps,
         "seed": seed,
         "resume": state,
+        "restart": not resume,
         "batch_size": batch_size,
         "device": device,
-        "metrics": metrics or output.with_name(f"{output.name}.metrics.jsonl"),
+        "metrics": metrics,
     }
     try:
         canon = (
@@ -134,10 +136,10 @@ def command(
                 folder,
                 group,
                 reflections=reflections,
-                ranges=PoseRanges(**given(angle=angle, scale=scale, shear=shear, shift=shift)),
+                ranges=ranges,
                 centring=centring,
                 working_size=working_size,
-                size=read_size(size),
+                size=view_size,
                 **run,
             )
         )
@@ -148,7 +150,9 @@ def command(
         return
     canon.save(output)
     state.unlink(missing_ok=True)
-    say(f"Saved {output}. {_summary(canon.card['scores'], text)}", sys.stdout)
+    say(f"Saved {output}. {_summary(canon.card, text)}", sys.stdout)
+    if canon.card.get("worth_using"):  # Any other verdict has been given as a warning.
+        say(canon.card["verdict"], sys.stdout)
     if skipped := canon.card["skipped"]:
         say(f"error: trained without {counted(len(skipped), 'broken file')}, named above")
         raise typer.Exit(1)

@@ -1,5 +1,7 @@
 """``affinet.fit``: a canonicalizer from upright images."""
 
+import copy
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,14 @@ from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import as_size
 from affinet.models.pose_net import PoseNet
+from affinet.training import fingerprint
 from affinet.training.bank import ImageBank
 from affinet.training.objects.framing import frame_objects, frame_pictures
 from affinet.training.objects.survey import Survey
 from affinet.training.objects.task import PoseTask
-from affinet.training.run import Place, recipe_for, running
+from affinet.training.objects.verdict import calibrate, verdict_on
+from affinet.training.outputs import Place, RunFiles
+from affinet.training.run import recipe_for, running
 
 CENTRINGS = ("auto", "whiten", "crop")
 _MOST_HELD_OUT = 1000
@@ -32,6 +37,7 @@ def fit(
     steps: int | None = None,
     seed: int = 0,
     resume: Place | bool = True,
+    restart: bool = False,
     reflections: bool = False,
     ranges: PoseRanges | None = None,
     centring: str = "auto",
@@ -60,6 +66,7 @@ def fit(
         resume: A file for the run's state, which is saved every few seconds and resumed from if
             it exists. ``True`` keeps it in the user's cache until the run ends, so repeating an
             interrupted call continues it. ``False`` keeps none.
+        restart: Start anew, and write over any state, once the data has been read.
         reflections: Correct mirror images too.
         ranges: The poses to train on. By default any turn, zoom 0.8 to 1.2 and shear to 10 degrees.
             With a ``shift``, the centre of a cropped picture is learned too.
@@ -67,8 +74,8 @@ def fit(
             or ``auto`` to tell from the images' borders.
         working_size: Side of the copy on which the pose is found.
         size: Of the straightened view; by default the images' median size, up to 512.
-        network: A pose network to train in place of a new :class:`PoseNet`; a fitted
-            canonicalizer's ``network`` goes on from where it was.
+        network: A pose network, a copy of which is trained in place of a new :class:`PoseNet`; a
+            fitted canonicalizer's ``network`` goes on from where it was.
         validation: Held-out images, in any form that ``data`` takes. By default a tenth of
             ``data``, up to 1,000 images.
         learning_rate: The peak of the one cycle.
@@ -76,29 +83,27 @@ def fit(
             tone is varied. 0 turns both off.
         device: By default a GPU if there is one.
         metrics: A JSON Lines file for the loss and the validation scores.
-        quiet: Print nothing but the names of broken files.
+        quiet: Print nothing but the names of broken files, and warnings.
 
     Returns:
-        The canonicalizer, on the CPU and in eval mode. Its ``card`` holds what was chosen, the
-        validation scores, and the files that were skipped.
+        The canonicalizer with the weights that validated best, on the CPU and in eval mode. Its
+        confidence is calibrated on the held-out images. Its ``card`` holds their ``scores``, those
+        of ``chance``, a ``verdict``, and the files that were ``skipped``. If it is not
+        ``worth_using``, the verdict is a warning too.
     """
-    group, ranges = as_group(group, reflections), ranges or PoseRanges()
-    if group.name not in NAMES:
-        raise ValueError(f"fit needs one of the named groups ({', '.join(NAMES)}), got {group}")
-    if centring not in CENTRINGS:
-        raise ValueError(f"centring must be one of {', '.join(CENTRINGS)}; got {centring!r}")
-    if working_size is not None and not 8 <= working_size <= 128:
-        raise ValueError(f"working_size must be from 8 to 128 pixels, got {working_size}")
+    group = check_choices(group, reflections, centring, working_size)
+    ranges = ranges or PoseRanges()
     if not 0 <= distortion <= 0.2:
         raise ValueError(f"distortion must be a share of the side from 0 to 0.2, got {distortion}")
     recipe = recipe_for(
         steps, minutes, batch_size=batch_size, learning_rate=learning_rate, seed=seed
     )
+    files = RunFiles(resume, metrics, restart)
     source = ImageSource(data)
     held_out = source if validation is None else ImageSource(validation)
     training_indices, validation_indices = _split(source, held_out)
 
-    with running(recipe, device, quiet) as run:
+    with running(recipe, files, device, quiet) as run:
         device, quiet = run.device, run.quiet
         survey = Survey.of(source, quiet)
         isolated = survey.isolated if centring == "auto" else centring == "whiten"
@@ -110,7 +115,9 @@ def fit(
         step = framing.centring
         centres = not isolated and ranges.shift > 0
         canon = Canonicalizer(
-            _pose_net(step.out_channels, group, centres) if network is None else network,
+            _pose_net(step.out_channels, group, centres)
+            if network is None
+            else copy.deepcopy(network),
             step,
             group=group,
             size=view_size,
@@ -118,6 +125,11 @@ def fit(
         ).to(device)
         note(_choices(len(source), step, view_size), quiet)
 
+        identity = {"images": len(source), "content of the images": survey.digest}
+        if resume:
+            identity["all the images"] = fingerprint.of_images(source, quiet)
+            own = held_out is source
+            identity["validation"] = None if own else fingerprint.of_images(held_out, quiet)
         task = PoseTask(
             canon,
             ImageBank(source, training_indices, framing.shrink, device, quiet),
@@ -125,9 +137,10 @@ def fit(
             framing.zoom,
             framing.extent,
             distortion,
-            identity={"images": len(source), "content of the images": survey.digest},
+            identity,
         )
-        scores = run.train(task, resume, metrics)
+        scores = run.train(task, keep_lowest="pose_error")
+        calibrate(task)
         run.name_skipped(skipped := sorted({*source.broken.values(), *held_out.broken.values()}))
 
     canon.card = {
@@ -135,10 +148,26 @@ def fit(
         "held_out": len(validation_indices),
         "seed": seed,
         "scores": scores,
+        **verdict_on(task, scores),
         "equivariance": _what_is_built_in(group, isolated) if network is None else "the network's",
         "skipped": skipped,
     }
+    if not canon.card["worth_using"] and run.workers.leads:
+        warnings.warn(canon.card["verdict"], stacklevel=2)
     return canon.cpu().eval()
+
+
+def check_choices(
+    group: str | Group, reflections: bool, centring: str, working_size: int | None
+) -> Group:
+    group = as_group(group, reflections)
+    if group.name not in NAMES:
+        raise ValueError(f"fit needs one of the named groups ({', '.join(NAMES)}), got {group}")
+    if centring not in CENTRINGS:
+        raise ValueError(f"centring must be one of {', '.join(CENTRINGS)}; got {centring!r}")
+    if working_size is not None and not 8 <= working_size <= 128:
+        raise ValueError(f"working_size must be from 8 to 128 pixels, got {working_size}")
+    return group
 
 
 def _split(source: ImageSource, held_out: ImageSource) -> tuple[list[int], list[int]]:

@@ -1,8 +1,6 @@
 """``affinet.fit_text``: a canonicalizer for pages, from fonts or upright scans."""
 
 import copy
-import hashlib
-from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -17,8 +15,10 @@ from affinet.data.text.sheets import Sheet, other_sheet, rendered_sheet, scan_sh
 from affinet.files.finding import has_image_suffix, visible_files
 from affinet.files.reading import BrokenImage, read_picture
 from affinet.models.pose_net import PoseNet
+from affinet.training import fingerprint
+from affinet.training.outputs import Place, RunFiles
 from affinet.training.pages.task import TileTask
-from affinet.training.run import Place, recipe_for, running
+from affinet.training.run import recipe_for, running
 
 _MOST_SHEETS = 6000
 _MOST_FROM_A_SCAN = 200
@@ -31,6 +31,7 @@ def fit_text(
     steps: int | None = None,
     seed: int = 0,
     resume: Place | None = None,
+    restart: bool = False,
     start: TiledCanonicalizer | None = None,
     batch_size: int = 64,
     device: str | torch.device | None = None,
@@ -55,12 +56,13 @@ def fit_text(
         raise ValueError("only text, or a model that was trained like it, can be trained further")
     rate = 1e-2 if start is None else 3e-3
     recipe = recipe_for(steps, minutes, batch_size=batch_size, learning_rate=rate, seed=seed)
+    files = RunFiles(resume, metrics, restart)
     font_files, scans = _sources(Path(folder))
     fonts = Fonts(font_files) if font_files else None
     skipped = list(fonts.broken) if fonts else []
     fonts = fonts if fonts and fonts.paths else None
 
-    with running(recipe, device, quiet) as run:
+    with running(recipe, files, device, quiet) as run:
         quiet, minutes, rng = run.quiet, recipe.minutes, Random(seed)
         # A short run would not get through more.
         count = min(_MOST_SHEETS, max(16, (steps or int(250 * (minutes or 0))) * batch_size // 16))
@@ -72,10 +74,14 @@ def fit_text(
         parts = [_with_others(part, rng, quiet) for part in (sheets[held_out:], sheets[:held_out])]
 
         canon = (_untrained() if start is None else copy.deepcopy(start)).to(run.device)
-        identity = {"fonts and scans": _fingerprint(font_files + scans), "amount of text": count}
+        identity = {
+            "fonts and scans": fingerprint.of_files(font_files + scans, quiet),
+            "amount of text": count,
+            "starting weights": start and fingerprint.of_weights(start),
+        }
         task = TileTask(canon, parts[0], parts[1], identity)
         del sheets, parts
-        scores = run.train(task, resume, metrics)
+        scores = run.train(task)
 
     canon.card = {
         "fonts": len(fonts.paths) if fonts else 0,
@@ -104,17 +110,6 @@ def _sources(folder: Path) -> tuple[list[Path], list[Path]]:
     if not fonts and not scans:
         raise ValueError(f"{folder} holds no fonts (TTF, OTF) and no images, at any depth")
     return fonts, scans
-
-
-def _fingerprint(files: list[Path]) -> str:
-    """Of the files, not of what is drawn from them: a state outlives a change of the renderer."""
-    digest = hashlib.sha256()
-    for path in files:
-        # One that cannot be read has been reported as skipped.
-        with suppress(OSError):
-            content = path.read_bytes()
-            digest.update(b"%d " % len(content) + content)
-    return digest.hexdigest()
 
 
 def _text_sheets(

@@ -4,7 +4,7 @@ Each step's random numbers follow from the seed, the step and the process alone.
 needs no generator, and a resumed run repeats an unbroken one.
 """
 
-import json
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,13 +20,16 @@ from torch import Tensor, nn
 
 from affinet._progress import note, progress_bar
 from affinet.store.architecture import describe
+from affinet.training.metrics import add_metrics, open_metrics
 from affinet.training.optimizer import OPTIMIZERS
-from affinet.training.state import Clock, restore_state, save_state
+from affinet.training.state import Best, Clock, restore_state, save_state
 from affinet.training.workers import Workers
 
 SECONDS_BETWEEN_SAVES = 10.0
 _VALIDATIONS = 10
+_SHORT = 200  # Steps.
 _WARM_UP = 0.1
+LARGEST_BATCH = 16_384
 
 
 class Task(nn.Module):
@@ -75,6 +78,10 @@ class Recipe:
                 raise ValueError(
                     f"{name} must be a whole number of at least {least}, got {value!r}"
                 )
+        if self.batch_size > LARGEST_BATCH:
+            raise ValueError(
+                f"batch_size {self.batch_size:,} is past the limit of {LARGEST_BATCH:,}"
+            )
         for name in ("minutes", "learning_rate"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
@@ -140,16 +147,6 @@ def take_step(
     return loss.detach()
 
 
-def _open_log(path: Path | None, step: int) -> None:
-    """Drop the lines of steps that are about to be taken again."""
-    if path is None:
-        return
-    lines = path.read_text().splitlines(keepends=True) if step and path.exists() else []
-    kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(kept))
-
-
 def train(
     task: Task,
     recipe: Recipe,
@@ -158,12 +155,17 @@ def train(
     metrics: Path | None = None,
     workers: Workers | None = None,
     quiet: bool = False,
+    restart: bool = False,
+    keep_lowest: str | None = None,
 ) -> dict[str, float]:
-    """Train ``task.model``, and return the last line of metrics.
+    """Train ``task.model``, and return the line of metrics of the weights that it is left with.
 
     Args:
         state: A file that is rewritten every few seconds, and resumed from if it exists.
         metrics: A JSON Lines file, which gets a line at each validation.
+        restart: Write over the state in place of resuming from it.
+        keep_lowest: Leave the model with the weights that had the lowest of this score, and not
+            with the last.
     """
     workers = workers or Workers()
     quiet, metrics = quiet or not workers.leads, metrics if workers.leads else None
@@ -171,20 +173,22 @@ def train(
     device = next(model.parameters()).device
     optimizer = OPTIMIZERS[recipe.optimizer](model.parameters(), weight_decay=recipe.weight_decay)
     settings = {"model": describe(model), "seed": recipe.seed, "batch_size": recipe.batch_size}
-    settings |= task.identity
+    settings |= {"learning_rate": recipe.learning_rate, "weight_decay": recipe.weight_decay}
+    settings |= {"optimizer": recipe.optimizer, **task.identity}
 
-    clock = Clock()
-    if state is not None and workers.agree(state.exists()):
-        clock = restore_state(state, model, optimizer, settings)
+    clock, best = Clock(), None
+    if state is not None and not restart and workers.agree(state.exists()):
+        clock, best = restore_state(state, model, optimizer, settings)
         note(f"Resuming from {state} at step {clock.step}.", quiet)
-    _open_log(metrics, clock.step)
+    open_metrics(metrics, clock.step)
     runner = workers.in_step(task)
 
     def save() -> None:
         if state is not None and workers.leads:
-            save_state(state, model, optimizer, clock, settings)
+            save_state(state, model, optimizer, clock, settings, best)
 
     def validate(losses: list[Tensor]) -> dict[str, float]:
+        workers.share_buffers(model)
         _seed(device, recipe.seed)
         with torch.no_grad():
             line = {
@@ -196,9 +200,11 @@ def train(
         if losses:
             line["loss"] = torch.stack(losses).nanmean().item()
         if metrics is not None:
-            with metrics.open("a") as log:
-                log.write(json.dumps(line) + "\n")
-        return line
+            add_metrics(metrics, line)
+        return workers.agree(line)
+
+    def is_best(line: dict[str, float]) -> bool:
+        return keep_lowest is None or best is None or line[keep_lowest] <= best.line[keep_lowest]
 
     # A file that cannot be written should fail now, not at the first save.
     save()
@@ -220,17 +226,22 @@ def train(
 
             done = recipe.share_done(clock)
             due = int(done * _VALIDATIONS) > int(share * _VALIDATIONS)
-            # A short run should not spend its time validating.
-            if due and done < 1 and clock.seconds - validated_at > 5:
+            # A short run should not spend its time validating. A repeatable one ignores the time.
+            short = recipe.steps < _SHORT if recipe.steps else clock.seconds - validated_at <= 5
+            if due and done < 1 and not short:
                 line, losses, validated_at = validate(losses), [], clock.seconds
+                if keep_lowest is not None and is_best(line):
+                    best = Best(line, copy.deepcopy(model.state_dict()))
             if clock.seconds - saved_at >= SECONDS_BETWEEN_SAVES:
                 save()
                 saved_at = clock.seconds
             show(done, _summary(clock, line))
-        workers.share_buffers(model)
         line = validate(losses)
         save()
         show(1, _summary(clock, line))
+    if best is not None and not is_best(line):
+        model.load_state_dict(best.weights)
+        return best.line
     return line
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,9 +14,8 @@ from affinet._cache import cache_folder
 from affinet._progress import note
 from affinet.store.architecture import describe
 from affinet.training.loop import Recipe, Task, train
+from affinet.training.outputs import RunFiles
 from affinet.training.workers import Workers, choose_device, joined_workers
-
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -26,19 +24,23 @@ class Run:
     device: torch.device
     workers: Workers
     quiet: bool
+    files: RunFiles
 
-    def train(
-        self, task: Task, resume: Place | bool | None, metrics: Place | None
-    ) -> dict[str, float]:
-        """Train or resume. With ``resume=True`` the state lies in the cache until the end."""
-        state = None if isinstance(resume, bool | None) else Path(resume)
-        if resume is True:
+    def train(self, task: Task, keep_lowest: str | None = None) -> dict[str, float]:
+        state, cached = self.files.state, self.files.resume is True
+        if cached:
             state = _cached_state([task.identity, describe(task.model), vars(self.recipe)])
-        log = None if metrics is None else Path(metrics)
         scores = train(
-            task, self.recipe, state=state, metrics=log, workers=self.workers, quiet=self.quiet
+            task,
+            self.recipe,
+            state=state,
+            metrics=self.files.log,
+            workers=self.workers,
+            quiet=self.quiet,
+            restart=self.files.restart,
+            keep_lowest=keep_lowest,
         )
-        if resume is True and state is not None and self.workers.leads:
+        if cached and state is not None and self.workers.leads:
             state.unlink(missing_ok=True)
         return scores
 
@@ -52,12 +54,14 @@ def recipe_for(steps: int | None, minutes: float | None, **settings: Any) -> Rec
 
 
 @contextmanager
-def running(recipe: Recipe, device: str | torch.device | None, quiet: bool) -> Iterator[Run]:
+def running(
+    recipe: Recipe, files: RunFiles, device: str | torch.device | None, quiet: bool
+) -> Iterator[Run]:
     """Join the other processes, and seed random numbers without moving the caller's."""
     device = choose_device(device)
     with joined_workers(device) as workers, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
-        yield Run(recipe, device, workers, quiet or not workers.leads)
+        yield Run(recipe, device, workers, quiet or not workers.leads, files)
 
 
 def _cached_state(settings: Any) -> Path | None:

@@ -3,12 +3,14 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from affinet.store.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
+
+_START_AGAIN = "start again: delete that file, or give fit --restart (restart=True)"
 
 
 @dataclass
@@ -19,16 +21,30 @@ class Clock:
     seconds: float = 0.0
 
 
+class Best(NamedTuple):
+    """The weights that have validated best so far, and their line of metrics."""
+
+    line: dict[str, float]
+    weights: dict[str, Tensor]
+
+
 def save_state(
-    path: Path, model: nn.Module, optimizer: Optimizer, clock: Clock, settings: dict[str, Any]
+    path: Path,
+    model: nn.Module,
+    optimizer: Optimizer,
+    clock: Clock,
+    settings: dict[str, Any],
+    best: Best | None,
 ) -> None:
     tensors = {f"model.{name}": value for name, value in model.state_dict().items()}
     for name, parameter in model.named_parameters():
         for key, value in optimizer.state.get(parameter, {}).items():
             tensors[f"optimizer.{name}.{key}"] = value
-    write_checkpoint(
-        path, tensors, {"kind": "training", "clock": asdict(clock), "settings": settings}
-    )
+    header = {"kind": "training", "clock": asdict(clock), "settings": settings}
+    if best is not None:
+        header["best"] = best.line
+        tensors |= {f"best.{name}": value for name, value in best.weights.items()}
+    write_checkpoint(path, tensors, header)
 
 
 def _differences(saved: Any, wanted: Any, name: str = "") -> list[str]:
@@ -40,8 +56,12 @@ def _differences(saved: Any, wanted: Any, name: str = "") -> list[str]:
 
 def restore_state(
     path: Path, model: nn.Module, optimizer: Optimizer, settings: dict[str, Any]
-) -> Clock:
-    tensors, header = read_checkpoint(path)
+) -> tuple[Clock, Best | None]:
+    try:
+        tensors, header = read_checkpoint(path)
+    except CheckpointError as error:
+        cause = str(error).partition(". Copy or download")[0]
+        raise CheckpointError(f"{cause}. The run cannot go on from it; {_START_AGAIN}") from error
     if header.get("kind") != "training":
         raise CheckpointError(
             f"{path} holds a finished model, not the state of a run; resume from another file"
@@ -49,7 +69,7 @@ def restore_state(
     if changes := _differences(header["settings"], json.loads(json.dumps(settings))):
         raise CheckpointError(
             f"{path} is the state of a different run: {'; '.join(changes[:4])}. "
-            "Use the same data and settings, or delete that file to start again"
+            f"Use the same data and settings, or {_START_AGAIN}"
         )
 
     def under(prefix: str) -> dict[str, Any]:
@@ -64,4 +84,5 @@ def restore_state(
         index: found for index, name in enumerate(ordered) if (found := under(f"optimizer.{name}."))
     }
     optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
-    return Clock(**header["clock"])
+    best = Best(header["best"], under("best.")) if "best" in header else None
+    return Clock(**header["clock"]), best

@@ -35,9 +35,7 @@ class Workers:
             return module
         # DDP regroups gradients after a run's first step, unless it looks for unused ones. Past two
         # processes that changes the order of sums, and a resumed run would drift.
-        return DistributedDataParallel(
-            module, broadcast_buffers=False, find_unused_parameters=self.count > 2
-        )
+        return DistributedDataParallel(module, find_unused_parameters=self.count > 2)
 
     def share_buffers(self, module: nn.Module) -> None:
         """Give every process the leader's batch statistics."""

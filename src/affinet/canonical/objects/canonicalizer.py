@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from affinet.canonical.base import BaseCanonicalizer, Proposal
+from affinet.canonical.calibration import Calibration
 from affinet.canonical.inputs import Size
 from affinet.canonical.limits import Limits
 from affinet.canonical.objects.centring import CentreCrop, Centred
 from affinet.canonical.objects.judge import Judge
+from affinet.canonical.objects.screen import Screen
 from affinet.canonical.pooling import ModePooling, Pooled
 from affinet.canonical.reasons import Reason
 from affinet.geometry.groups import Group, as_group
@@ -37,6 +39,7 @@ class Canonicalizer(BaseCanonicalizer):
         pooling: Turns votes into a pose: :class:`ModePooling` (the default), :class:`DetPooling`,
             or your own.
         judge: A :class:`Judge`, to choose among the pooling's likeliest poses.
+        screen: A :class:`Screen`, to lower the confidence for objects of another kind.
         group: The poses that are corrected. The result never leaves it.
         reflections: Correct mirror images too.
         size: Of the view: a side, or (height, width).
@@ -44,6 +47,8 @@ class Canonicalizer(BaseCanonicalizer):
         limits: Leave an image alone if its turn, zoom or shear lies beyond these.
         min_confidence: Leave an image alone if the confidence is lower. Like ``limits``, this is
             an attribute that may be set later. An image left alone is only resized to the view.
+        calibration: Makes the confidence a probability; ``affinet.fit`` measures one. Set it to
+            ``None`` if you change the pooling or add a judge.
     """
 
     def __init__(
@@ -53,12 +58,14 @@ class Canonicalizer(BaseCanonicalizer):
         pooling: nn.Module | None = None,
         *,
         judge: Judge | None = None,
+        screen: Screen | None = None,
         group: str | Group = "affine",
         reflections: bool = False,
         size: Size = 28,
         ranges: PoseRanges | None = None,
         limits: Limits | None = None,
         min_confidence: float = 0.0,
+        calibration: Calibration | None = None,
     ) -> None:
         super().__init__(network, limits, min_confidence)
         self.centring = centring
@@ -66,7 +73,7 @@ class Canonicalizer(BaseCanonicalizer):
         self.group = as_group(group, reflections)
         if judge is not None and (self.group.reflections or not self.group.rotates):
             raise ValueError(f"a judge compares turns, without mirrors; the group is {self.group}")
-        self.judge = judge
+        self.judge, self.screen, self.calibration = judge, screen, calibration
         self.size = as_size(size)
         self.ranges = ranges or PoseRanges()
 
@@ -90,6 +97,9 @@ class Canonicalizer(BaseCanonicalizer):
         else:
             candidates = self.pooling(field, max(count, self.judge.modes))
             modes = self.judge(centred.image, candidates, count)
+        if self.screen is not None:
+            known = self.screen(centred)
+            modes = [mode._replace(confidence=mode.confidence * known) for mode in modes]
         return [self._in_pixels(mode, centred) for mode in modes]
 
     def _in_pixels(self, mode: Pooled, centred: Centred) -> Proposal:
@@ -104,6 +114,8 @@ class Canonicalizer(BaseCanonicalizer):
         valid = valid & (det2(self.group.project(vote.detach())).abs() < torch.inf)
         pose = self.group.project(_where(valid, vote, identity))
         confidence = torch.where(valid, mode.confidence * centred.clarity, 0.0)
+        if self.calibration is not None:
+            confidence = self.calibration(confidence)
         offset = torch.where(valid[:, None], mode.centre, 0.0)
         centre = centred.centre + apply(inverse2(centred.linear), offset)
         reasons = {Reason.BLANK: blank, Reason.DEGENERATE: ~valid}

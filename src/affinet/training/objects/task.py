@@ -1,6 +1,6 @@
 """Teaching a canonicalizer from upright images, with no labels."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from affinet.training.loop import Task
 from affinet.training.objects.examples import pose_images
 
 TEMPERATURE = 0.25
+NEAR = 15  # Degrees within which a pose counts as right.
 
 
 def mixture_loss(field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
@@ -39,6 +40,28 @@ def mixture_loss(field: PoseField, truth: Tensor, centre: Tensor, radius: float)
 def scored_by_area(field: PoseField) -> PoseField:
     """The votes, weighed as Det-Pooling ranks them: a mixture loss then shrinks the wrong ones."""
     return field._replace(logits=2 * (det2(field.poses).abs() + 1e-3).log())
+
+
+class HeldOut(NamedTuple):
+    """Trials: the ``(N, 2, 2)`` warps, what straightening left of them, and its confidence."""
+
+    warps: Tensor
+    left_over: Tensor
+    confidence: Tensor
+
+
+def are_near(left_over: Tensor) -> Tensor:
+    return (turn_of(left_over).abs() <= NEAR) & (det2(left_over) > 0)
+
+
+def scores_of(left_over: Tensor) -> dict[str, float]:
+    # Capped, since a pose that is upside down is no worse than one that is sideways.
+    errors = torch.linalg.matrix_norm(left_over - eye_like(left_over)).clamp_max(1)
+    return {
+        "within_15_degrees": are_near(left_over).float().mean().item(),
+        "median_degrees": turn_of(left_over).abs().median().item(),
+        "pose_error": errors.mean().item(),
+    }
 
 
 class Bank(Protocol):
@@ -90,18 +113,17 @@ class PoseTask(Task):
     def loss(self, field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
         return mixture_loss(field, truth, centre, radius)
 
-    def validate(self) -> dict[str, float]:
+    def held_out(self, least: int = 256) -> HeldOut:
+        """A few images are each shown in several poses, up to ``least``, to steady the scores."""
         model, bank = self.model, self.validation_bank
-        # A few images are each shown in several poses, to steady the scores.
-        places = torch.arange(max(len(bank), min(8 * len(bank), 256))) % len(bank)
-        errors = []
+        places = torch.arange(max(len(bank), min(8 * len(bank), least))) % len(bank)
+        parts = []
         for batch in places.split(128):
             posed = pose_images(bank[batch], model.ranges, model.group, extent=self.extent)
-            errors.append(
-                turn_of(multiply(model.estimate(posed.images).matrix[:, :2, :2], posed.linear))
-            )
-        degrees = torch.cat(errors).abs()
-        return {
-            "within_15_degrees": (degrees <= 15).float().mean().item(),
-            "median_degrees": degrees.median().item(),
-        }
+            found = model.estimate(posed.images)
+            left_over = multiply(found.matrix[:, :2, :2], posed.linear) / self.zoom
+            parts.append((posed.linear, left_over, found.confidence))
+        return HeldOut(*map(torch.cat, zip(*parts, strict=True)))
+
+    def validate(self) -> dict[str, float]:
+        return scores_of(self.held_out().left_over)

@@ -1,0 +1,81 @@
+"""Random light marks on black that are not handwriting: speckle, stains, solids and scribbles."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+SIDE = 28
+
+
+def _uniform(low: float, high: float, count: int, *shape: int) -> Tensor:
+    return low + (high - low) * torch.rand(count, *(shape or (1,)), 1, 1)
+
+
+def _coordinates() -> tuple[Tensor, Tensor]:
+    xs = torch.linspace(-1, 1, SIDE)
+    return xs, xs[:, None]
+
+
+def _smooth_noise(count: int, knots: tuple[int, int] = (3, 14)) -> Tensor:
+    rows, columns = torch.randint(*knots, (2,)).tolist()
+    return interpolate(torch.randn(count, 1, rows, columns), SIDE, mode="bicubic")
+
+
+def _edge(inside: Tensor) -> Tensor:
+    """From a distance inside an outline to a mask with an edge a pixel wide."""
+    return (inside * SIDE / 2 + 0.5).clamp(0, 1)
+
+
+def _polygons(count: int, least: float, most: float, offset: float) -> Tensor:
+    xs, ys = _coordinates()
+    sides = int(torch.randint(3, 9, ()))
+    angles = (torch.arange(sides)[:, None, None] + _uniform(-0.3, 0.3, count, sides)) / sides
+    angles = 2 * math.pi * (angles + _uniform(0, 1, count))
+    xs, ys = xs - _uniform(-offset, offset, count), ys - _uniform(-offset, offset, count)
+    along = angles.cos() * xs + angles.sin() * ys * _uniform(1, 2.4, count)
+    return _edge((_uniform(least, most, count, sides) - along).amin(1, keepdim=True))
+
+
+def _textured(masks: Tensor) -> Tensor:
+    count = len(masks)
+    pattern = _uniform(0, 0.6, count) ** 2 * _smooth_noise(count)
+    grain = _uniform(0, 0.5, count) ** 2 * torch.randn_like(masks)
+    return masks * (_uniform(0.3, 1, count) + pattern + grain).clamp(0.05, 1)
+
+
+def speckle(count: int) -> Tensor:
+    """Dots that cover from 0.5% to half of a patch, or of the whole image."""
+    dots = torch.rand(count, 1, SIDE, SIDE) < _uniform(math.log(0.005), math.log(0.5), count).exp()
+    tones = 1 - _uniform(-1, 1, count).relu() * torch.rand(dots.shape)
+    return dots * tones * _polygons(count, 0.6, 2.0, 0.1)
+
+
+def stains(count: int) -> Tensor:
+    spots = (4 * (_smooth_noise(count, (6, 20)) - _uniform(-0.7, 1, count))).clamp(0, 1)
+    return _textured(spots * _polygons(count, 0.5, 0.95, 0.1))
+
+
+def solids(count: int) -> Tensor:
+    """A body with parts added, and with a notch or a slit cut out."""
+    xs, ys = _coordinates()
+    body = _polygons(count, 0.45, 0.9, 0.1)
+    for _ in range(2):
+        body = body.maximum(_polygons(count, 0.15, 0.5, 0.55) * (_uniform(0, 1, count) < 0.5))
+    body = body * (1 - _polygons(count, 0.1, 0.5, 0.8) * (_uniform(0, 1, count) < 0.4))
+    slit = _edge(_uniform(-0.3, 0.1, count) - (ys + _uniform(-0.1, 0.1, count) * xs).abs())
+    return _textured(body * (1 - slit * (xs > _uniform(-0.7, 0, count))))
+
+
+def scribbles(count: int) -> Tensor:
+    """The level lines of noise: many more strokes than a character has."""
+    lines = (_uniform(1.2, 2, count) - 4 * _smooth_noise(count, (6, 12)).abs()).clamp(0, 1)
+    return _textured(lines * _polygons(count, 0.5, 0.95, 0.1))
+
+
+def decoys(count: int) -> Tensor:
+    """Float ``(count, 1, 28, 28)``, drawn with torch's global generator."""
+    kinds = (speckle, stains, scribbles, solids, solids, solids)
+    made = torch.cat([kind(math.ceil(count / len(kinds))) for kind in kinds])
+    return made[torch.randperm(len(made))[:count]]

@@ -1,0 +1,51 @@
+"""A run's log of scores, as JSON Lines."""
+
+import json
+from pathlib import Path
+
+_OPENING = b'{"step": '
+
+
+def _step_of(line: str) -> float:
+    """Infinite for a line that was cut short or damaged."""
+    try:
+        scores = json.loads(line)
+        return scores["step"] + 0 * scores["seconds"]
+    except (ValueError, KeyError, TypeError):
+        return float("inf")
+
+
+def check_metrics(path: Path) -> None:
+    """An earlier run's log may be replaced. Anything else under that name is somebody's work."""
+    if path.is_dir():
+        raise IsADirectoryError(f"cannot write the metrics to {path}: it is a folder")
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        first = file.readline(10_000)
+    cut_short = not first.endswith(b"\n") and _OPENING.startswith(first[: len(_OPENING)])
+    if not cut_short and _step_of(first.decode(errors="replace")) == float("inf"):
+        raise FileExistsError(
+            f"{path} is not a file of metrics, or is damaged, so it is not replaced. "
+            "Move it away, or give the metrics another name"
+        )
+
+
+def open_metrics(path: Path | None, step: int) -> None:
+    """Drop the lines that are damaged, and those of steps that are about to be taken again."""
+    if path is None:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_file():
+        lines = path.read_text(errors="replace").splitlines() if step else []
+        path.write_text("".join(f"{line}\n" for line in lines if _step_of(line) <= step))
+    else:
+        path.open("a").close()
+
+
+def add_metrics(path: Path, line: dict[str, float]) -> None:
+    try:
+        with path.open("a") as log:
+            log.write(json.dumps(line) + "\n")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error

@@ -1,0 +1,70 @@
+"""The files that a run writes, and the care that none of them replaces other work."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from affinet.errors import CheckpointError
+from affinet.store.checkpoint import read_checkpoint
+from affinet.training.metrics import check_metrics
+
+Place = str | os.PathLike[str]
+_KINDS = {"model": "a finished model", "training": "the state of a run"}
+
+
+def _kind_of(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    try:
+        return read_checkpoint(path)[1].get("kind")
+    except CheckpointError:
+        with path.open("rb") as file:
+            start = file.read(1 << 20)
+    # A damaged state still says what it is, unless it ends within its header.
+    header_is_cut = start[8:9] in (b"{", b"") and len(start) < int.from_bytes(start[:8], "little")
+    is_state = rb'"kind":"\"training\""' in start or (header_is_cut and b"\0" in start[:8])
+    return "training" if is_state else None
+
+
+def check_replaceable(path: Path, kind: str) -> None:
+    """Refuse a file that holds anything but a checkpoint of that kind."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; give a file name")
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    if (found := _kind_of(path)) != kind:
+        raise CheckpointError(
+            f"{path} is {_KINDS.get(found or '', 'no whole checkpoint of affinet')}, so it is not "
+            f"replaced by {_KINDS[kind]}. Move it away, or give another name"
+        )
+
+
+def check_distinct(**paths: Path | None) -> None:
+    seen: dict[str, str] = {}
+    for name, path in paths.items():
+        if path is not None and (other := seen.setdefault(os.path.realpath(path), name)) != name:
+            raise ValueError(f"the {other} and the {name} cannot both be written to {path}")
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """The arguments of :func:`affinet.fit` that have these names. They are checked at once."""
+
+    resume: Place | bool | None
+    metrics: Place | None
+    restart: bool
+
+    def __post_init__(self) -> None:
+        check_distinct(state=self.state, metrics=self.log)
+        if self.state is not None:
+            check_replaceable(self.state, "training")
+        if self.log is not None:
+            check_metrics(self.log)
+
+    @property
+    def state(self) -> Path | None:
+        return None if isinstance(self.resume, bool | None) else Path(self.resume)
+
+    @property
+    def log(self) -> Path | None:
+        return None if self.metrics is None else Path(self.metrics)
