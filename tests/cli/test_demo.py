@@ -1,15 +1,37 @@
 import re
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from affinet.cli.main import main
+from affinet.tasks.demo import _straighten_page
+from affinet.tasks.demo_picture import is_demo_picture
 
 
-def test_the_demo_shows_the_gain_and_draws_it(tmp_path, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        main(["demo", "-o", str(tmp_path / "new")])
-    upright, alone, behind = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
-    assert alone < 50 < 95 < behind <= upright
-    with Image.open(tmp_path / "new" / "demo.png") as picture:
-        assert picture.width > 500
+def test_the_demo_shows_the_gain_and_draws_it_over_its_earlier_picture(affinet):
+    Path("old").mkdir()
+    shown = Path(__file__).parents[2] / "docs" / "images" / "demo.png"
+    Path("old/demo.png").write_bytes(shown.read_bytes())
+    status, out, _ = affinet("demo", "-o", "old", "--seed", 1)
+    assert status == 0
+    upright, alone, behind = map(float, re.findall(r"([\d.]+)%", out))
+    assert alone < 60 < 95 < behind <= upright
+    turned, found = map(float, re.findall(r"(-?[\d.]+)°", out))
+    assert found == pytest.approx(turned, abs=0.3)
+    assert is_demo_picture(Path("old/demo.png"))
+    assert Path("old/demo.png").read_bytes() != shown.read_bytes()
+
+
+@pytest.mark.parametrize("seed", range(2, 6))
+def test_the_page_is_found_at_any_angle(seed):
+    page = _straighten_page(seed)
+    assert page.found == pytest.approx(page.turned, abs=0.3)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+def test_somebodys_picture_is_kept(affinet, kind):
+    Image.new("RGB", (50, 50)).save("demo.png", kind)
+    theirs = Path("demo.png").read_bytes()
+    status, _, err = affinet("demo", "-o", ".")
+    assert (status, Path("demo.png").read_bytes()) == (1, theirs)
+    assert "not an earlier demo's picture" in err

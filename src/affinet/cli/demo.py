@@ -15,11 +15,12 @@ def command(
     ] = Path("affinet-demo"),
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Seed of the random warps.")] = 0,
 ) -> None:
-    """Warp the sample digits at random, and classify them with and without straightening."""
+    """Straighten a turned page, and classify warped digits with and without straightening."""
     from affinet.tasks.demo import run_demo
 
     result = run_demo(output, seed)
     for line in (
+        f"A rendered page was turned {result.page_turned:.1f}°; found {result.page_found:.1f}°.",
         f"Accuracy of an ordinary classifier on {result.count} MNIST test digits:",
         f"  upright                           {result.upright:6.1%}",
         f"  warped, alone                     {result.alone:6.1%}",

@@ -1,61 +1,54 @@
-"""The demo: warp the sample digits, and classify them with and without straightening."""
+"""The demo: turn a page and warp the sample digits, and straighten both."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 
+import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
-from torch import Tensor
+from PIL import Image
 
 from affinet.data.protocols import warp_digits
 from affinet.data.sample import sample_digits
-from affinet.store.atomic import atomic_path
+from affinet.data.text.pages import render_page
+from affinet.store.replacing import check_replaceable
+from affinet.tasks.demo_picture import Digits, Page, is_demo_picture, save_picture
 from affinet.zoo.loading import load
 
-_COLUMNS, _CELL, _GAP, _MARGIN, _LINE = 10, 84, 8, 120, 30
-_RIGHT, _WRONG, _TEXT = "#15803d", "#c2410c", "#1f2937"
+_DESK = 200  # The grey around the sheet.
 
 
 @dataclass(frozen=True)
 class DemoResult:
-    """Accuracies are shares of ``count`` digits."""
+    """Accuracies are shares of ``count`` digits. The page's angles are in degrees."""
 
     count: int
     upright: float
     alone: float
     straightened: float
     picture: Path
+    page_turned: float
+    page_found: float
 
 
-def _draw(rows: list[tuple[str, Tensor, Tensor]], labels: Tensor) -> Image.Image:
-    """A band for each row: its title, the first few images, and the verdict on each."""
-    band = _CELL + _LINE + _GAP
-    picture = Image.new(
-        "RGB", (_MARGIN + _COLUMNS * (_CELL + _GAP), len(rows) * band + _GAP), "white"
-    )
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
-    for row, (title, images, verdicts) in enumerate(rows):
-        top = _GAP + row * band
-        verdict_line = top + _CELL + _LINE // 2
-        accuracy = (verdicts == labels).float().mean()
-        pen.text((_GAP, top + _CELL // 2), title, _TEXT, font, anchor="lm")
-        pen.text((_GAP, verdict_line), f"{accuracy:.1%} right", _TEXT, font, anchor="lm")
-        for column in range(_COLUMNS):
-            left = _MARGIN + column * (_CELL + _GAP)
-            pixels = images[column, 0].clamp(0, 1).mul(255).byte().numpy()
-            cell = Image.fromarray(pixels).resize((_CELL, _CELL), Image.Resampling.BICUBIC)
-            picture.paste(cell, (left, top))
-            verdict, label = int(verdicts[column]), int(labels[column])
-            text, colour = (
-                (f"{verdict}", _RIGHT) if verdict == label else (f"{verdict}, not {label}", _WRONG)
-            )
-            pen.text((left + _CELL // 2, verdict_line), text, colour, font, anchor="mm")
-    return picture
+def _straighten_page(seed: int) -> Page:
+    sheet = render_page("prose", 150, seed=10, inches=(4.8, 3.7), worn=False).image
+    angle = round(Random(seed).uniform(-180, 180), 1)
+    turned = sheet.rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor=_DESK)
+    view = load("text")(torch.from_numpy(np.array(turned))[None, None])
+    upright = Image.fromarray(view.image[0, 0].clamp(0, 1).mul(255).round().byte().numpy())
+    # The view loses no pixel, so the desk's corners lie around the sheet. Show its middle.
+    left, top = (upright.width - sheet.width) // 2, (upright.height - sheet.height) // 2
+    upright = upright.crop((left, top, left + sheet.width, top + sheet.height))
+    return Page(turned, upright, angle, float(view.angle), _DESK)
 
 
 @torch.no_grad()
 def run_demo(folder: str | os.PathLike[str], seed: int = 0) -> DemoResult:
+    path = Path(folder) / "demo.png"
+    check_replaceable(path, is_demo_picture, "an earlier demo's picture", "give another folder")
+    page = _straighten_page(seed)
     canon, classifier = load("digits"), load("digits-classifier")
     digits, labels = sample_digits()
     warped, _ = warp_digits(digits, generator=torch.Generator().manual_seed(seed))
@@ -66,12 +59,7 @@ def run_demo(folder: str | os.PathLike[str], seed: int = 0) -> DemoResult:
         torch.cat([classifier(batch).argmax(1) for batch in images.split(100)])
         for images in (digits, middle, straightened)
     )
-    path = Path(folder) / "demo.png"
-    with atomic_path(path) as partial:
-        rows = [
-            ("Input", warped[..., 10:-10, 10:-10], alone),
-            ("Straightened", straightened, behind),
-        ]
-        _draw(rows, labels).save(partial)
+    before, after = Digits(warped[..., 10:-10, 10:-10], alone), Digits(straightened, behind)
+    save_picture(path, page, before, after, labels)
     shares = [(verdicts == labels).float().mean().item() for verdicts in (upright, alone, behind)]
-    return DemoResult(len(labels), shares[0], shares[1], shares[2], path)
+    return DemoResult(len(labels), shares[0], shares[1], shares[2], path, page.turned, page.found)
