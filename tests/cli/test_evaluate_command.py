@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+import affinet as an
 from affinet.data.sample import sample_digits
 
 
@@ -45,3 +46,22 @@ def test_an_exported_classifier_runs_at_its_own_size_channels_and_batch(affinet,
     figures = json.loads(out)
     assert figures["settings"]["ranges"]["angle"] == 0
     assert figures["accuracy"]["upright"]["wrapped"] == len(list(Path(digits, "7").iterdir())) / 40
+
+
+def test_a_range_outside_the_group_is_warned_of_only_if_it_was_asked_for(affinet, digits):
+    canon = an.load("digits")
+    canon.group = an.Group("rotation")
+    canon.save("turns")
+    arguments = "evaluate", digits, "-m", "turns", "--max-images", 2, "--angle", 90
+    _, out, err = affinet(*arguments)
+    assert out.startswith("2 images, 2 warps: angle up to 90°.")
+    assert "warning" not in err
+    assert "warning: no scale is applied" in affinet(*arguments, "--scale", 0.5, 2).err
+
+
+def test_somebodys_report_is_refused_before_any_work(affinet):
+    Path("report.md").write_text("My thesis")
+    status, out, err = affinet("evaluate", "nowhere", "-m", "digits", "-o", ".")
+    assert (status, out) == (1, "")
+    assert "report.md is not as an evaluation wrote it" in err
+    assert Path("report.md").read_text() == "My thesis"

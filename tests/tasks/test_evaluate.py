@@ -1,8 +1,10 @@
 import json
+import warnings
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from pins import pin, pin_canonicalizer
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -46,6 +48,73 @@ def test_a_canonicalizer_that_is_always_off_is_charged_for_it():
     tilted = torch.tensor(np.array(pin(25))).expand(4, 1, 64, 64)
     for errors in evaluate(pin_canonicalizer(), tilted).pose.values():
         assert errors["median_angle_error"] == pytest.approx(25, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("group", "applied", "absent"),
+    [
+        ("rotation", (180, (1, 1), 0), ["scale", "shear", "stretch"]),
+        ("similarity", (180, (0.8, 1.2), 0), ["shear", "stretch"]),
+        ("scale", (0, (0.8, 1.2), 0), ["angle", "15°", "shear", "stretch"]),
+        ("affine", (180, (0.8, 1.2), 10), []),
+    ],
+)
+def test_only_the_warps_that_were_applied_are_reported(group, applied, absent):
+    canon = pin_canonicalizer()
+    canon.group = an.Group(group)
+    with warnings.catch_warnings(action="error"):
+        report = evaluate(canon, PINS[:4])
+    assert an.PoseRanges(**report.settings["ranges"]) == an.PoseRanges(*applied)
+    words = ["angle", "15°", "scale", "shear", "stretch"]
+    assert [word for word in words if word not in str(report)] == absent
+    assert {"median_scale_error", "median_stretch_error"} <= report.pose["warped"].keys()
+
+
+def test_asking_for_warps_outside_the_group_is_warned_of():
+    with pytest.warns(UserWarning, match="no shear is applied.*similarity"):
+        report = evaluate(pin_canonicalizer(), PINS[:4], ranges=an.PoseRanges(shear=30))
+    assert report.trials["shear"].max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("angle", "mirrors", "chance"), [(180, False, 1 / 12), (30, True, 1 / 4), (10, False, 1)]
+)
+def test_chance_is_that_of_the_warps(angle, mirrors, chance):
+    canon = pin_canonicalizer()
+    canon.group, canon.ranges = an.Group("similarity", mirrors), an.PoseRanges(angle)
+    report = evaluate(canon, PINS[:2])
+    found = report.to_dict()["pose"]["warped"]["chance_within_15_degrees"]
+    assert found == pytest.approx(chance, abs=0.003)
+    (line,) = (line for line in str(report).splitlines() if "by chance" in line)
+    assert f"{found:.1%}" in line
+
+
+def test_a_report_replaces_only_an_earlier_report(tmp_path):
+    report = evaluate(pin_canonicalizer(), PINS[:2])
+    written = report.save(tmp_path)
+    assert report.save(tmp_path) == written
+    ours = {path: path.read_bytes() for path in written}
+    Image.new("L", (9, 9)).save(tmp_path / "photo.png")
+    photo, table = (tmp_path / "photo.png").read_bytes(), ours[written[0]]
+    for path in written:
+        for theirs in (photo, b"# Notes\n", b'{"pose": 1}', b"7", table + b"\nMy conclusion.\n"):
+            path.write_bytes(theirs)
+            with pytest.raises(FileExistsError, match=path.name):
+                report.save(tmp_path)
+            assert {path: path.read_bytes() for path in written} == ours | {path: theirs}
+        path.write_bytes(ours[path])
+
+
+def test_the_unmarked_plots_of_the_first_release_are_replaced(tmp_path, monkeypatch):
+    report = evaluate(pin_canonicalizer(), PINS[:2])
+    with monkeypatch.context() as patch:
+        patch.setattr("affinet.evaluation.report.PLOT_MARK", {})
+        report.save(tmp_path)
+    with pytest.raises(FileExistsError, match=r"curves\.png"):
+        report.save(tmp_path)
+    figures = report.to_dict()
+    (tmp_path / "report.json").write_text(json.dumps(figures | {"settings": {}}))
+    assert len(report.save(tmp_path)) == 4
 
 
 def test_warps_are_described_by_their_turn_zoom_and_shear():

@@ -115,12 +115,31 @@ class Unfaithful(nn.Module):
 
 def test_a_file_that_fails_its_check_replaces_nothing(tmp_path):
     path = tmp_path / "model.pt2"
-    path.write_bytes(b"the old model")
+    an.export(nn.ReLU(), path, torch.zeros(2, 1, 2, 2), check=False)
+    earlier = path.read_bytes()
     with pytest.raises(RuntimeError, match="nothing was written"):
         an.export(Unfaithful(), path, torch.zeros(2, 1, 2, 2))
     assert list(tmp_path.iterdir()) == [path]
-    assert path.read_bytes() == b"the old model"
+    assert path.read_bytes() == earlier
     assert an.export(Unfaithful(), path, torch.zeros(2, 1, 2, 2), check=False).difference is None
+
+
+@pytest.mark.parametrize("name", ["model.pt2", "model.onnx"])
+def test_only_an_earlier_export_is_replaced_unasked(name, tmp_path):
+    path, images = tmp_path / name, torch.zeros(2, 1, 2, 2)
+    theirs = torch.export.export(nn.ReLU(), (images,))
+    if path.suffix == ".pt2":
+        torch.export.save(theirs, path)
+    else:
+        torch.onnx.export(theirs, f=path, external_data=False, verbose=False)
+    before = path.read_bytes()
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        an.export(nn.Identity(), path, images)
+    assert path.read_bytes() == before
+    an.export(nn.Identity(), path, images, overwrite=True)
+    ours = path.read_bytes()
+    an.export(nn.Tanh(), path, images)
+    assert before != ours != path.read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """``affinet evaluate``."""
 
 import json
+import math
+import os
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -9,22 +12,34 @@ from typing import Annotated
 import typer
 
 from affinet._extras import require
-from affinet.cli.options import Device, MinConfidence, Model, given, read_device, read_size
+from affinet.cli.options import (
+    Device,
+    MinConfidence,
+    Model,
+    given,
+    read_device,
+    read_size,
+    reading_options,
+)
 from affinet.cli.printing import say
 
 
-def _levels(text: str | None, option: str) -> list[float] | None:
-    try:
-        return None if text is None else [float(part) for part in text.split(",")]
-    except ValueError:
-        raise ValueError(f"{option} must be like 0.5 or 0.49,0.46,0.41, got {text!r}") from None
+def _levels(text: str | None, option: str, above: float = -math.inf) -> list[float] | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        levels = [float(part) for part in text.split(",")]
+        if len(levels) in (1, 3) and all(above < level < math.inf for level in levels):
+            return levels
+    positive = ", and above 0" * (above == 0)
+    raise typer.BadParameter(f"{option} must be like 0.5 or 0.49,0.46,0.41{positive}, got {text!r}")
 
 
 def _can_plot() -> bool:
     try:
         require("matplotlib", "plot")
     except ModuleNotFoundError as error:
-        say(f"No plots were drawn: {error}")
+        say(f"No plots will be drawn: {error}")
         return False
     return True
 
@@ -79,38 +94,47 @@ def command(
 
     The ranges default to those that the model was trained for.
     """
-    import torch
-
+    from affinet.evaluation.saved import check_destination
+    from affinet.evaluation.scenes import within
+    from affinet.geometry.poses import PoseRanges
     from affinet.tasks.evaluate import evaluate
     from affinet.tasks.loading import load_canonicalizer, load_classifier
 
-    if output is not None and output.resolve().is_relative_to(folder.resolve()):
-        raise ValueError(f"{output} is inside {folder}, where its plots would be read as images")
-    if output is not None and output.exists() and not output.is_dir():
-        raise ValueError(f"the output must be a folder, but {output} is a file")
-    canon = load_canonicalizer(model).to(read_device(device))
+    warps = given(angle=angle, scale=scale, shear=shear)
+    with reading_options():
+        PoseRanges(**warps)
+    wanted_size, chosen_device = read_size(size), read_device(device)
+    means, deviations = _levels(mean, "--mean"), _levels(std, "--std", above=0)
+    plots = output is not None and _can_plot()
+    if output is not None:
+        check_destination(output, plots)
+        if output.resolve().is_relative_to(os.path.realpath(folder)):
+            raise ValueError(
+                f"{output} is inside {folder}, where its plots would be read as images"
+            )
+    canon = load_canonicalizer(model).to(chosen_device)
     if min_confidence is not None:
         canon.min_confidence = min_confidence
-    network, own_size = (None, None) if classifier is None else load_classifier(classifier)
-    if isinstance(network, torch.nn.Module):
-        network.to(device)
+    network, own_size = (
+        load_classifier(classifier, chosen_device) if classifier is not None else (None, None)
+    )
     report = evaluate(
         canon,
         folder,
         network,
-        ranges=replace(canon.ranges, **given(angle=angle, scale=scale, shear=shear)),
+        ranges=replace(within(canon.ranges, canon.group), **warps),
         mask=mask,
         repeats=repeats,
         max_images=max_images,
-        size=read_size(size) or own_size,
-        mean=_levels(mean, "--mean"),
-        std=_levels(std, "--std"),
+        size=wanted_size or own_size,
+        mean=means,
+        std=deviations,
         seed=seed,
     )
     for line in [json.dumps(report.to_dict())] if as_json else str(report).splitlines():
         say(line, sys.stdout)
     if output is not None:
-        written = report.save(output, plots=_can_plot())
+        written = report.save(output, plots=plots)
         say(f"Wrote {', '.join(path.name for path in written)} to {output}")
     for message in report.broken:
         say(f"error: {message}")

@@ -1,19 +1,38 @@
 """The ``affinet`` command. Commands import torch only once they run, so that help is quick."""
 
+import math
 import os
+import re
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from affinet import __version__
 from affinet.cli import demo, evaluate, fit, reproduce, straighten
 from affinet.cli.printing import say
+
+_OUT_OF_MEMORY = re.compile("out of memory|allocate memory|not enough memory|bad_alloc", re.I)
+
+
+class _Command(TyperCommand):
+    """Refuses the numbers that no option can use. NaN would pass every check of a range."""
+
+    def invoke(self, ctx: Any) -> Any:
+        for option in self.params:
+            value = ctx.params.get(option.name)
+            if isinstance(value, float) and math.isnan(value):
+                raise typer.BadParameter("it must be a number", ctx, option)
+            if isinstance(value, int) and not -(2**63) <= value < 2**64 - 1:
+                raise typer.BadParameter("it must fit in 64 bits", ctx, option)
+        return super().invoke(ctx)
+
 
 app = typer.Typer(
     add_completion=False,
@@ -22,11 +41,11 @@ app = typer.Typer(
     rich_markup_mode=None,  # Errors quote file names, which must not be read as markup.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("demo")(demo.command)
-app.command("straighten")(straighten.command)
-app.command("fit")(fit.command)
-app.command("evaluate")(evaluate.command)
-app.command("reproduce")(reproduce.command)
+app.command("demo", cls=_Command)(demo.command)
+app.command("straighten", cls=_Command)(straighten.command)
+app.command("fit", cls=_Command)(fit.command)
+app.command("evaluate", cls=_Command)(evaluate.command)
+app.command("reproduce", cls=_Command)(reproduce.command)
 
 
 def _show_version(asked: bool) -> None:
@@ -67,17 +86,26 @@ def _sigterm_as_interrupt() -> Iterator[None]:
             sys.exit(128 + signal.SIGTERM)
 
 
+def _cause(error: Exception) -> str | None:
+    """What to tell the user, or None if the fault is ours."""
+    # PyTorch has no class of its own for this on a CPU.
+    if isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(str(error))
+    ):
+        return "out of memory. Try smaller images, a smaller size or batch, or another device"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) if isinstance(error, ValueError | OSError | ImportError) else None
+
+
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. Bad input ends in one line on stderr and exit status 1."""
+    """Run a command. Bad input ends in one line on stderr and exit status 1; a bad option, in 2."""
     try:
         with _sigterm_as_interrupt(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             app(arguments, prog_name="affinet")
-    except (ValueError, OSError, ImportError) as error:
-        if os.environ.get("AFFINET_TRACEBACK"):
+    except Exception as error:
+        if os.environ.get("AFFINET_TRACEBACK") or (cause := _cause(error)) is None:
             raise
-        if isinstance(error, OSError) and error.filename:
-            say(f"error: {error.filename}: {error.strerror}")
-        else:
-            say(f"error: {error}")
+        say(f"error: {cause}")
         sys.exit(1)

@@ -1,6 +1,8 @@
-"""Options that several commands take."""
+"""Options that several commands take. A bad value is a usage error, with exit status 2."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,7 +16,7 @@ Model = Annotated[
         "--model",
         "-m",
         metavar="NAME_OR_FILE",
-        help="The canonicalizer: digits, text, or a file from `affinet fit`.",
+        help="The canonicalizer: digits, text, a file from `affinet fit`, or OWNER/REPO@REVISION.",
     ),
 ]
 MinConfidence = Annotated[
@@ -29,6 +31,16 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+@contextmanager
+def reading_options() -> Iterator[None]:
+    """Inside, a ``ValueError`` is the fault of an option's value."""
+    try:
+        yield
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+@reading_options()
 def read_size(text: str | None) -> tuple[int, int] | None:
     """``64`` or ``WIDTHxHEIGHT``, as (height, width)."""
     from affinet.files.reading import MAX_PIXELS
@@ -43,11 +55,14 @@ def read_size(text: str | None) -> tuple[int, int] | None:
     return height, width
 
 
+@reading_options()
 def read_device(name: str) -> "torch.device":
     import torch
 
     try:
-        return torch.zeros(1, device=name).device
+        probe = torch.zeros(1, device=name)
+        probe.cpu()  # Some devices, such as meta, hold no values.
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).partition("\n")[0]
-        raise ValueError(f"cannot use --device {name}: {cause}") from error
+        raise ValueError(f"cannot use --device {name!r}: {cause}") from error
+    return probe.device

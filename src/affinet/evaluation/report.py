@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from affinet.evaluation.plots import confidence_label, draw_curves, draw_worst
+from affinet.evaluation.saved import PLOT_MARK, check_destination
 from affinet.store.atomic import atomic_path
 
 NEAR = 15.0  # Degrees within which a pose counts as found.
@@ -59,12 +60,14 @@ class Report:
     Attributes:
         trials: Columns with one entry for each warped image.
         settings: The ranges, seed and other choices behind the figures.
+        chance: The share of such warps that is within 15° when left alone.
         worst: The trials with the largest angle errors.
         broken: A message for each file that could not be read and was left out.
     """
 
     trials: dict[str, Tensor]
     settings: dict[str, Any]
+    chance: float
     worst: list[Case] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)
 
@@ -72,6 +75,7 @@ class Report:
     def pose(self) -> dict[str, dict[str, float]]:
         """Pose errors on ``upright`` and ``warped`` images: angles in degrees, the rest shares."""
         warped = _angle_summary(self.trials["angle_error"])
+        warped["chance_within_15_degrees"] = self.chance
         for name in ("scale_error", "stretch_error"):
             warped[f"median_{name}"] = _quantile(self.trials[name], 0.5)
         return {"upright": _angle_summary(self.trials["upright_angle_error"]), "warped": warped}
@@ -135,15 +139,21 @@ class Report:
         def row(title: str, key: str, style: str, figures: dict = pose) -> list[str]:
             return [title, *(style.format(f[key]) if key in f else "" for f in figures.values())]
 
-        summary = [
-            ["", "Upright", "Warped"],
-            row("Median angle error", "median_angle_error", "{:.1f}°"),
-            row("Within 15°", "within_15_degrees", "{:.1%}"),
-            row("Median scale error", "median_scale_error", "{:.1%}"),
-            row("Median stretch error", "median_stretch_error", "{:.1%}"),
-        ]
-        columns = {"mean_angle_error": "{:.1f}°", "within_15_degrees": "{:.1%}"}
-        fifths = [["Confidence", "Trials", "Mean angle error", "Within 15°"]]
+        # What the canonicalizer does not correct is not warped, and has no error to show.
+        corrects, summary = self.settings["corrects"], [["", "Upright", "Warped"]]
+        columns, fifths = {}, [["Confidence", "Trials"]]
+        if corrects != ["scale"]:  # A shear turns things too.
+            summary += [
+                row("Median angle error", "median_angle_error", "{:.1f}°"),
+                row("Within 15°", "within_15_degrees", "{:.1%}"),
+                row("Within 15° by chance", "chance_within_15_degrees", "{:.1%}"),
+            ]
+            columns = {"mean_angle_error": "{:.1f}°", "within_15_degrees": "{:.1%}"}
+            fifths[0] += ["Mean angle error", "Within 15°"]
+        if "scale" in corrects:
+            summary.append(row("Median scale error", "median_scale_error", "{:.1%}"))
+        if "shear" in corrects:
+            summary.append(row("Median stretch error", "median_stretch_error", "{:.1%}"))
         if accuracy:
             summary += [row(f"Accuracy, model {arm}", arm, "{:.1%}", accuracy) for arm in _ARMS]
             columns["accuracy_wrapped"] = "{:.1%}"
@@ -156,19 +166,28 @@ class Report:
 
     def _heading(self) -> str:
         settings, ranges = self.settings, self.settings["ranges"]
+        phrases = {
+            "angle": f"angle up to {ranges['angle']:g}°",
+            "scale": f"scale {ranges['scale'][0]:g} to {ranges['scale'][1]:g}",
+            "shear": f"shear up to {ranges['shear']:g}°",
+        }
         return (
-            f"{settings['images']:,} images, {len(self.trials['angle']):,} warps: angle up to "
-            f"{ranges['angle']:g}°, scale {ranges['scale'][0]:g} to {ranges['scale'][1]:g}, shear "
-            f"up to {ranges['shear']:g}°." + " All are seen through one disc." * settings["mask"]
+            f"{settings['images']:,} images, {len(self.trials['angle']):,} warps: "
+            f"{', '.join(phrases[name] for name in settings['corrects'])}."
+            + " All are seen through one disc."
+            * settings["mask"]
         )
 
     def save(self, folder: str | os.PathLike[str], *, plots: bool = True) -> list[Path]:
         """Write ``report.md``, ``report.json``, ``curves.png`` and ``worst.png``, and list them.
 
+        An earlier report is replaced. Any other file of those names is a ``FileExistsError``.
+
         Args:
             plots: False leaves out the two pictures, which need matplotlib.
         """
         folder, figures = Path(folder), self.to_dict()
+        check_destination(folder, plots)
         texts = {"report.md": repr(self), "report.json": json.dumps(figures, indent=2)}
         for name, text in texts.items():
             with atomic_path(folder / name) as temporary:
@@ -179,5 +198,5 @@ class Report:
             drawn["worst.png"] = draw_worst(self.worst)
         for name, figure in drawn.items():
             with atomic_path(folder / name) as temporary:
-                figure.savefig(temporary, format="png", dpi=100)
+                figure.savefig(temporary, format="png", dpi=100, metadata=PLOT_MARK)
         return [folder / name for name in (*texts, *drawn)]

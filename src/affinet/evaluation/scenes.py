@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.canonical.objects.ink import are_isolated, background_of, border_contrast
+from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp
 
@@ -20,6 +22,18 @@ class Scenes(NamedTuple):
 
     images: Tensor
     poses: Tensor
+
+
+def corrected_by(group: Group) -> list[str]:
+    """The fields of a :class:`PoseRanges` that apply under a group."""
+    moves = {"angle": group.rotates, "scale": group.scales, "shear": group.shears}
+    return [name for name, moved in moves.items() if moved]
+
+
+def within(ranges: PoseRanges, group: Group) -> PoseRanges:
+    """The ranges as they are applied: without whatever the group lacks."""
+    still = PoseRanges(0.0, (1.0, 1.0), 0.0, ranges.shift)
+    return replace(still, **{name: getattr(ranges, name) for name in corrected_by(group)})
 
 
 def needs_mask(canon: Canonicalizer, images: Iterable[Tensor]) -> bool:

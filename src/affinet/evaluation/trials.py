@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.canonical.view import View
-from affinet.evaluation.report import Case
+from affinet.evaluation.report import NEAR, Case
 from affinet.evaluation.scenes import Scenes, Staging
 from affinet.evaluation.sources import Batch, shrunk
 from affinet.geometry.matrices import det2, multiply, polar_angle
@@ -32,6 +32,12 @@ def _angle_error(left_over: Tensor) -> Tensor:
     return polar_angle(left_over).rad2deg().abs().where(det2(left_over) > 0, 180.0)
 
 
+def chance_of(staging: Staging) -> float:
+    """The share of its warps that would count as found if they were left alone."""
+    poses = staging.ranges.sample(200_000, staging.group, torch.Generator().manual_seed(0))
+    return round((_angle_error(poses) <= NEAR).double().mean().item(), 3)
+
+
 def _describe(poses: Tensor) -> dict[str, Tensor]:
     proper = torch.cat([poses[..., :1], poses[..., 1:] * det2(poses).sign()[:, None, None]], -1)
     root = _stretch(poses).sqrt()
@@ -49,6 +55,8 @@ class Trials:
         self.canon, self.wrapped, self.staging = canon, wrapped, staging
         self.size = wrapped.size if wrapped else None
         self.device = next(canon.parameters(), torch.empty(0)).device
+        if wrapped is not None:
+            wrapped.preprocessing.to(self.device)
         self.rows: list[dict[str, Tensor]] = []
         self.worst: list[Case] = []
         self.classes = 0
@@ -57,8 +65,9 @@ class Trials:
         assert self.wrapped is not None
         model = self.wrapped.model
         weights = model.parameters() if isinstance(model, nn.Module) else ()
+        images = images.to(self.device)
         like = next((w for w in weights if w.is_floating_point()), images)
-        scores = model(self.wrapped.preprocessing(images.to(self.device)).to(like))
+        scores = model(self.wrapped.preprocessing(images).to(like))
         scores = scores["logits"] if isinstance(scores, Mapping) and "logits" in scores else scores
         if not isinstance(scores, Tensor) or scores.ndim != 2 or len(scores) != len(images):
             got = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__

@@ -1,5 +1,6 @@
 """Measuring whether a canonicalizer finds poses, and whether that helps a model."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -11,9 +12,9 @@ from affinet._modes import evaluating
 from affinet._progress import counting
 from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.evaluation.report import Report
-from affinet.evaluation.scenes import Staging, needs_mask
+from affinet.evaluation.scenes import Staging, corrected_by, needs_mask, within
 from affinet.evaluation.sources import Source
-from affinet.evaluation.trials import Trials
+from affinet.evaluation.trials import Trials, chance_of
 from affinet.geometry.poses import PoseRanges
 from affinet.wrapping.preprocessing import Levels
 from affinet.wrapping.wrapper import Canonicalized
@@ -45,7 +46,8 @@ def evaluate(
             a Dataset of images or of (image, label).
         model: A classifier, to be scored alone and wrapped.
         labels: Its class for each image. The default is the Dataset's, or the sub-folder's.
-        ranges: The warps. The default is what the canonicalizer was trained for.
+        ranges: The warps. The default is what the canonicalizer was trained for. Those
+            outside its group are left out, with a warning.
         mask: Show every image through one disc, so that no border gives the pose away. The
             default does so unless the images have a plain background.
         repeats: Warps of each image.
@@ -68,7 +70,14 @@ def evaluate(
     chosen = order[:max_images].tolist()
     if mask is None:
         mask = needs_mask(canon, (image for image, *_ in source.items(chosen[:32])))
-    ranges = ranges or canon.ranges
+    asked, ranges = ranges, within(ranges or canon.ranges, canon.group)
+    if asked not in (None, ranges):
+        left_out = [name for name, value in vars(asked).items() if value != getattr(ranges, name)]
+        warnings.warn(
+            f"no {' or '.join(left_out)} is applied: this canonicalizer's group is {canon.group}, "
+            "and it is tested only on warps that it can correct",
+            stacklevel=2,
+        )
     wrapped = None if model is None else Canonicalized(canon, model, size, mean=mean, std=std)
     trials = Trials(canon, wrapped, Staging(canon, ranges, mask, seed))
 
@@ -84,9 +93,10 @@ def evaluate(
         "images": len(chosen) - len(broken),
         "repeats": repeats,
         "group": str(canon.group),
+        "corrects": corrected_by(canon.group),
         "ranges": asdict(ranges),
         "mask": mask,
         "seed": seed,
     }
     columns = {name: torch.cat([row[name] for row in trials.rows]) for name in trials.rows[0]}
-    return Report(columns, settings, trials.worst, broken)
+    return Report(columns, settings, chance_of(trials.staging), trials.worst, broken)

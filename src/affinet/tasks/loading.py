@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from affinet._extras import require
@@ -28,7 +29,7 @@ def load_canonicalizer(name: str) -> Canonicalizer:
 class _Exported(torch.nn.Module):
     """A ``torch.export`` program that takes batches of any length, whatever it was saved for."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, device: torch.device | str) -> None:
         super().__init__()
         with path.open("rb") as file:
             try:
@@ -41,7 +42,8 @@ class _Exported(torch.nn.Module):
             raise ValueError(f"{path} must take one (B, C, H, W) tensor, but takes {shapes}")
         self.batch, self.in_channels, *size = (n if isinstance(n, int) else None for n in shapes[0])
         self.size = None if None in size else tuple(size)
-        self.program = program.module()
+        # `.to` would miss its constants, and the devices that are written into its graph.
+        self.program = move_to_device_pass(program, device).module()
 
     def train(self, mode: bool = True) -> "_Exported":
         return self  # A program's mode is fixed, and asking to change it raises.
@@ -55,22 +57,27 @@ class _Exported(torch.nn.Module):
 
 def _load_timm(name: str) -> torch.nn.Module:
     timm = require("timm", "vision")
-    if not timm.is_model(name):
-        raise ValueError(f"timm has no model named {name!r}")
+    model, pinned, _ = name.partition("@")
+    if not timm.is_model(model):
+        raise ValueError(f"timm has no model named {model!r}")
     try:
-        return timm.create_model(name, pretrained=True).eval()
+        return timm.create_model(
+            f"hf-hub:{_TIMM}{name}" if pinned else name, pretrained=True
+        ).eval()
     except Exception as error:  # An unknown tag, or any of the hub client's errors.
         raise ValueError(f"cannot get the weights of {_TIMM}{name}: {error}") from error
 
 
-def load_classifier(name: str) -> tuple[Callable[[Tensor], Any], Any]:
+def load_classifier(
+    name: str, device: torch.device | str = "cpu"
+) -> tuple[Callable[[Tensor], Any], Any]:
     """A shipped name, checkpoint, ``.pt2`` file or ``timm/NAME``, and its size if that is fixed."""
     if name.lower().endswith(".pt2"):
-        exported = _Exported(Path(name))
+        exported = _Exported(Path(name), device)
         return exported, exported.size
     if name.startswith(_TIMM) and not Path(name).exists():
-        return _load_timm(name.removeprefix(_TIMM)), None
+        return _load_timm(name.removeprefix(_TIMM)).to(device), None
     model = load(name)
     if isinstance(model, Canonicalizer):
         raise ValueError(f"{name} is a canonicalizer, but a classifier is needed")
-    return model, None
+    return model.to(device), None
