@@ -144,10 +144,15 @@ def test_the_form_of_the_input_does_not_matter(canon, digits):
 @pytest.mark.parametrize(
     ("images", "message"),
     [
-        (torch.zeros(28, 28), r"\(B, C, H, W\).*x\[None, None\]"),
+        (torch.zeros(8, 28, 28), r"\(B, C, H, W\).*x\[:, None\]"),
+        (torch.zeros(28, 28, 3), r"permute\(2, 0, 1\)"),
+        (torch.zeros(3, 28, 28).numpy(), "one colour image or three grey ones"),
+        ("digit.png", "read_image"),
+        ([], "one or more"),
+        ([torch.zeros(2, 8, 8), torch.zeros(3, 8, 8)], "same channels"),
         (torch.zeros(2, 28, 28, 3), "permute"),
         (torch.zeros(2, 1, 0, 5), "at least 1"),
-        (torch.zeros(2, 1, 8, 8, dtype=torch.int64), "float in .* or uint8, got torch.int64"),
+        (torch.zeros(2, 1, 8, 8, dtype=torch.int64), "float in .* uint8, .* got torch.int64"),
         ([[0.0]], "got list"),
     ],
 )

@@ -110,3 +110,30 @@ def test_a_torchvision_detector_predicts_and_trains_on_mixed_sizes(canon, images
     targets = [{"boxes": box, "labels": label, "masks": (x[:1] > 0.3).byte()} for x in mixed]
     sum(robust.train()(mixed, targets).values()).backward()
     assert backbone.weight.grad.abs().sum() > 0
+
+
+def test_a_processors_output_gives_what_the_images_give(canon, images):
+    hf = pytest.importorskip("transformers")
+    levels = {"mean": [0.1, 0.2, 0.3], "std": [0.5, 0.3, 0.2]}
+    processor = hf.DetrImageProcessor(
+        do_resize=False, image_mean=levels["mean"], image_std=levels["std"]
+    )
+    config = hf.YolosConfig(image_size=[32, 32], num_detection_tokens=5, **TINY)
+    model = hf.YolosForObjectDetection(config).eval()
+    robust = Canonicalized(canon, model, output="equivariant", **levels)
+    pictures = (255 * images).round().byte()
+    for batch in (list(pictures), [pictures[0], pictures[1, :, 2:, 5:]]):
+        inputs = processor(batch, return_tensors="pt")
+        got = robust(**inputs)
+        for name in ("logits", "pred_boxes"):
+            expected = torch.stack([one[name] for one in robust(batch)])
+            assert_close(got[name], expected, atol=1e-4, rtol=0)
+    assert not inputs["pixel_mask"].all()
+    with pytest.raises(ValueError, match="list of the images"):
+        robust(**inputs, labels=[])
+    with pytest.raises(TypeError, match=r"robust\(\*\*inputs\)"):
+        robust(inputs)
+    with pytest.raises(TypeError, match="return_tensors"):
+        robust(pixel_values=list(pictures))
+    with pytest.raises(ValueError, match="mean= and std="):
+        Canonicalized(canon, torch.nn.Identity())(**inputs)

@@ -3,21 +3,23 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, nn
 
-from affinet.canonical.inputs import Size, as_float_images
+from affinet.canonical.inputs import Images, Size, as_batches, as_float_images, device_of
 from affinet.canonical.limits import Limits
 from affinet.canonical.reasons import Reason, coded
-from affinet.canonical.view import Estimate, View
-from affinet.geometry.devices import can_look_at
+from affinet.canonical.view import Estimate, View, traceable
+from affinet.geometry.devices import can_look_at, is_traced
 from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.resampling import resample
 from affinet.geometry.transform import Transform
-from affinet.geometry.warp import as_size
+from affinet.geometry.transform.mixed import joined
+from affinet.geometry.warp import as_size, showing_all
 from affinet.models.pose_field import PoseField
 from affinet.store.architecture import Configured, save_model
 
@@ -75,40 +77,71 @@ class BaseCanonicalizer(Configured, ABC):
         """Write a safetensors file that ``affinet.load`` opens."""
         save_model(self, path)
 
-    def forward(self, images: Tensor, size: Size | None = None) -> View:
-        """Straighten ``(B, C, H, W)`` images of any size, float in [0, 1] or uint8.
+    def forward(self, images: Images, size: Size | None = None, *, whole: bool = False) -> View:
+        """Straighten images of any size. One image is a batch of one.
 
-        Another ``size`` shows the same field of view with more or fewer pixels. A blank or
-        non-finite image gets the identity, ``valid`` false and confidence 0.
+        Args:
+            images: A tensor, ``(B, C, H, W)`` or ``(C, H, W)``; an array, ``(H, W)``, ``(H, W, C)``
+                or a batch of those; a PIL image; or a list of these, whose sizes may differ.
+                Floats run from 0 to 1; uint8, uint16 and bool are scaled to that.
+            size: Shows the same field of view with more or fewer pixels.
+            whole: Zoom out and shift as far as it takes for the view to show every input pixel.
+
+        Returns:
+            A view whose image is float. A blank or non-finite image gets the identity, ``valid``
+            false and confidence 0.
         """
-        return self.views(images, 1, size)[0]
+        view = self.views(images, 1, size, **({"whole": True} if whole else {}))[0]
+        return traceable(view) if torch.jit.is_tracing() else view
 
-    def views(self, images: Tensor, count: int, size: Size | None = None) -> list[View]:
+    def views(
+        self, images: Images, count: int, size: Size | None = None, *, whole: bool = False
+    ) -> list[View]:
         """The views of the ``count`` likeliest poses, best first, each with its own confidence."""
         if count < 1:
             raise ValueError(f"count must be at least 1, got {count}")
-        pixels, estimates = self._estimates(images, count, size)
-        dtype = images.dtype if images.is_floating_point() else pixels.dtype
-        views = []
-        for (matrix, shown, angle, confidence, valid, changed, fill), codes in estimates:
-            with torch.autocast(pixels.device.type, enabled=False):
-                image = resample(pixels, matrix, shown, fill, sharp=self.SHARP).to(dtype)
-            transform = Transform(matrix, as_size(pixels.shape[-2:]), shown)
-            views.append(View(image, transform, confidence, valid, angle, changed, codes))
-        return views
+        batches = as_batches(images, device_of(self.network))
+        with _gradients_for(batches):
+            found = [self._estimates(batch, count, size, whole) for batch in batches]
+            pixels = [one for one, _ in found]
+            return [
+                self._view(batches, pixels, [ranked[rank] for _, ranked in found])
+                for rank in range(count)
+            ]
 
-    def estimate(self, images: Tensor, size: Size | None = None) -> Estimate:
+    def estimate(
+        self, images: Images, size: Size | None = None, *, whole: bool = False
+    ) -> Estimate:
         """Find the pose, and resample nothing."""
-        fields, codes = self._estimates(images, 1, size)[1][0]
+        batches = as_batches(images, device_of(self.network))
+        with _gradients_for(batches):
+            *fields, codes = _joined([self._estimates(x, 1, size, whole)[1][0] for x in batches])
         estimate = Estimate(*fields)
         estimate.codes = codes
         return estimate
 
-    def _estimates(self, images: Tensor, count: int, size: Size | None) -> tuple[Tensor, list]:
+    def __prepare_scriptable__(self) -> NoReturn:
+        refuse_scripting(self)
+
+    def _view(self, given: list[Tensor], pixels: list[Tensor], estimates: list[tuple]) -> View:
+        _, shown, angle, confidence, valid, changed, _, codes = _joined(estimates)
+        images, transforms = [], []
+        for batch, floats, (matrix, *_, fill, _) in zip(given, pixels, estimates, strict=True):
+            with torch.autocast(floats.device.type, enabled=False):
+                image = resample(floats, matrix, shown, fill, sharp=self.SHARP)
+            images.append(image.to(batch.dtype) if batch.is_floating_point() else image)
+            transforms.append(Transform(matrix, as_size(floats.shape[-2:]), shown))
+        if len(given) > 1:
+            images, transforms = [torch.cat(images)], [joined(transforms)]
+        return View(images[0], transforms[0], confidence, valid, angle, changed, codes)
+
+    def _estimates(
+        self, images: Tensor, count: int, size: Size | None, whole: bool
+    ) -> tuple[Tensor, list[tuple]]:
+        """Finite float pixels; and for each pose the fields of an estimate, and then its codes."""
         pixels, size = as_float_images(images), None if size is None else as_size(size)
-        weight = next(self.network.parameters(), pixels)
-        if weight.device != pixels.device:
-            raise ValueError(f"the model is on {weight.device}, the images on {pixels.device}")
+        if (device := device_of(self.network)) not in (None, pixels.device):
+            raise ValueError(f"the model is on {device}, the images on {pixels.device}")
         seen = pixels.detach()
         finite = (seen.abs().amax((1, 2, 3)) < torch.inf) & ~seen.sum((1, 2, 3)).isnan()
         if not (can_look_at(finite) and finite.all()):
@@ -122,9 +155,10 @@ class BaseCanonicalizer(Configured, ABC):
                 if self.limits is not None:
                     reasons[Reason.PAST_LIMIT] = ~self.limits.allow(found.pose).to(finite.device)
                 codes = coded(reasons)
-                framed = self.frame(found, codes == 0, pixels.shape[-2:], size)
+                matrix, shown = self.frame(found, codes == 0, pixels.shape[-2:], size)
+                matrix = showing_all(matrix, pixels.shape[-2:], shown) if whole else matrix
                 facts = (found.angle, found.confidence, found.valid, codes == 0, found.fill)
-                estimates.append(((*framed, *facts), codes))
+                estimates.append((matrix, shown, *facts, codes))
         return pixels, estimates
 
     def _votes(self, inputs: Tensor) -> PoseField:
@@ -132,6 +166,36 @@ class BaseCanonicalizer(Configured, ABC):
         if not isinstance(field, PoseField):
             raise TypeError(f"a pose network must return a PoseField, got {type(field).__name__}")
         return PoseField._make(None if x is None else x.to(inputs.dtype) for x in field)
+
+
+def _gradients_for(batches: list[Tensor]) -> AbstractContextManager:
+    """A DataLoader's worker cannot hand on a tensor that tracks the weights' gradients."""
+    in_worker = not is_traced() and torch.utils.data.get_worker_info() is not None
+    unwanted = in_worker and not any(batch.requires_grad for batch in batches)
+    return torch.no_grad() if unwanted else nullcontext()
+
+
+def _joined(estimates: list[tuple]) -> tuple:
+    """Several batches' estimates as one. They share the largest view, each at its top left."""
+    if len(estimates) == 1:
+        return estimates[0]
+    matrices, sizes, *facts = zip(*estimates, strict=True)
+    return torch.cat(matrices), tuple(map(max, *sizes)), *map(torch.cat, facts)
+
+
+def check_canonicalizer(canon: Any, hint: str = "") -> None:
+    if not (isinstance(canon, nn.Module) and hasattr(canon, "views")):
+        raise TypeError(
+            "canon must be a canonicalizer, from affinet.load or affinet.fit, got "
+            f"{type(canon).__name__}{hint}"
+        )
+
+
+def refuse_scripting(module: nn.Module) -> NoReturn:
+    raise RuntimeError(
+        f"torch.jit.script cannot compile a {type(module).__name__}; use torch.export.export, "
+        "affinet.export or torch.jit.trace"
+    )
 
 
 def with_settings(canon: Any, **settings: Any) -> Any:

@@ -11,11 +11,16 @@ from affinet.geometry.matrices import affine
 from affinet.geometry.transform import Transform
 from affinet.geometry.transform.grids import mix_components
 from affinet.geometry.transform.inputs import plain, rewrap, tv_kind
-from affinet.geometry.transform.nesting import coordinate_kind, declared_kind
+from affinet.geometry.transform.layouts import Layouts, layout_for, map_table
+from affinet.geometry.transform.nesting import coordinate_kind, declared_kind, walk
 from affinet.geometry.transform.transform import map_kind
+from affinet.geometry.transform.unmoved import warn_of_unmoved
 
 # Keys under which torchvision's and Hugging Face's models give maps.
 _MAP_KEYS = (None, "", "out", "aux", "logits", "depth", "predicted_depth", "segmentation")
+LAYOUT_ADVICE = (
+    'Name its columns, as in layout={{"{key}": "xy"}}, or pass layout={{"{key}": "..."}} to keep it'
+)
 
 
 def _is_map(x: Tensor, key: str | None, size: tuple[int, int]) -> bool:
@@ -59,7 +64,7 @@ def _restore_map(back: Transform, x: Tensor, labels: bool, fill: Any) -> Tensor:
     return rewrap(out, x, back)
 
 
-def restore_tensor(
+def _restore_tensor(
     back: Transform, x: Tensor, key: str | None, fill: Any, field_type: str | FieldType | None
 ) -> Tensor:
     """Map one tensor of a model's output through ``back``, or keep it if it has no place."""
@@ -77,6 +82,38 @@ def restore_tensor(
     if key is None:
         raise ValueError(
             f"expected maps with the proportions of the view, {back.input_size}, (..., 2) points "
-            f"or (..., 4) boxes, got shape {tuple(x.shape)}"
+            f"or (..., 4) boxes, got shape {tuple(x.shape)}. For a detector's rows, name the "
+            'columns, as in layout="xyxy score label"'
         )
     return x
+
+
+def restore(
+    back: Transform, output: Any, fill: Any, field_type: str | FieldType | None, layouts: Layouts
+) -> Any:
+    is_table = isinstance(output, Tensor) and not tv_kind(output) and output.ndim < 3
+    if is_table and not layouts and output.shape[:1] == back.matrix.shape[:1]:
+        raise ValueError(
+            f"an output of shape {tuple(output.shape)} has no place in the image. Class scores "
+            'need no restoring (use output="invariant"); name coordinates: {"boxes": output}, '
+            'or layout="xyxy score label"'
+        )
+    tables, others = [], []
+
+    def leaf(transform: Transform, x: Tensor, key: str | None) -> Tensor:
+        if (layout := layout_for(layouts, x, key)) is not None:
+            tables.append(key)
+            return map_table(transform, x, layout, clip=True)
+        if x.ndim:  # A model that is training may give nothing but losses.
+            others.append((key, tuple(x.shape)))
+        return _restore_tensor(transform, x, key, fill, field_type)
+
+    restored = walk(back, output, leaf)
+    if layouts and others and not tables:
+        named = {key or "a tensor with no name": str(layout) for key, layout in layouts.items()}
+        raise ValueError(
+            f"the output has nothing for the layout {named}; its keys and shapes are {others[:8]}. "
+            "A table in a dict needs layout={key: ...}"
+        )
+    warn_of_unmoved(output, restored, layouts, "view", LAYOUT_ADVICE)
+    return restored

@@ -1,18 +1,17 @@
 """What a canonicalizer returns, and the way from it back to the input."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from affinet.canonical.reasons import Reason, decoded
-from affinet.canonical.restoring import restore_tensor
+from affinet.canonical.restoring import restore
 from affinet.geometry.fields import FieldType
 from affinet.geometry.transform import Transform
-from affinet.geometry.transform.inputs import tv_kind
-from affinet.geometry.transform.nesting import walk
+from affinet.geometry.transform.layouts import as_layouts
 
 
 class _Estimated(NamedTuple):
@@ -50,8 +49,9 @@ class View(_Explained):
     """A batch of straightened images.
 
     Attributes:
-        image: ``(B, C, h, w)``.
-        transform: The maps from input pixels to those of ``image``.
+        image: ``(B, C, h, w)``, float.
+        transform: The maps from input pixels to those of ``image``. After a list of mixed sizes
+            its ``input_size`` is None, and ``transform[i]`` has each image's.
         confidence: ``(B,)`` in [0, 1]; higher is surer.
         valid: ``(B,)``; false for a blank or non-finite image.
         angle: ``(B,)`` degrees by which the content was turned counter-clockwise from upright.
@@ -73,6 +73,7 @@ class View(_Explained):
         *,
         fill: float | Literal["edge"] = 0,
         field_type: str | FieldType | None = None,
+        layout: str | Mapping[str, str] | None = None,
     ) -> Any:
         """Put what a model made of ``image`` back on the input's grid, in the same form.
 
@@ -80,22 +81,43 @@ class View(_Explained):
         labels. Either may be coarser or finer than the view, whose whole area it is taken to
         cover. Boxes and points are in the view's pixels, and boxes are clipped to the input.
         tv_tensors, detectors' dicts, Hugging Face's outputs, and lists and tuples of all these
-        are searched for such things; scores and labels in them are kept.
+        are searched for such things; scores and labels in them are kept. Where the inputs' sizes
+        differ, a batch of maps comes back as a list.
 
         Args:
             fill: The value of input pixels that the view does not show, or ``"edge"`` for that of
                 the nearest pixel it shows.
             field_type: What the channels of float maps mean, if not scalars: ``"1 vector"`` for
                 optical flow. Components are taken to be in the view's pixels.
+            layout: The columns of a table, ``(B, N, k)`` or a list with an ``(N, k)`` for each
+                image: ``"xyxy score label"`` for YOLO's rows. A dict gives the layouts of some of
+                the output's keys, as in ``{"landmarks": "xy"}``.
         """
-        is_table = isinstance(output, Tensor) and not tv_kind(output) and output.ndim < 3
-        if is_table and output.shape[:1] == self.transform.matrix.shape[:1]:
-            raise ValueError(
-                f"an output of shape {tuple(output.shape)} has no place in the image. Class scores "
-                'need no restoring (use output="invariant"); name coordinates: {"boxes": output}'
-            )
-        leaf = partial(restore_tensor, fill=fill, field_type=field_type)
-        return walk(self.transform.inverse(), output, leaf)
+        return restore(self.transform.inverse(), output, fill, field_type, as_layouts(layout))
+
+
+class _Tensors(NamedTuple):
+    image: Tensor
+    matrix: Tensor
+    confidence: Tensor
+    valid: Tensor
+    angle: Tensor
+    changed: Tensor
+
+
+class _TracedView(_Tensors):
+    view: View
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "view"), name)
+
+
+def traceable(view: View) -> Any:
+    """The tuple that ``torch.jit.trace`` needs. To the code being traced it is still a view."""
+    facts = (view.confidence, view.valid, view.angle, view.changed)
+    traced = _TracedView(view.image, view.transform.matrix, *facts)
+    traced.view = view
+    return traced
 
 
 torch.export.register_dataclass(View, serialized_type_name="affinet.View")

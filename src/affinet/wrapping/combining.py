@@ -9,6 +9,7 @@ from torch.nn.functional import logsigmoid
 
 from affinet._extras import require
 from affinet.geometry.transform.inputs import plain, tv_kind
+from affinet.geometry.transform.layouts import Layout, Layouts, layout_for
 from affinet.geometry.transform.nesting import entries_of, with_entries
 
 _LOGIT_KEYS = ("logits", "out", "aux")
@@ -77,11 +78,58 @@ def _merge_detections(found: list[Mapping[str, Tensor]], weights: Tensor) -> dic
     return merged | {"scores": total[order].to(scores.dtype)}
 
 
+def check_mergeable(layout: Layout) -> None:
+    if layout.box_word is None or "score" not in layout.words or layout.open:
+        raise ValueError(
+            "several poses' tables can be merged only if the layout names every column, with a "
+            f'box and a score among them, got "{layout}"; use poses=1'
+        )
+
+
+def _merge_rows(tables: list[Tensor], weights: Tensor, layout: Layout) -> Tensor:
+    """One image's ``(N, k)`` tables as one, best row first."""
+    ops, box = require("torchvision.ops", "vision"), layout.box_word or ""
+    score, found = layout.columns("score"), []
+    for rows in tables:
+        boxes = ops.box_convert(rows[:, layout.columns(box)], box.removesuffix("n"), "xyxy")
+        found.append({"rows": rows, "boxes": boxes, "scores": rows[:, score.start]})
+        if "label" in layout.words:
+            found[-1]["labels"] = rows[:, layout.columns("label").start].long()
+    merged = _merge_detections(found, weights)
+    rows = merged["rows"]
+    return torch.cat([rows[:, : score.start], merged["scores"][:, None], rows[:, score.stop :]], 1)
+
+
+def _merge_tables(tables: list[Tensor], weights: Tensor, layout: Layout) -> Tensor:
+    check_mergeable(layout)
+    if tables[0].ndim == 2:
+        return _merge_rows(tables, weights[:, 0], layout)
+    # A batch keeps its shape: each image's best rows, and then zeros.
+    result = torch.zeros_like(tables[0])
+    for i in range(len(result)):
+        rows = _merge_rows([table[i] for table in tables], weights[:, i], layout)[: result.shape[1]]
+        result[i, : len(rows)] = rows
+    return result
+
+
+def _has_tables_by_image(x: Any, count: int) -> bool:
+    if not isinstance(x, list) or len(x) != count:
+        return False
+    return all(isinstance(item, Mapping) or getattr(item, "ndim", 0) == 2 for item in x)
+
+
 def _is_detection(x: Any) -> bool:
     return isinstance(x, Mapping) and "boxes" in x and "scores" in x
 
 
-def combine(outputs: list[Any], weights: Tensor, seen: Tensor | None, logits: bool) -> Any:
+def combine(
+    outputs: list[Any],
+    weights: Tensor,
+    seen: Tensor | None,
+    logits: bool,
+    layouts: Layouts,
+    key: str | None = None,
+) -> Any:
     """Merge ``K`` outputs of one structure.
 
     Args:
@@ -89,13 +137,22 @@ def combine(outputs: list[Any], weights: Tensor, seen: Tensor | None, logits: bo
         seen: ``(K, B, H, W)``, the input pixels each pose showed, if the outputs were restored.
         logits: Whether the main output holds logits along axis 1. Their probabilities are then
             averaged, and logits come back. Other floats are averaged, and labels are voted on.
+        layouts: Those of the tables among the outputs, whose rows are pooled.
+        key: The name that the outputs stand under, as in ``walk``.
     """
     first = outputs[0]
     if isinstance(first, Tensor):
+        if (layout := layout_for(layouts, first, key)) is not None and layout.words:
+            return _merge_tables(outputs, weights, layout)
         return _combine_tensors(outputs, weights, seen, logits)
     if isinstance(first, list) and first and all(map(_is_detection, first)):
         return [
             _merge_detections([o[i] for o in outputs], weights[:, i]) for i in range(len(first))
+        ]
+    if layouts and _has_tables_by_image(first, weights.shape[1]):
+        return [
+            combine([o[i] for o in outputs], weights[:, i, None], None, False, layouts, key)
+            for i in range(len(first))
         ]
     if (entries := entries_of(first)) is not None:
         if "pred_boxes" in entries or "class_queries_logits" in entries or "boxes" in entries:
@@ -105,13 +162,16 @@ def combine(outputs: list[Any], weights: Tensor, seen: Tensor | None, logits: bo
             )
         parts = [entries_of(output) or {} for output in outputs]
         merged = {
-            key: combine(
-                [part[key] for part in parts], weights, seen, logits and key in _LOGIT_KEYS
+            k: combine(
+                [p[k] for p in parts], weights, seen, logits and k in _LOGIT_KEYS, layouts, str(k)
             )
-            for key in entries
+            for k in entries
         }
         return with_entries(first, merged)
     if isinstance(first, list | tuple):
         columns = enumerate(zip(*outputs, strict=True))
-        return type(first)(combine(list(c), weights, seen, logits and i == 0) for i, c in columns)
+        return type(first)(
+            combine(list(c), weights, seen, logits and i == 0, layouts, key or "")
+            for i, c in columns
+        )
     return first

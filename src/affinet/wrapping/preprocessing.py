@@ -108,6 +108,7 @@ class Preprocessing(nn.Module):
                 f"got {len(mean)} and {len(std)}"
             )
         self.bgr = needs.bgr
+        self.is_known = needs.mean is not None or needs.std is not None
         self.normalises = bool((mean != 0).any() or (std != 1).any())
         self.register_buffer("mean", mean, persistent=False)
         self.register_buffer("std", std, persistent=False)
@@ -125,6 +126,21 @@ class Preprocessing(nn.Module):
             )
         images = images.flip(1) if self.bgr else images
         return (images - self.mean) / self.std if self.normalises else images
+
+    def undo(self, pixel_values: Any) -> Tensor:
+        """The images in [0, 1] that a Hugging Face processor made these from."""
+        if not isinstance(pixel_values, Tensor) or pixel_values.ndim != 4:
+            raise TypeError(
+                "pixel_values must be a (B, C, H, W) tensor, as a processor gives with "
+                'return_tensors="pt"; or pass the images themselves, as robust(images)'
+            )
+        if not self.is_known:
+            raise ValueError(
+                "pixel_values are normalised, and this model does not say how. Give Canonicalized "
+                "the processor's mean= and std=; then pass them, or the images themselves"
+            )
+        images = pixel_values * self.std + self.mean
+        return images.flip(1) if self.bgr else images
 
     def extra_repr(self) -> str:
         mean, std = ([round(v, 4) for v in x.flatten().tolist()] for x in (self.mean, self.std))

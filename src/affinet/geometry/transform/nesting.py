@@ -65,7 +65,7 @@ def _is_per_image(transform: Any, items: list | tuple, key: str | None) -> bool:
 def walk(transform: Any, x: Any, leaf: Leaf, key: str | None = None) -> Any:
     """Rebuild ``x`` with ``leaf`` applied to its tensors, each with its own image's transform."""
     if isinstance(x, Tensor):
-        return leaf(transform, x, key)
+        return transform._each(x, leaf, key)
     if (entries := entries_of(x)) is not None:
         # Hugging Face's detectors take targets in the units in which they answer.
         names = {"boxes": "pred_boxes"} if "class_labels" in entries else {}
