@@ -26,11 +26,11 @@ class _Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         for option in self.params:
-            value = ctx.params.get(option.name)
+            value, flag = ctx.params.get(option.name), option.opts[0]
             if isinstance(value, float) and math.isnan(value):
-                raise typer.BadParameter("it must be a number", ctx, option)
+                raise typer.BadParameter(f"{flag} must be a number, got nan", ctx)
             if isinstance(value, int) and not -(2**63) <= value < 2**64 - 1:
-                raise typer.BadParameter("it must fit in 64 bits", ctx, option)
+                raise typer.BadParameter(f"{flag} must fit in 64 bits", ctx)
         return super().invoke(ctx)
 
 

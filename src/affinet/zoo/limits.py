@@ -4,7 +4,7 @@ import math
 import reprlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 import torch
@@ -55,6 +55,7 @@ _TYPES = {
     "Canonicalizer.network": PoseNet | PoseResNet,
     "TiledCanonicalizer.network": PoseNet | PoseResNet,
 }
+_ALSO: dict[type, Any] = {float: int | float, bool: int | None}
 
 
 def _is_a(value: Any, kind: Any) -> bool:
@@ -66,7 +67,7 @@ def _is_a(value: Any, kind: Any) -> bool:
     kind = origin or kind
     if kind is Any or not isinstance(kind, type):
         return True
-    return isinstance(value, {float: (int, float), bool: (int, NoneType)}.get(kind, kind))
+    return isinstance(value, _ALSO.get(kind, kind))
 
 
 def check_setting(owner: str, name: str, value: Any, annotation: Any) -> None:
