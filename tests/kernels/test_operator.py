@@ -112,7 +112,7 @@ def test_a_back_end_asked_for_by_name_runs_or_raises(x):
 
 def test_without_the_kernel_the_first_use_says_so(layers, x, tmp_path, monkeypatch):
     monkeypatch.setenv("AFFINET_KERNEL_DIR", str(tmp_path))
-    for cached in ("library", "ready_or_warn"):
+    for cached in ("library", "_warn"):
         monkeypatch.setattr(cpu, cached, cpu.cache(getattr(cpu, cached).__wrapped__))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import warnings
+from enum import IntEnum
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -15,9 +16,23 @@ from affinet.invariants.tables import TABLES
 from affinet.kernels.cpp_source import tables_digest
 
 _BUILDS = ("avx512", "avx2", "portable")
-_ZERO_PADDING, _CHAINED = 1, 2
 _SIZES = "batch height width channels hidden_width out_width radius flags threads"
-_POINTERS = "parallel_for taps x w1 b1 w2 b2 grad out hidden norms dx dw1 db1 dw2 db2"
+_POINTERS = "parallel_for taps x w1 b1 w2 b2 grad out hidden norms dx dw1 db1 dw2 db2 sums norm"
+_STEP_SWEEPS = ("moments", "update", "correlate", "pull_back")
+
+
+class Feature(IntEnum):
+    """What a build can run, numbered by the version of its interface that brought it."""
+
+    LAYERS = 1
+    PUBLISHED_STENCILS = 2
+    PDE_STEPS = 3
+
+
+_SYMBOLS = {
+    Feature.LAYERS: ("affinet_tables_digest", "affinet_forward", "affinet_backward"),
+    Feature.PDE_STEPS: tuple(f"affinet_step_{sweep}" for sweep in _STEP_SWEEPS),
+}
 
 
 class _Call(ctypes.Structure):
@@ -43,12 +58,20 @@ def _folders() -> list[Path]:
     return [Path(folder) for folder in affinet.kernels.__path__]
 
 
+def _interface(opened: ctypes.CDLL) -> int:
+    return opened.affinet_interface() if hasattr(opened, "affinet_interface") else 1
+
+
 def open_build(build: str) -> ctypes.CDLL:
     """Load one instruction set's library, or raise ``OSError`` with the reason."""
     paths = [path for folder in _folders() for path in folder.glob(f"_fused_{build}.*")]
     if not paths:
         raise OSError("it was not built, as happens when no C++ compiler is found")
     opened = ctypes.CDLL(str(paths[0]))
+    for feature, symbols in _SYMBOLS.items():
+        missing = [symbol for symbol in symbols if not hasattr(opened, symbol)]
+        if missing and feature <= _interface(opened):
+            raise OSError(f"{paths[0].name} lacks the symbol {missing[0]}")
     opened.affinet_tables_digest.restype = ctypes.c_char_p
     if opened.affinet_tables_digest().decode() != tables_digest():
         raise OSError("it was built from other invariant tables")
@@ -66,39 +89,34 @@ def library() -> ctypes.CDLL | str:
     return f"the fused CPU kernel is missing ({reason})"
 
 
-def refusal(device: str) -> str | None:
+def refusal(device: str, feature: int = Feature.LAYERS) -> str | None:
     if device != "cpu":
         return f"the input is on {device}"
     found = library()
-    return found if isinstance(found, str) else None
+    if isinstance(found, str):
+        return found
+    if _interface(found) < feature:
+        lacking = Feature(feature).name.lower().replace("_", " ")
+        return f"the fused CPU kernel is an older build, without {lacking}"
+    return None
 
 
 @cache
-def ready_or_warn() -> bool:
-    """Whether the kernel is there. If not, the first call says so."""
-    if reason := refusal("cpu"):
-        warnings.warn(
-            f"affinet: {reason}, so layers run plain PyTorch, which is many times slower. "
-            "Install GCC or Clang and reinstall affinet to get it.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+def _warn(reason: str) -> None:
+    warnings.warn(
+        f"affinet: {reason}, so plain PyTorch runs in its place, which is many times slower. "
+        "With GCC or Clang installed, build it by repeating the pip install with "
+        "--force-reinstall --no-deps --no-cache-dir.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+def ready_or_warn(feature: int = Feature.LAYERS) -> bool:
+    """Whether the kernel is there and has the feature. If not, the first call says so."""
+    if reason := refusal("cpu", feature):
+        _warn(reason)
     return reason is None
-
-
-@cache
-def chains_or_warn() -> bool:
-    """Whether the kernel is there and has the published stencils."""
-    if not ready_or_warn():
-        return False
-    if not (current := hasattr(library(), "affinet_interface")):
-        warnings.warn(
-            "affinet: the fused CPU kernel is older than the published stencils, so they run in "
-            "plain PyTorch, which is many times slower. Build affinet again.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return current
 
 
 @cache
@@ -118,32 +136,42 @@ def _taps(sigma: float | None) -> ctypes.Array:
     return (ctypes.c_float * len(taps))(*taps)
 
 
-def _run(
-    name: str, table: str, sigma: float | None, padding: str, **tensors: Tensor | None
-) -> None:
+def addresses(tensors: dict[str, Tensor | None]) -> dict[str, int | None]:
+    """The pointer fields of a call. The tensors must outlive it."""
+    given = {key: tensor for key, tensor in tensors.items() if tensor is not None}
+    for key, tensor in given.items():
+        if tensor.dtype != (torch.float64 if key == "sums" else torch.float32) or not tensor.is_cpu:
+            found = f"{tensor.dtype} on {tensor.device}"
+            raise TypeError(f"the CPU kernel needs float32 on the CPU, but {key} is {found}")
+    pointers = {key: tensor.data_ptr() for key, tensor in given.items()}
+    return {"parallel_for": _parallel_for(), **pointers}
+
+
+def invoke(name: str, call: ctypes.Structure) -> None:
+    if getattr(library(), name)(ctypes.byref(call)):
+        raise MemoryError("the fused CPU kernel could not allocate its working memory")
+
+
+def run(name: str, table: str, sigma: float | None, padding: str, **tensors: Tensor | None) -> None:
+    """One pass of a layer. The keywords are the fields of ``Call`` in csrc/call.h."""
     x, w1, w2 = tensors["x"], tensors["w1"], tensors["w2"]
     assert x is not None
     assert w1 is not None
-    given = {key: tensor for key, tensor in tensors.items() if tensor is not None}
-    for key, tensor in given.items():
-        if tensor.dtype != torch.float32 or not tensor.is_cpu:
-            found = f"{tensor.dtype} on {tensor.device}"
-            raise TypeError(f"the CPU kernel needs float32 on the CPU, but {key} is {found}")
+    pointers = addresses(tensors)
     batch, channels, height, width = x.shape
     if w1.shape[1] != TABLES[table].count(channels) or (w2 is not None and w2.shape[1] != len(w1)):
         raise ValueError(f"the weights do not fit the {table} invariants of {channels} channels")
     taps = _taps(sigma)
-    flags = _ZERO_PADDING * (padding == "zeros") | _CHAINED * stencil_of(sigma).chained
+    flags = (padding == "zeros", stencil_of(sigma).chained, "sums" in pointers, "norm" in pointers)
     call = _Call(
         table.encode(),
-        *(batch, height, width, channels, len(w1), len(w1 if w2 is None else w2)),
-        *(len(taps) // 3, flags, torch.get_num_threads()),
-        parallel_for=_parallel_for(),
+        *(batch, height, width, channels, len(w1), len(w1 if w2 is None else w2), len(taps) // 3),
+        sum(flag << bit for bit, flag in enumerate(flags)),
+        torch.get_num_threads(),
         taps=ctypes.addressof(taps),
-        **{key: tensor.data_ptr() for key, tensor in given.items()},
+        **pointers,
     )
-    if getattr(library(), name)(ctypes.byref(call)):
-        raise MemoryError("the fused CPU kernel could not allocate its working memory")
+    invoke(name, call)
 
 
 def forward(
@@ -158,7 +186,7 @@ def forward(
     padding: str,
 ) -> None:
     outputs = dict(zip(("out", "hidden", "norms"), results, strict=True))
-    _run("affinet_forward", table, sigma, padding, x=x, w1=w1, b1=b1, w2=w2, b2=b2, **outputs)
+    run("affinet_forward", table, sigma, padding, x=x, w1=w1, b1=b1, w2=w2, b2=b2, **outputs)
 
 
 def backward(
@@ -178,4 +206,4 @@ def backward(
     tensors.update(zip(("dx", "dw1", "db1", "dw2", "db2"), gradients, strict=True))
     if not input_grad:
         del tensors["dx"]
-    _run("affinet_backward", table, sigma, padding, **tensors)
+    run("affinet_backward", table, sigma, padding, **tensors)

@@ -6,10 +6,12 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
+from affinet.invariants.features import image_invariants
 from affinet.invariants.jets import PADDINGS
 from affinet.invariants.stencils import PUBLISHED_SIGMA, STENCILS, Stencil, stencil_of
 from affinet.invariants.tables import TABLES, Table
-from affinet.kernels import cpu, operator, reference
+from affinet.kernels import cpu, operator, reference, step_operator
+from affinet.kernels.cpu_step import Record
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
 
@@ -37,7 +39,7 @@ class Derivatives:
                 f"the published stencils have sigma {PUBLISHED_SIGMA} and no other, got "
                 f'{self.sigma}; leave sigma out, or use stencils="corrected"'
             )
-        object.__setattr__(self, "stencil", stencil_of(None if self.published else self.sigma))
+        object.__setattr__(self, "stencil", stencil_of(self.kernel_sigma))
 
     @classmethod
     def of(cls, sigma: float | None, padding: str, backend: str, stencils: str) -> "Derivatives":
@@ -48,6 +50,11 @@ class Derivatives:
     @property
     def published(self) -> bool:
         return self.stencils == "published"
+
+    @property
+    def kernel_sigma(self) -> float | None:
+        """The width as the operators take it: ``None`` for the published stencils."""
+        return None if self.published else self.sigma
 
 
 def _transforming() -> bool:
@@ -60,18 +67,17 @@ def _transforming() -> bool:
 
 
 @torch.compiler.assume_constant_result
-def _engine_refusal(engine: str, device: str) -> str | None:
-    return import_module(f"affinet.kernels.{engine}").refusal(device)
+def _engine_refusal(engine: str, device: str, feature: int) -> str | None:
+    if engine == "cpu":
+        return cpu.refusal(device, feature)
+    if feature == cpu.Feature.PUBLISHED_STENCILS:
+        return "the Triton kernels have only the corrected stencils"
+    return import_module("affinet.kernels.triton").refusal(device)
 
 
 @torch.compiler.assume_constant_result
-def _cpu_kernel_ready() -> bool:
-    return cpu.ready_or_warn()
-
-
-@torch.compiler.assume_constant_result
-def _cpu_kernel_chains() -> bool:
-    return cpu.chains_or_warn()
+def _cpu_kernel_ready(feature: int) -> bool:
+    return cpu.ready_or_warn(feature)
 
 
 def _refusal(x: Tensor, table: Table) -> str | None:
@@ -84,20 +90,18 @@ def _refusal(x: Tensor, table: Table) -> str | None:
     return None
 
 
-def choose_backend(backend: str, x: Tensor, table: Table, published: bool = False) -> str:
+def choose_backend(derivatives: Derivatives, x: Tensor, table: Table) -> str:
     """Resolve ``auto``. A back end asked for by name is returned, or this raises."""
+    backend = derivatives.backend
     if backend == "reference":
         return backend
     reason = _refusal(x, table)
-    if published and backend == "triton":
-        reason = "the Triton kernels have only the corrected stencils"
-    elif published and not reason and x.device.type == "cpu" and not _cpu_kernel_chains():
-        reason = "the fused CPU kernel is missing, or older than the published stencils"
+    feature = cpu.Feature.PUBLISHED_STENCILS if derivatives.published else cpu.Feature.LAYERS
     if backend == "auto":
         # The Triton kernels have not yet passed on a real GPU, so auto never picks them.
-        fused = reason is None and x.device.type == "cpu" and _cpu_kernel_ready()
+        fused = reason is None and x.device.type == "cpu" and _cpu_kernel_ready(feature)
         return "cpu" if fused else "reference"
-    reason = reason or _engine_refusal(backend, x.device.type)
+    reason = reason or _engine_refusal(backend, x.device.type, feature)
     if reason:
         raise RuntimeError(f'backend="{backend}" cannot run: {reason}. Use backend="auto".')
     return backend
@@ -119,7 +123,7 @@ def mix_invariants(
     """
     b1 = w1.new_zeros(w1.shape[0]) if b1 is None else b1
     b2 = w2.new_zeros(w2.shape[0]) if w2 is not None and b2 is None else b2
-    backend = choose_backend(derivatives.backend, x, table, derivatives.published)
+    backend = choose_backend(derivatives, x, table)
     if backend == "reference":
         out = reference.mix(x, w1, b1, w2, b2, table, derivatives.stencil, derivatives.padding)
     else:
@@ -127,8 +131,51 @@ def mix_invariants(
         dtype = torch.get_autocast_dtype(x.device.type) if autocast else x.dtype
         weights = [None if w is None else w.float() for w in (w1, b1, w2, b2)]
         source = x.float() if backend == "cpu" else x
-        sigma = None if derivatives.published else derivatives.sigma
-        settings = (table.name, sigma, derivatives.padding, backend)
+        settings = (table.name, derivatives.kernel_sigma, derivatives.padding, backend)
         out = operator.mix(source, *weights, *settings)[0].to(dtype)
+    return in_layout_of(x, out)
+
+
+def in_layout_of(x: Tensor, out: Tensor) -> Tensor:
+    """``out``, channels-last if ``x`` is and otherwise contiguous."""
     layout = torch.channels_last if x.stride(1) == 1 else torch.contiguous_format
     return out.contiguous(memory_format=layout)
+
+
+def stored_invariants(x: Tensor, table: Table, derivatives: Derivatives) -> Tensor:
+    """``I(x)`` itself, in the dtype of ``x``. A kernel gets it by mixing with the identity."""
+    if choose_backend(derivatives, x, table) == "reference":
+        features = image_invariants(x, table, derivatives.stencil, derivatives.padding)
+        return in_layout_of(x, features.to(x.dtype))
+    identity = torch.eye(table.count(x.shape[1]), dtype=x.dtype, device=x.device)
+    return mix_invariants(x, table, derivatives, identity)
+
+
+def can_fuse_step(x: Tensor, table: Table, derivatives: Derivatives) -> bool:
+    """Whether :func:`fused_steps` can take this input."""
+    if x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return False
+    on_kernel = choose_backend(derivatives, x, table) == "cpu"
+    return on_kernel and _cpu_kernel_ready(cpu.Feature.PDE_STEPS)
+
+
+def fused_steps(
+    x: Tensor,
+    table: Table,
+    derivatives: Derivatives,
+    weights: list[Tensor],
+    running: list[Tensor],
+    epsilons: list[float],
+    training: bool,
+    rectify: bool,
+) -> tuple[Tensor, list[Tensor]]:
+    """``reference.pde_step``, and a ReLU if asked, for each step in the lists.
+
+    Returns:
+        The last output, and the mean and variance that each norm used, shaped as ``running``.
+    """
+    layer = (table.name, derivatives.kernel_sigma, derivatives.padding)
+    flat = step_operator.pde_steps(x, weights, running, epsilons, training, rectify, *layer)
+    records = step_operator.by_step(Record, flat)
+    used = [statistics for record in records for statistics in (record.inner, record.outer)]
+    return in_layout_of(x, records[-1].out), used

@@ -28,12 +28,12 @@ _library.define(
 )
 
 
-def _image_like(x: Tensor, channels: int) -> Tensor:
+def image_like(x: Tensor, channels: int) -> Tensor:
     shape = (x.shape[0], channels, *x.shape[2:])
     return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
 
 
-def _packed(image: Tensor) -> Tensor:
+def packed(image: Tensor) -> Tensor:
     return image.contiguous(memory_format=torch.channels_last)
 
 
@@ -45,8 +45,8 @@ def _results(
     x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor | None, b2: Tensor | None, table: str, *_: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output; the activations that feed ``w2``; each sample's peak and its pools' norms."""
-    out = _image_like(x, (w1 if w2 is None else w2).shape[0])
-    hidden = x.new_empty(0) if w2 is None else _image_like(x, w1.shape[0])
+    out = image_like(x, (w1 if w2 is None else w2).shape[0])
+    hidden = x.new_empty(0) if w2 is None else image_like(x, w1.shape[0])
     return out, hidden, w1.new_empty(x.shape[0], 1 + len(TABLES[table].pools))
 
 
@@ -62,7 +62,7 @@ def _gradients(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Gradients by x, w1, b1, w2 and b2; empty where there is none to give."""
     second = (0, 0) if w2 is None else w2.shape
-    dx = _image_like(x, x.shape[1]) if input_grad else x.new_empty(0)
+    dx = image_like(x, x.shape[1]) if input_grad else x.new_empty(0)
     empty = w1.new_empty
     return dx, empty(w1.shape), empty(w1.shape[0]), empty(second), empty(second[0])
 
@@ -71,7 +71,7 @@ def _run_forward(*arguments: Any) -> tuple[Tensor, ...]:
     x, *weights, table, sigma, padding, engine = arguments
     results = _results(*arguments)
     run = import_module(f"affinet.kernels.{engine}").forward
-    run(results, _packed(x), *map(_dense, weights), table, sigma, padding)
+    run(results, packed(x), *map(_dense, weights), table, sigma, padding)
     return results
 
 
@@ -79,7 +79,7 @@ def _run_backward(*arguments: Any) -> tuple[Tensor, ...]:
     grad, x, w1, w2, hidden, norms, *settings, engine = arguments
     gradients = _gradients(*arguments)
     run = import_module(f"affinet.kernels.{engine}").backward
-    run(gradients, _packed(grad), _packed(x), _dense(w1), _dense(w2), hidden, norms, *settings)
+    run(gradients, packed(grad), packed(x), _dense(w1), _dense(w2), hidden, norms, *settings)
     return gradients
 
 

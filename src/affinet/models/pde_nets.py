@@ -15,7 +15,7 @@ from affinet.models._network import (
 )
 from affinet.nn._arguments import make_activation, positive_int
 from affinet.nn.downsampling import centred_max_pool
-from affinet.nn.pde_step import PDEStep
+from affinet.nn.pde_step import PDEStep, evolve
 
 # Steps per stage, the first stage's width, the hidden width, the stride between stages.
 _PUBLISHED = {
@@ -57,10 +57,7 @@ class InvarPDENet(Network):
         self.activation = make_activation(options["activation"])
 
     def forward(self, images: Tensor) -> Tensor:
-        x = self.prepared(images)
-        for step in self.steps:
-            x = self.activation(step(x))
-        return x
+        return evolve(self.prepared(images), list(self.steps), self.activation)
 
 
 class InvarPDEsNet(Network):
@@ -121,10 +118,13 @@ class InvarPDEsNet(Network):
 
     def forward(self, images: Tensor) -> Tensor:
         copies = -(-self.width // self.in_channels)
-        x = self.prepared(images).repeat(1, copies, 1, 1)[:, : self.width]
+        # With the channels last, neither the copies nor the maximum's gradient need transposing.
+        pixels = self.prepared(images).permute(0, 2, 3, 1)
+        x = pixels.repeat(1, 1, 1, copies)[..., : self.width].permute(0, 3, 1, 2)
         for index, stage in enumerate(self.stages):
             if index:
                 x = self.activation(self.joins[index - 1](x))
                 x = centred_max_pool(x, self.stride_between)
             x = stage(x)
-        return self.classifier(self.activation(self.hidden(x.amax((2, 3)))))
+        peaks = x.permute(0, 2, 3, 1).amax((1, 2))
+        return self.classifier(self.activation(self.hidden(peaks)))

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from affinet.invariants.tables import Table
-from affinet.kernels.dispatch import Derivatives, mix_invariants
+from affinet.kernels.dispatch import Derivatives, mix_invariants, stored_invariants
+from affinet.nn._arguments import check_features
+from affinet.nn._fusing import is_plain, is_plain_1x1
 from affinet.nn.downsampling import centred_max_pool
 
 
@@ -19,9 +21,18 @@ class InvariantPerceptron(nn.Module):
     activation: Callable[[Tensor], Tensor]
     second: nn.Conv2d
 
+    def _any_parameter(self) -> Tensor | None:
+        """Not ``first.weight``, which is stale under pruning, and iterates a spectral norm."""
+        return next(self.first.parameters(), None)
+
+    def _check(self, x: Tensor, channels: int, owner: str) -> None:
+        check_features(x, channels, owner, self._any_parameter())
+
     def _of_scalars(self, x: Tensor) -> Tensor:
+        if not is_plain_1x1(self.first):
+            return self._finish(self.first(stored_invariants(x, self.table, self.derivatives)))
         first = (x, self.table, self.derivatives, self.first.weight.flatten(1), self.first.bias)
-        if self.stride == 1 and type(self.activation) is nn.ReLU:
+        if self.stride == 1 and is_plain(self.activation, nn.ReLU) and is_plain_1x1(self.second):
             return mix_invariants(*first, self.second.weight.flatten(1), self.second.bias)
         return self._finish(mix_invariants(*first))
 

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from affinet.geometry.fields import FieldType, as_field_type
 from affinet.geometry.groups import Group, as_group
 from affinet.invariants.selection import invariant_table
-from affinet.kernels.dispatch import Derivatives
+from affinet.kernels.dispatch import Derivatives, in_layout_of
 from affinet.nn._arguments import (
     Activation,
     at_least_float32,
-    check_features,
     make_activation,
     positive_int,
 )
@@ -134,17 +133,16 @@ class EquivarLayer(InvariantPerceptron):
         bias += self.writer.starts(blank) - blank
 
     def forward(self, x: Tensor) -> Tensor:
-        check_features(x, self.in_type.channels, self._title, self.first.weight)
+        self._check(x, self.in_type.channels, self._title)
         if isinstance(self.reader, ScalarReader):
             coefficients, reading = self._of_scalars(x), self.reader(x)
         else:
             features, reading = self.reader(x)
-            coefficients = self._finish(self.first(features.to(self.first.weight.dtype)))
+            coefficients = self._finish(self.first(features.to(x.dtype)))
         if self.out_type.is_scalar:
             return coefficients
-        layout = torch.channels_last if x.stride(1) == 1 else torch.contiguous_format
         fields = self.writer(at_least_float32(coefficients), reading, self.stride)
-        return fields.to(coefficients.dtype).contiguous(memory_format=layout)
+        return in_layout_of(x, fields.to(coefficients.dtype))
 
     def extra_repr(self) -> str:
         return f'"{self.in_type}", "{self.out_type}", group={self.group}, stride={self.stride}'

@@ -6,7 +6,7 @@ from affinet.geometry.fields import FieldType
 from affinet.geometry.groups import Group, as_group
 from affinet.invariants.selection import invariant_table
 from affinet.kernels.dispatch import Derivatives
-from affinet.nn._arguments import Activation, check_features, make_activation, positive_int
+from affinet.nn._arguments import Activation, make_activation, positive_int
 from affinet.nn._perceptron import InvariantPerceptron
 
 
@@ -76,7 +76,7 @@ class InvarLayer(InvariantPerceptron):
         self.second = nn.Conv2d(hidden, self.out_channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        check_features(x, self.in_channels, "InvarLayer", self.first.weight)
+        self._check(x, self.in_channels, "InvarLayer")
         return self._of_scalars(x)
 
     def extra_repr(self) -> str:

@@ -79,10 +79,11 @@ class Backward {
     };
     if (!call_.dx) return team.for_bands(sweep);
 
-    team.for_bands([&](Worker&, Index band) {
-      const auto floats = plan_.band_floats(index, band);
-      std::fill_n(call_.dx + floats.first, floats.second, 0.f);
-    });
+    if (!(call_.flags & kNormed))
+      team.for_bands([&](Worker&, Index band) {
+        const auto floats = plan_.band_floats(index, band);
+        std::fill_n(call_.dx + floats.first, floats.second, 0.f);
+      });
     // A band adds into its neighbours' rows, so threads take even bands first, then odd ones.
     const Index rounds = team.size == 1 ? 1 : 2;
     for (Index round = 0; round < rounds; ++round) team.for_bands(sweep, round, rounds);
@@ -91,10 +92,11 @@ class Backward {
 
   Prefetcher fetch_for(Index first_pixel, Index pixels) const {
     const Index channels = call_.channels, reached = first_pixel + call_.radius * call_.width;
-    Prefetcher ahead;
+    Prefetcher ahead(register_tiles(table_.members * channels, call_.hidden_width));
     ahead.add(call_.grad, first_pixel * call_.out_width, pixels * call_.out_width);
     ahead.add(call_.x, reached * channels, pixels * channels);
-    if (call_.w2) ahead.add(call_.hidden, first_pixel * call_.hidden_width, pixels * call_.hidden_width);
+    if (call_.w2 || call_.flags & kNormed)
+      ahead.add(call_.hidden, first_pixel * call_.hidden_width, pixels * call_.hidden_width);
     if (call_.dx) ahead.add(call_.dx, reached * channels, pixels * channels);
     return ahead;
   }
@@ -122,7 +124,7 @@ class Backward {
     multiply({.left = worker.by_hidden, .rows = pixels, .row_step = hidden_step_,
               .depth = width, .depth_step = 1, .right = w1_, .right_step = w1_step_,
               .out = by_features.data, .out_step = channels, .width = channels,
-              .blocks = table_.members, .block_step = by_features.step, .ahead = &ahead});
+              .blocks = table_.members, .block_step = by_features.step, .spare = true, .ahead = &ahead});
     float scales[kMostPools];
     bool holds_maximum[kMostPools], holds_any = false;
     for (int pool = 0; pool < table_.pool_count; ++pool) {
@@ -163,7 +165,26 @@ class Backward {
     });
   }
 
+  void gradient_through_norm(Worker& worker, Index first_pixel, Index pixels) const {
+    const Index width = call_.hidden_width, step = hidden_step_;
+    const float *grad = call_.grad + first_pixel * width, *hidden = call_.hidden + first_pixel * width;
+    float* out = worker.by_hidden;
+    for_vectors(width, [&](Index i, auto lanes) LAMBDA {
+      const auto row = [&](int r) LAMBDA { return load(call_.norm + r * width + i, lanes); };
+      const Vec mean = row(0), scale = row(1), slope = row(2), offset = row(3);
+      Vec column = {};
+      for (Index r = 0; r < pixels; ++r) {
+        const Vec centred = load(hidden + r * width + i, lanes) - mean;
+        const Vec v = scale * load(grad + r * width + i, lanes) + (slope * centred + offset);
+        store(out + r * step + i, v);
+        column += v;
+      }
+      store(worker.db1 + i, load(worker.db1 + i) + column);
+    });
+  }
+
   void gradient_by_hidden(Worker& worker, Index first_pixel, Index pixels) const {
+    if (call_.flags & kNormed) return gradient_through_norm(worker, first_pixel, pixels);
     const Index width = call_.hidden_width, outs = call_.out_width;
     const float* grad = call_.grad + first_pixel * outs;
     if (!call_.w2) return pad_rows(grad, width, nullptr, pixels, width, worker.by_hidden, worker.db1);

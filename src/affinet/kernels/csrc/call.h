@@ -1,25 +1,31 @@
 // What Python passes in, and how the work on it is cut into tiles and spread over threads.
 #pragma once
 
-#include <atomic>
 #include <cmath>
 #include <vector>
 
 #include "stencil.h"
+#include "threads.h"
 
-using Task = void (*)(int64_t begin, int64_t end, void* context);
-using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, Task, void* context);
-
-// Chained taps are followed by their leak.
-enum Flag { kZeroPadding = 1, kChained = 2 };
+enum Flag {
+  kZeroPadding = 1,
+  kChained = 2,  // the published stencils, whose taps are followed by their leak
+  kSums = 4,     // `sums` is given
+  kNormed = 8,   // `norm` is given
+};
 
 // Mirrored field for field in cpu.py. Images are channels-last; weights are (out, in).
 struct Call {
   const char* table;
   Index batch, height, width, channels, hidden_width, out_width, radius, flags, threads;
-  ParallelFor parallel_for;  // torch's own, so that there is one pool of threads
+  ParallelFor parallel_for;
   const float *taps, *x, *w1, *b1, *w2, *b2, *grad;
   float *out, *hidden, *norms, *dx, *dw1, *db1, *dw2, *db2;
+  // These two serve a PDE step, whose batch norm follows the first 1 x 1.
+  double* sums;  // gains two rows: each output channel's sum, and that of its squares
+  // Four rows. The gradient by the output is scale * grad + slope * (hidden - mean) + offset, and
+  // dx is added to, since it holds the gradient that skips the layer.
+  const float* norm;
 };
 
 // Whole rows, or part of one row, so that its pixels are consecutive in memory.
@@ -95,26 +101,6 @@ class Plan {
     return table.members * call.channels - std::count(table.paired, table.paired + table.members, true);
   }
 
-  // Runs body(worker) for each worker at once.
-  template <class Body>
-  void in_parallel(Body body) const {
-    std::atomic<bool> out_of_memory{false};
-    auto guarded = [&](int64_t begin, int64_t end) {
-      [[maybe_unused]] FlushDenormals flush;
-      try {
-        for (Index worker = begin; worker < end; ++worker) body(worker);
-      } catch (const std::bad_alloc&) {
-        out_of_memory = true;
-      }
-    };
-    const Task task = [](int64_t begin, int64_t end, void* context) {
-      (*static_cast<decltype(guarded)*>(context))(begin, end);
-    };
-    if (workers > 1 && call.parallel_for) call.parallel_for(0, workers, 1, task, &guarded);
-    else guarded(0, workers);
-    if (out_of_memory) throw std::bad_alloc();
-  }
-
   const Call& call;
   const Table& table;
   const Image image;
@@ -125,7 +111,6 @@ class Plan {
 
  private:
   static constexpr Index kTileFloats = 1024, kFewestPixels = 64, kMostPixels = 256;
-  static constexpr Index kFloatsWorthThreads = 1 << 14;
 };
 
 // The workers on one sample: a single one, or all of them sharing its bands.
@@ -147,7 +132,7 @@ struct Team {
         body(members[w], first + i * step);
     };
     if (size == 1) share(0);
-    else plan.in_parallel(share);
+    else in_parallel(plan.call.parallel_for, size, share);
   }
 };
 
@@ -160,7 +145,7 @@ void for_samples(const Plan& plan, std::vector<Worker>& workers, Body body) {
       body(Team<Worker>{plan, workers.data(), count}, sample);
     return;
   }
-  plan.in_parallel([&](Index w) {
+  in_parallel(plan.call.parallel_for, count, [&](Index w) {
     for (Index sample = batch * w / count; sample < batch * (w + 1) / count; ++sample)
       body(Team<Worker>{plan, &workers[w], 1}, sample);
   });

@@ -42,19 +42,26 @@ class Forward {
     workers.reserve(plan_.workers);
     for (Index w = 0; w < plan_.workers; ++w)
       workers.push_back({TileJets(plan_), Buffer(feature_floats_),
-                         Buffer(table_.members * call_.channels * hidden_step_), {}, 0});
+                         Buffer(table_.members * call_.channels * hidden_step_), {}, 0,
+                         std::vector<double>(2 * hidden_step_)});
     for_samples(plan_, workers, [&](Team<Worker> team, Index sample) { run_sample(team, sample); });
+    if (!(call_.flags & kSums)) return;
+    for (const Worker& worker : workers)
+      for (Index row = 0; row < 2; ++row)
+        for (Index h = 0; h < call_.hidden_width; ++h)
+          call_.sums[row * call_.hidden_width + h] += worker.sums[row * hidden_step_ + h];
   }
 
  private:
-  // Features that fit in the second-level cache are kept between the sweeps, not computed twice.
-  static constexpr Index kFloatsKept = 1 << 17;
+  // Features that fit in the last-level cache are kept between the sweeps, not computed twice.
+  static constexpr Index kFloatsKept = 1 << 20;
 
   struct Worker {
     TileJets jets;
     Buffer features, w1;
     Peak peaks[kMostPools];
     Index tiles_seen;
+    std::vector<double> sums;
   };
 
   Planes next_features(Worker& worker) const {
@@ -96,6 +103,7 @@ class Forward {
         if (!keeps_features_)
           table_.evaluate(worker.jets.compute(sample, tile, unit), kOnes, features, unused);
         mix(features, worker.w1, plan_.first_pixel(sample, tile), tile);
+        if (call_.flags & kSums) add_sums(plan_.first_pixel(sample, tile), tile.pixels(), worker.sums.data());
       });
     });
   }
@@ -113,7 +121,7 @@ class Forward {
     const Index channels = call_.channels, width = call_.hidden_width, pixels = tile.pixels();
     const Index below = first_pixel + tile.rows * call_.width;
     const Index next_read = keeps_features_ ? first_pixel + plan_.pixels : below + call_.radius * call_.width;
-    Prefetcher ahead;
+    Prefetcher ahead(register_tiles(pixels, width));
     ahead.add(call_.x, next_read * channels, pixels * channels);
     ahead.add(call_.out, below * call_.out_width, pixels * call_.out_width);
     if (call_.w2) ahead.add(call_.hidden, below * width, pixels * width);
@@ -129,6 +137,25 @@ class Forward {
               .right = w2_, .right_step = out_step_,
               .out = call_.out + first_pixel * call_.out_width, .out_step = call_.out_width,
               .width = call_.out_width, .bias = b2_, .ahead = &ahead});
+  }
+
+  // Differences from the tile's first pixel keep the digits of a small variance.
+  void add_sums(Index first_pixel, Index pixels, double* sums) const {
+    const Index width = call_.hidden_width;
+    const float* out = call_.out + first_pixel * width;
+    for_vectors(width, [&](Index i, auto lanes) LAMBDA {
+      const Vec origin = load(out + i, lanes);
+      Vec total = {}, squares = {};
+      for (Index r = 1; r < pixels; ++r) {
+        const Vec difference = load(out + r * width + i, lanes) - origin;
+        total += difference, squares += difference * difference;
+      }
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const double start = origin[lane], sum = start * pixels + total[lane];
+        sums[i + lane] += sum;
+        sums[hidden_step_ + i + lane] += start * (sum + total[lane]) + squares[lane];
+      }
+    });
   }
 
   const Plan& plan_;

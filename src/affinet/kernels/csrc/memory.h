@@ -10,25 +10,33 @@
 // Fetches what the next tile will touch, a few cache lines at a time, while products run.
 class Prefetcher {
  public:
+  // It is done after about so many steps.
+  explicit Prefetcher(Index steps) : steps_(std::max<Index>(steps, 1)) {}
+
   // Up to four runs of floats. Their addresses need not be valid.
   void add(const float* tensor, Index first, Index count) {
-    starts_[runs_++] = reinterpret_cast<uintptr_t>(tensor) + first * sizeof(float);
-    bytes_ = std::max<Index>(bytes_, count * sizeof(float));
+    const uintptr_t start = reinterpret_cast<uintptr_t>(tensor) + first * sizeof(float);
+    const Index bytes = count * sizeof(float);
+    runs_[count_++] = {start, start + bytes, ceil_div(bytes, kLine * steps_)};
   }
 
   INLINE void step() {
-    if (done_ >= bytes_) return;
-    for (int run = 0; run < runs_; ++run) {
-      const char* line = reinterpret_cast<const char*>(starts_[run] + done_);
-      __builtin_prefetch(line, 0, 2), __builtin_prefetch(line + 64, 0, 2);
+    for (int i = 0; i < count_; ++i) {
+      Run& run = runs_[i];
+      const uintptr_t end = std::min<uintptr_t>(run.end, run.next + run.lines * kLine);
+      for (; run.next < end; run.next += kLine) __builtin_prefetch(reinterpret_cast<void*>(run.next), 0, 2);
     }
-    done_ += 128;
   }
 
  private:
-  uintptr_t starts_[4];
-  int runs_ = 0;
-  Index done_ = 0, bytes_ = 0;
+  static constexpr Index kLine = 64;
+  struct Run {
+    uintptr_t next, end;
+    Index lines;
+  };
+  Run runs_[4];
+  int count_ = 0;
+  Index steps_;
 };
 
 // A large result is fresh memory, and faulting it in by small pages costs more than filling it.

@@ -21,6 +21,9 @@ struct Product {
   Index out_step, width;
   Index blocks = 1, block_step = 0;
 
+  // A vector may be written past each block's last row. Masked stores are slow on some processors.
+  bool spare = false;
+
   const float* bias = nullptr;
   bool accumulate = false;  // `out` must then be padded too
   bool relu = false;
@@ -53,8 +56,8 @@ void tile(const Product& p, const Panel& panel, Index first_row) {
     for (int r = 0; r < kRows; ++r) sums[r][v] = start;
   }
   const float* right = p.right + panel.column;
+  if (p.ahead) p.ahead->step();
   for (Index part = 0; part < p.parts; ++part) {
-    if (p.ahead) p.ahead->step();
     const float* left = p.left + first_row * row_step + part * p.part_step;
 #pragma GCC unroll 2
     for (Index k = 0; k < depth; ++k, left += depth_step, right += right_step) {
@@ -70,14 +73,14 @@ void tile(const Product& p, const Panel& panel, Index first_row) {
     }
   }
   const Index out_step = p.out_step;
-  const bool accumulate = p.accumulate, relu = p.relu;
+  const bool accumulate = p.accumulate, rectify = p.relu;
 #pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) {
+  for (int v = kVectors - 1; v >= 0; --v) {
     float* out = p.out + first_row * out_step + panel.offset[v];
     const int lanes = panel.lanes[v];
-    if (relu) {
+    if (rectify) {
 #pragma GCC unroll 16
-      for (int r = 0; r < kRows; ++r) sums[r][v] = keep(sums[r][v], ~(sums[r][v] < 0));
+      for (int r = 0; r < kRows; ++r) sums[r][v] = relu(sums[r][v]);
     }
     if (accumulate) {
 #pragma GCC unroll 16
@@ -121,19 +124,29 @@ void run_panel(const Product& p, const Panel& panel, int vectors) {
 
 }  // namespace product_detail
 
+constexpr Index kPanelWidth = product_detail::kMostVectors * kLanes;
+
+// Columns are taken from right to left, so that what spills into the next row is overwritten.
 inline void multiply(const Product& p) {
   using namespace product_detail;
-  const int total = int(p.blocks * ceil_div(p.width, kLanes));
-  Index block = 0, within = 0;
-  for (int done = 0, panels = int(ceil_div(total, kMostVectors)); panels; --panels) {
-    const int vectors = (total - done + panels - 1) / panels;
-    Panel panel{Index(done) * kLanes, {}, {}};
-    for (int v = 0; v < vectors; ++v) {
+  const Index last = padded(p.width) - kLanes;
+  Index block = p.blocks - 1, within = last;
+  for (int left = int(p.blocks * ceil_div(p.width, kLanes)), panels = int(ceil_div(left, kMostVectors));
+       panels; --panels) {
+    const int vectors = left / panels;
+    left -= vectors;
+    Panel panel{Index(left) * kLanes, {}, {}};
+    for (int v = vectors - 1; v >= 0; --v) {
       panel.offset[v] = block * p.block_step + within;
-      panel.lanes[v] = int(std::min<Index>(kLanes, p.width - within));
-      if ((within += kLanes) >= p.width) within = 0, ++block;
+      panel.lanes[v] = p.spare ? kLanes : int(std::min<Index>(kLanes, p.width - within));
+      if ((within -= kLanes) < 0) within = last, --block;
     }
     run_panel<kMostVectors>(p, panel, vectors);
-    done += vectors;
   }
+}
+
+// About how many register tiles a product has. Each takes one step of its prefetcher.
+constexpr Index register_tiles(Index rows, Index width) {
+  using namespace product_detail;
+  return ceil_div(rows, most_rows(kMostVectors, 0)) * ceil_div(width, kPanelWidth);
 }

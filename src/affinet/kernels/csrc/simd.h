@@ -75,6 +75,7 @@ INLINE void for_vectors(Index n, Body body) {
 }
 
 INLINE Vec keep(Vec v, Bits mask) { return (Vec)((Bits)v & mask); }
+INLINE Vec relu(Vec v) { return keep(v, ~(v < 0)); }  // NaN stays
 
 // The last lane of `before`, then all but the last of `v`.
 INLINE Vec shift_in(Vec before, Vec v) {
