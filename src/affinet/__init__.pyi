@@ -24,6 +24,9 @@ from .tasks.evaluate import evaluate as evaluate
 from .tasks.export import export as export
 from .tasks.fit import fit as fit
 from .tasks.fit_text import fit_text as fit_text
+from .tasks.straighten import Failure as Failure
+from .tasks.straighten import PageResult as PageResult
+from .tasks.straighten import straighten as straighten
 from .wrapping.upright import Upright as Upright
 from .wrapping.wrapper import Canonicalized as Canonicalized
 from .zoo.loading import load as load

@@ -157,3 +157,19 @@ def test_turned_digits_off_centre_on_paper_become_readable(affinet):
     assert grey.median() > 0.85
     ink = ((grey.median() - grey) / (grey.median() - grey.min())).clamp(0, 1)
     assert (an.load("digits-classifier")(ink).argmax(1) == labels).sum() >= 24
+
+
+def test_skip_done_continues_a_run(straighten, affinet):
+    straighten(save(pin(10), "in/a.png"), "-o", "out")
+    save(pin(50), "in/b.png")
+    assert [line["output"] for line in straighten("in", "-o", "out", "--skip-done")] == [
+        "out/b.png"
+    ]
+    assert affinet("straighten", "in", "-m", "pins", "--estimate-only", "--skip-done").status == 2
+
+
+def test_an_output_that_is_a_loop_of_links_ends_in_one_line(affinet):
+    save(pin(10), "in/a.png")
+    Path("loop").symlink_to("loop")
+    status, _, err = affinet("straighten", "in", "-m", "digits", "-o", "loop")
+    assert (status, err) == (1, "error: loop: Too many levels of symbolic links\n")

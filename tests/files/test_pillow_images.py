@@ -23,7 +23,7 @@ def test_a_pil_image_in_a_dataset_gives_what_its_file_gives(tmp_path, suffix, mo
     exif, path = Image.Exif(), tmp_path / f"a.{suffix}"
     exif[0x0112] = 6
     made.save(path, exif=exif)
-    with path.open("rb") as file, Image.open(file) as image:
+    with Image.open(path) as image:
         for _ in range(2):
             assert torch.equal(ImageSource([image]).read(0), an.read_image(path))
 

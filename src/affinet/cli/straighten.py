@@ -1,16 +1,18 @@
 """``affinet straighten``."""
 
 import json
+import logging
 import sys
 from collections import Counter
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from affinet.cli.options import Device, MinConfidence, Model, given, read_device, read_size
-from affinet.cli.printing import counted, say
+from affinet.cli.printing import say
 
 if TYPE_CHECKING:
     from affinet.tasks.straighten import PageResult
@@ -77,49 +79,57 @@ def command(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files in DIR, though never an input.")
     ] = False,
+    skip_done: Annotated[
+        bool, typer.Option("--skip-done", help="Pass over files whose result is in DIR already.")
+    ] = False,
     device: Device = "cpu",
 ) -> None:
     """Find each image's pose and write it upright."""
     if estimate_only == (output is not None):
         raise typer.BadParameter("give either -o DIR or --estimate-only")
+    if skip_done and estimate_only:
+        raise typer.BadParameter("--skip-done looks for results, so it needs -o DIR")
 
-    from affinet._progress import counting
-    from affinet.canonical.base import with_settings
-    from affinet.canonical.limits import Limits
-    from affinet.files.naming import gather_inputs
     from affinet.tasks.loading import load_canonicalizer
-    from affinet.tasks.straighten import Failure, straighten_files
+    from affinet.tasks.straighten import Failure, straighten
 
     output_size = read_size(size)
     canon = load_canonicalizer(model).to(read_device(device))
-    settings = given(shear=shear or None, tolerance=tolerance, min_confidence=min_confidence)
-    if settings.keys() - canon.SETTINGS:
+    if given(shear=shear or None, tolerance=tolerance).keys() - canon.SETTINGS:
         raise typer.BadParameter(
             f"--shear and --tolerance are for models of pages, such as text; {model} always "
             f"corrects its whole group ({canon.group})"
         )
-    canon = with_settings(canon, **settings)
-    if limits := given(angle=max_angle, zoom=max_zoom, shear=max_shear):
-        canon.limits = replace(canon.limits or Limits(), **limits)
-
-    inputs = gather_inputs(sources, output)
-    if inputs.skipped:
-        files = counted(len(inputs.skipped), "file")
-        say(f"Skipping {files} of other kinds, such as {inputs.skipped[0]}")
     tally: Counter[str] = Counter()
-    with counting("Straightening", len(inputs.images) + len(inputs.problems)) as advance:
-        for pages in straighten_files(canon, inputs, output, size=output_size, overwrite=overwrite):
-            if isinstance(pages, Failure):
+
+    def report(results: Sequence["PageResult | Failure"]) -> None:
+        for result in results:
+            if isinstance(result, Failure):
                 tally["failed"] += 1
-                say(f"error: {pages.error}")
+                say(f"error: {result.error}")
                 if as_json:
-                    say(json.dumps(asdict(pages)), sys.stdout)
+                    say(json.dumps(asdict(result)), sys.stdout)
             else:
-                for page in pages:
-                    tally["changed" if page.changed else "alone"] += 1
-                    line = _as_json(page) if as_json else _describe(page, len(pages))
-                    say(line, sys.stdout)
-            advance(1)
+                tally["changed" if result.changed else "alone"] += 1
+                say(_as_json(result) if as_json else _describe(result, len(results)), sys.stdout)
+
+    # Its remarks name no file, and one that fails is reported here.
+    logging.getLogger("tifffile").addHandler(logging.NullHandler())
+    straighten(
+        sources,
+        output,
+        model=canon,
+        size=output_size,
+        shear=shear or None,
+        tolerance=tolerance,
+        min_confidence=min_confidence,
+        max_angle=max_angle,
+        max_shear=max_shear,
+        max_zoom=max_zoom,
+        overwrite=overwrite,
+        skip_done=skip_done,
+        on_file=report,
+    )
     done = "to straighten" if estimate_only else "straightened"
     say(f"{tally['changed']:,} {done}, {tally['alone']:,} left alone, {tally['failed']:,} failed")
     raise typer.Exit(1 if tally["failed"] else 0)

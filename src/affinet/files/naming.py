@@ -3,11 +3,12 @@
 import itertools
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from affinet.files.finding import has_image_suffix, visible_files
+from affinet.files.finding import NO_FILE, has_image_suffix, visible_files
+from affinet.files.formats import FORMAT_NAMES
 
 
 @dataclass
@@ -17,7 +18,7 @@ class Inputs:
     Attributes:
         images: Each image, and its path relative to the output folder.
         skipped: Files in the folders that are not named like images.
-        problems: Folders that gave nothing, each with the reason.
+        problems: What cannot be read, and folders that gave nothing, each with a message.
     """
 
     images: dict[Path, Path] = field(default_factory=dict)
@@ -25,12 +26,31 @@ class Inputs:
     problems: dict[Path, str] = field(default_factory=dict)
 
 
-def _files_in(folder: Path, output_folder: Path | None) -> list[Path]:
-    files = sorted(visible_files(folder))
-    if output_folder is None or folder.resolve().is_relative_to(output_folder.resolve()):
-        return files
-    results = output_folder.resolve()  # Those of an earlier run are not inputs.
-    return [path for path in files if not path.parent.resolve().is_relative_to(results)]
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` raises on a loop of links.
+
+
+def _images_in(folder: Path, output_folder: Path | None, inputs: Inputs) -> list[Path]:
+    """The images under a folder. What else is found there is added to ``inputs``."""
+    problems: dict[Path, str] = {}
+    try:
+        files = [*visible_files(folder, problems.__setitem__), *problems]
+    except OSError as error:
+        inputs.problems[folder] = f"{folder}: {str(error.strerror).lower()}"
+        return []
+    if output_folder is not None and not _real(folder).is_relative_to(_real(output_folder)):
+        results = _real(output_folder)  # Those of an earlier run are not inputs.
+        files = [path for path in files if not _real(path.parent).is_relative_to(results)]
+    images: list[Path] = []
+    earlier_problems = len(inputs.problems)
+    for path in sorted(files):
+        if path in problems and (has_image_suffix(path) or problems[path] != NO_FILE):
+            inputs.problems[path] = f"{path}: {problems[path]}"
+        else:
+            (images if has_image_suffix(path) else inputs.skipped).append(path)
+    if not images and len(inputs.problems) == earlier_problems:
+        inputs.problems[folder] = f"{folder} holds no {FORMAT_NAMES} files"
+    return images
 
 
 def gather_inputs(sources: Sequence[Path], output_folder: Path | None) -> Inputs:
@@ -41,19 +61,23 @@ def gather_inputs(sources: Sequence[Path], output_folder: Path | None) -> Inputs
         if not os.path.isdir(source):
             found.setdefault(source.absolute(), (source, Path(source.name)))
             continue
-        try:
-            files = _files_in(source, output_folder)
-        except OSError as error:
-            inputs.problems[source] = f"{error.filename}: {error.strerror}"
-            continue
-        prefix = Path(source.resolve().name if len(sources) > 1 else "")
-        for path in filter(has_image_suffix, files):
+        prefix = Path(_real(source).name if len(sources) > 1 else "")
+        for path in _images_in(source, output_folder, inputs):
             found.setdefault(path.absolute(), (path, prefix / path.relative_to(source)))
-        inputs.skipped += itertools.filterfalse(has_image_suffix, files)
-        if not any(map(has_image_suffix, files)):
-            inputs.problems[source] = f"{source} holds no PNG, JPEG, TIFF, WebP, BMP or GIF files"
     inputs.images = dict(found.values())
     return inputs
+
+
+def check_output_folder(folder: Path) -> None:
+    """Refuse at once what would fail for every file."""
+    try:
+        folder.stat()
+    except FileNotFoundError:
+        if not folder.is_symlink():
+            return
+    if not folder.is_dir():
+        kind = "a file" if folder.exists() else "a link to nothing"
+        raise NotADirectoryError(f"the output must be a folder, but {folder} is {kind}")
 
 
 def _identity(path: Path) -> str:
@@ -62,21 +86,27 @@ def _identity(path: Path) -> str:
 
 
 class OutputNames:
-    """Hands out paths in a folder. A name that is taken gets a number: ``a.png``, ``a-2.png``.
+    """The paths that each input's result may take in a folder: ``a.png``, ``a-2.png``, ...
+
+    None is an input, another result of this run, or the name that another input has of its own.
 
     Args:
-        overwrite: Reuse the names of files that were there before, unless they are ``inputs``.
+        images: Each input, and its path relative to the folder.
     """
 
-    def __init__(self, folder: Path, inputs: Iterable[Path], overwrite: bool) -> None:
-        self.folder = folder
-        self.overwrite = overwrite
-        self.taken = set(map(_identity, inputs))
+    def __init__(self, folder: Path, images: Mapping[Path, Path]) -> None:
+        self._wanted = {source: folder / relative for source, relative in images.items()}
+        self._owners = {_identity(path): source for source, path in reversed(self._wanted.items())}
+        self._taken = set(map(_identity, images))
 
-    def claim(self, relative: Path, suffix: str) -> Path:
-        path = wanted = self.folder / relative.with_suffix(suffix)
-        numbers = itertools.count(2)
-        while _identity(path) in self.taken or (os.path.lexists(path) and not self.overwrite):
-            path = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
-        self.taken.add(_identity(path))
-        return path
+    def candidates(self, source: Path, suffix: str) -> Iterator[Path]:
+        """Best first, without end. Files of earlier runs may have these names."""
+        wanted = self._wanted[source].with_suffix(suffix)
+        numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+        for path in itertools.chain([wanted], numbered):
+            identity = _identity(path)
+            if identity not in self._taken and self._owners.get(identity, source) == source:
+                yield path
+
+    def take(self, path: Path) -> None:
+        self._taken.add(_identity(path))

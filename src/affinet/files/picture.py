@@ -7,8 +7,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
+MAX_PIXELS = 80_000_000  # A3 at 600 dpi has 70 million.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _SURVEY_PIXELS = 1 << 18
+
+
+def _range_of(samples: np.ndarray) -> tuple[float, float]:
+    if samples.dtype in (np.uint8, np.uint16):
+        return 0.0, float(np.iinfo(samples.dtype).max)
+    return min(float(samples.min()), 0.0), max(float(samples.max()), 1.0)
+
+
+def unpremultiplied(samples: np.ndarray) -> np.ndarray:
+    """Samples whose colours were stored times their alpha, with that undone."""
+    colours, alpha = samples[..., :-1], samples[..., -1:]
+    straight = colours / np.where(alpha > 0, alpha / _range_of(alpha)[1], 1)
+    if samples.dtype.kind != "f":
+        straight = straight.round().clip(None, np.iinfo(samples.dtype).max)
+    return np.dstack([straight.astype(samples.dtype), alpha])
+
+
+def widened(samples: np.ndarray, bits: int) -> np.ndarray:
+    """Samples of up to 16 bits, stretched over the whole range of uint8 or uint16."""
+    dtype = np.uint8 if bits <= 8 else np.uint16
+    steps = np.linspace(0, np.iinfo(dtype).max, 1 << bits).round().astype(dtype)
+    return steps[np.minimum(samples, len(steps) - 1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,12 +39,12 @@ class Picture:
     """Samples as stored, after EXIF orientation, with what is needed to save them alike.
 
     Attributes:
-        samples: ``(H, W, C)`` of uint8, uint16, int32 or float32. Alpha comes last, and is not
+        samples: ``(H, W, C)`` of any integer or float type. Alpha comes last, and is not
             premultiplied. 1-bit images hold 0 and 255; palettes are looked up.
-        mode: ``L``, ``LA``, ``RGB``, ``RGBA`` or ``CMYK``.
-        format: Pillow's name for the file's format.
+        mode: ``L``, ``LA``, ``RGB``, ``RGBA``, ``CMYK`` or ``CMYKA``.
+        format: The name of the file's format.
         palette: ``(N, C)`` colours in use, if the file has a palette.
-        options: Other arguments for Pillow's ``save``, such as a TIFF's compression.
+        options: What else its format needs to save it alike, such as a TIFF's compression.
     """
 
     samples: np.ndarray
@@ -43,10 +66,13 @@ class Picture:
 
     @cached_property
     def levels(self) -> tuple[float, float]:
-        """The sample values that stand for 0 and 1. 32-bit data has no fixed range."""
-        if self.samples.dtype.kind == "u":
-            return 0.0, float(np.iinfo(self.samples.dtype).max)
-        return min(float(self.samples.min()), 0.0), max(float(self.samples.max()), 1.0)
+        """The sample values that stand for 0 and 1. Only uint8 and uint16 have a fixed range."""
+        return _range_of(self.samples[..., : -1 if self.has_alpha else None])
+
+    @cached_property
+    def opaque(self) -> float:
+        """The value of alpha that hides what is behind."""
+        return _range_of(self.samples[..., -1])[1]
 
     def oriented(self, orientation: object) -> "Picture":
         """Turned and mirrored as a value of EXIF's orientation tag asks."""
@@ -73,21 +99,26 @@ class Picture:
         survey = self._survey()
         distance = np.abs(self._appearance(survey) - colour.float().cpu().numpy()).sum(-1)
         if self.has_alpha:  # Among equals, a clear pixel is the background.
-            distance += 1e-3 * self._unit(survey[:, -1])
+            distance += 1e-3 * self._coverage(survey[:, -1])
         return survey[distance.argmin()]
 
-    def _unit(self, samples: np.ndarray) -> np.ndarray:
+    def _coverage(self, alpha: np.ndarray) -> np.ndarray:
+        return (alpha.astype(np.float32) / self.opaque).clip(0, 1)
+
+    def _colours(self, samples: np.ndarray) -> np.ndarray:
+        """Grey or RGB in [0, 1], whatever the alpha."""
         low, high = self.levels
-        return ((samples.astype(np.float32) - low) / (high - low)).clip(0, 1)
+        stored = samples[..., : -1 if self.has_alpha else None]
+        exact = stored.astype(np.promote_types(stored.dtype, np.float32))
+        unit = ((exact - low) / (high - low)).clip(0, 1).astype(np.float32, copy=False)
+        return (1 - unit[..., :3]) * (1 - unit[..., 3:]) if self.mode.startswith("CMYK") else unit
 
     def _appearance(self, samples: np.ndarray) -> np.ndarray:
-        unit = self._unit(samples)
-        if self.mode == "CMYK":
-            return (1 - unit[..., :3]) * (1 - unit[..., 3:])
-        if self.has_alpha:
-            colour, alpha = unit[..., :-1], unit[..., -1:]
-            return (colour * alpha + self._backdrop * (1 - alpha)).clip(0, 1)
-        return unit
+        colours = self._colours(samples)
+        if not self.has_alpha:
+            return colours
+        alpha = self._coverage(samples[..., -1:])
+        return (colours * alpha + self._backdrop * (1 - alpha)).clip(0, 1)
 
     def _survey(self) -> np.ndarray:
         step = max(1, int((self.size[0] * self.size[1] / _SURVEY_PIXELS) ** 0.5))
@@ -97,10 +128,10 @@ class Picture:
     def _backdrop(self) -> np.ndarray:
         """What transparency is laid over: a colour that contrasts with the ink."""
         alpha = self.samples[..., -1]
-        shown = self.samples[alpha > alpha.max() // 2]
+        shown = self.samples[alpha > alpha.max() / 2]
         if len(shown) == 0:
             return np.ones(1, np.float32)
-        colours = self._unit(shown[:: max(1, len(shown) // _SURVEY_PIXELS), :-1])
+        colours = self._colours(shown[:: max(1, len(shown) // _SURVEY_PIXELS)])
         luma = colours @ _LUMA if colours.shape[1] == 3 else colours[:, 0]
         contrast = np.abs(luma - np.median(luma))
         is_paper = (contrast < 0.1).mean() > 0.6 and (contrast > 0.3).mean() > 0.002

@@ -2,30 +2,35 @@
 
 import itertools
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from affinet.files.picture import Picture
+from affinet.files.picture import MAX_PIXELS, Picture
 from affinet.geometry.matrices import apply, invert_affine
 from affinet.geometry.resampling import resample
 
 _TILE_REACH = 1024  # Input pixels along the side of one tile.
+_LARGEST_CANVAS = 4 * MAX_PIXELS  # A page doubles at 45 degrees; a long strip has no bound.
+_UNCUT = (-torch.inf, torch.inf)
 
 
 def _to_planes(samples: np.ndarray, picture: Picture) -> Tensor:
     dtype = np.float32 if samples.dtype == np.uint8 else np.float64
     planes = torch.from_numpy(samples.astype(dtype)).permute(2, 0, 1)
     if picture.has_alpha:  # Premultiplied, so that the colours of clear pixels do not bleed.
-        planes[:-1] *= planes[-1] / picture.levels[1]
+        planes[:-1] *= planes[-1] / picture.opaque
     return planes
 
 
 def _to_samples(planes: Tensor, picture: Picture) -> np.ndarray:
-    high = picture.levels[1]
     if picture.has_alpha:
-        planes[:-1] = (planes[:-1] * (high / planes[-1].clamp_min(0.5))).clamp_max(high)
+        coverage = (planes[-1].clamp_(0, picture.opaque) / picture.opaque).clamp_min(1e-5)
+        planes[:-1] /= coverage
+    colours = planes[: -1 if picture.has_alpha else None]
+    colours.clamp_(*picture.levels)  # Bicubic weights overshoot.
     planes = planes.permute(1, 2, 0)
     return (planes if picture.samples.dtype.kind == "f" else planes.round()).numpy()
 
@@ -38,7 +43,7 @@ def warp_picture(
     Quarter turns and whole-pixel shifts are lossless.
     """
     matrix = matrix.detach().cpu().double()
-    inverse, levels = invert_affine(matrix), picture.levels
+    inverse = invert_affine(matrix)
     shrink = max(1.0, float(inverse[:2, :2].norm(dim=-1).max()))
     step, margin = max(1, int(_TILE_REACH / shrink)), shrink / 2 + 3
     fill = _to_planes(background[None, None], picture).reshape(1, -1)
@@ -57,9 +62,35 @@ def warp_picture(
         local = matrix.clone()
         local[:2, 2] += matrix[:2, :2] @ matrix.new_tensor([x0, y0]) - matrix.new_tensor(corners[0])
         planes = _to_planes(source, picture)[None]
-        planes = resample(planes, local[None], (height, width), fill, sharp=True, levels=levels)
+        planes = resample(planes, local[None], (height, width), fill, sharp=True, levels=_UNCUT)
         tile[:] = _to_samples(planes[0], picture)
     dpi = picture.dpi
     if dpi and matrix[0, 1].abs() > matrix[0, 0].abs():  # A fax's two resolutions turn with it.
         dpi = (dpi[1], dpi[0])
     return replace(picture, samples=result, dpi=dpi)
+
+
+class Correction(NamedTuple):
+    """How a page is to be warped.
+
+    Attributes:
+        matrix: ``(3, 3)``, from the page's pixels to the result's.
+        size: The result's (height, width).
+        fill: The background, as a colour of ``Picture.to_tensor``.
+    """
+
+    matrix: Tensor
+    size: tuple[int, int]
+    fill: Tensor
+
+
+def corrected(page: Picture, correction: Correction | None) -> Picture:
+    if correction is None:
+        return page
+    matrix, (height, width), fill = correction
+    if height * width > _LARGEST_CANVAS:
+        raise ValueError(
+            f"straightened it would be {width:,} x {height:,}, past the limit of "
+            f"{_LARGEST_CANVAS:,} pixels; give a smaller size"
+        )
+    return warp_picture(page, matrix, (height, width), page.sample_like(fill))

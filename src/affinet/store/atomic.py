@@ -1,10 +1,48 @@
 """Writing a file so that it is either whole or not there."""
 
+import errno
+import hashlib
 import os
 import secrets
+import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+
+def _failed_write(error: OSError, path: Path, cause: str | None = None) -> OSError:
+    return OSError(error.errno, f"cannot be written: {cause or error.strerror or error}", str(path))
+
+
+def _is_about(error: OSError, partial: Path) -> bool:
+    if error.filename is None:  # As for a full disk. A network's errors have their own classes.
+        return type(error) in (OSError, PermissionError)
+    return str(partial) in (str(error.filename), str(error.filename2))
+
+
+def _flush(partial: Path) -> None:
+    with partial.open("rb+") as written:
+        os.fsync(written.fileno())
+
+
+@contextmanager
+def partial_path(path: Path) -> Iterator[Path]:
+    """Yield a hidden name beside ``path``, gone after the block. A failed write names ``path``."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = "is no folder" if error.errno == errno.EEXIST else f"({error.strerror})"
+        raise _failed_write(error, path, f"{error.filename} {cause}") from error
+    partial = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+    try:
+        yield partial
+    except OSError as error:
+        if _is_about(error, partial):
+            raise _failed_write(error, path) from error
+        raise
+    finally:
+        with suppress(OSError):
+            partial.unlink()
 
 
 @contextmanager
@@ -13,12 +51,37 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     path = Path(path)
     if path.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder; give a file name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
-    try:
+    with partial_path(path) as partial:
         yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
+        _flush(partial)
         partial.replace(path)
+
+
+def rename_if_free(partial: Path, path: Path) -> bool:
+    """Give a file from :func:`partial_path` a name, unless another has it or gets there first."""
+    if os.path.lexists(path):
+        return False
+    _flush(partial)
+    try:
+        os.link(partial, path)
+    except FileExistsError:
+        return False
+    except OSError:  # FAT and many network shares have no hard links.
+        return _rename_under_claim(partial, path)
+    return True
+
+
+def _rename_under_claim(partial: Path, path: Path) -> bool:
+    """Only one process can make the hidden claim. One left by a crash costs only that name."""
+    name = os.fsencode(unicodedata.normalize("NFC", path.name).casefold())
+    claim = path.with_name(f".claim-{hashlib.sha256(name).hexdigest()[:16]}")
+    try:
+        claim.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    try:
+        if free := not os.path.lexists(path):
+            partial.replace(path)
+        return free
     finally:
-        partial.unlink(missing_ok=True)
+        claim.unlink(missing_ok=True)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from affinet.files.finding import is_special
+
 FONT_SUFFIXES = frozenset({".ttf", ".otf", ".ttc"})
 # The mean height of "x" and "H", as a share of the size. It is about this in common fonts.
 _LETTER_HEIGHT = 0.58
@@ -78,6 +80,8 @@ class Fonts:
         candidates: Sequence[Path | None] = paths or [None]
         for path in candidates:
             try:
+                if path is not None and is_special(path):
+                    raise OSError("it is not a regular file")
                 if not all(map(Face(path, 20).has, "aeHT")):
                     raise OSError("it has no Latin letters")
                 names.append(_open(path, 20).getname())

@@ -79,9 +79,11 @@ def render_page(
     inches: tuple[float, float] | None = None,
     worn: bool = True,
 ) -> Page:
-    """A page of one of ``TEXT_KINDS`` or ``EMPTY_KINDS``, in type of 8 to 13 points.
+    """An upright page in type of 8 to 13 points: its PIL ``image``, and the ``text`` on it.
 
     Args:
+        kind: ``prose``, ``columns``, ``illustrated``, ``table``, ``form``, ``boxed``, ``receipt``
+            or ``sparse``; or, with no text, ``blank`` or ``picture``.
         inches: (height, width); by default A4, or a till roll for a receipt.
         worn: As if printed and scanned, perhaps with a dark edge, in 1 bit or on tinted paper.
     """

@@ -1,0 +1,47 @@
+"""AVIF, which is only read. Pillow opens 10 and 12 bits as 8, so imagecodecs decodes those."""
+
+import re
+from collections.abc import Iterable
+from typing import IO, Any
+
+import imagecodecs
+import numpy as np
+from PIL import AvifImagePlugin
+
+from affinet.files.formats.base import Format, Outcome
+from affinet.files.formats.heic import stand_in
+from affinet.files.formats.pillow import PillowFormat
+from affinet.files.metadata import exif_of, orientation_in
+from affinet.files.picture import Picture, widened
+
+
+def _depth(content: bytes) -> int:
+    """The most bits that any stream declares. Neither library tells."""
+    flags = [byte[0] for byte in re.findall(rb"av1C\x81.(.)", content, re.DOTALL)]
+    return max((8 + 2 * (flag & 0x60).bit_count() for flag in flags), default=8)
+
+
+class Avif(PillowFormat):
+    name = "AVIF"
+    suffixes = (".avif",)
+    signature = rb"....ftyp(....)*?avi[fs]"
+    opener = AvifImagePlugin.AvifImageFile
+
+    def decode(self, image: Any, file: IO[bytes]) -> Picture:
+        file.seek(0)
+        if image.is_animated or (bits := _depth(content := file.read())) == 8:
+            return super().decode(image, file)
+        samples = np.atleast_3d(imagecodecs.avif_decode(content))
+        if samples.dtype == np.uint16:  # Or only a gain map was deep.
+            samples = widened(samples, bits)
+        return Picture(samples, ("L", "LA", "RGB", "RGBA")[samples.shape[-1] - 1], self.name)
+
+    def orientation(self, image: Any) -> object:
+        # Only the file's own orientation counts, and Pillow has put that into the EXIF.
+        return orientation_in(exif_of(image.info.get("exif")))
+
+    def saved_as(self, outcome: Outcome) -> str:
+        return "PNG" if outcome.pages > 1 else stand_in(outcome)
+
+    def write(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
+        Format.write(self, pages, file)

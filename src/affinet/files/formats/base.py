@@ -1,0 +1,77 @@
+"""What every file format provides."""
+
+import math
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, ClassVar, NamedTuple
+
+from affinet.files.picture import MAX_PIXELS, Picture
+from affinet.files.warping import Correction, corrected
+
+TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels a page; scale it down first"
+
+
+class Refused(ValueError):
+    """A file is not damaged, but is not read. The message says why, without the file's name."""
+
+
+def check_size(width: int, height: int) -> None:
+    """Call before decoding a page."""
+    if width * height > MAX_PIXELS:
+        raise Refused(f"{width} x {height} is {TOO_LARGE}")
+
+
+class Outcome(NamedTuple):
+    """What straightening makes of a file, as far as the choice of a format goes.
+
+    Attributes:
+        sample: One of its pages, as read.
+        longest_side: Of any page, once straightened.
+        exact: No page is resampled; whole pixels move.
+    """
+
+    sample: Picture
+    pages: int
+    longest_side: int
+    exact: bool
+
+
+class Format(ABC):
+    """Reads a kind of file, and writes it or names the format that stands in for it."""
+
+    name: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    """In lower case, the usual one first."""
+    signature: ClassVar[bytes]
+    """A regular expression that the file's first bytes match."""
+    longest_side: ClassVar[float] = math.inf
+
+    @abstractmethod
+    def read(self, file: IO[bytes]) -> Iterator[Picture]:
+        """Decode the pages one at a time, each turned as its metadata asks."""
+
+    def saved_as(self, outcome: Outcome) -> str:
+        """The name of the format that a straightened file is written in."""
+        return self.name if outcome.longest_side <= self.longest_side else "PNG"
+
+    def write(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
+        """Save pages as one file, with all of their depth and metadata that it can hold."""
+        raise ValueError(f"{self.name} files are read, but not written")
+
+    def rewrite(
+        self,
+        source: IO[bytes],
+        pages: Iterable[Picture],
+        corrections: Sequence[Correction | None],
+        file: IO[bytes],
+    ) -> None:
+        """Save ``source`` with its ``pages`` corrected, which are decoded only when asked for.
+
+        A format that can turn a page without encoding it again overrides this.
+        """
+        if any(corrections):
+            self.write(map(corrected, pages, corrections), file)
+        else:  # Encoding a JPEG again would change its pixels.
+            source.seek(0)
+            shutil.copyfileobj(source, file)
