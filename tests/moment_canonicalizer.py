@@ -23,7 +23,7 @@ class BrightSide(nn.Module):
         self.logits = nn.Parameter(torch.tensor([0.6, 0.4]).log())
 
     def forward(self, images):
-        offsets = torch.arange(images.shape[-1], dtype=images.dtype) - (images.shape[-1] - 1) / 2
+        offsets = torch.arange(images.shape[-1]).to(images) - (images.shape[-1] - 1) / 2
         x, y = ((images**3 * along).sum((1, 2, 3)) for along in (offsets, offsets[:, None]))
         pose = self.zoom * matrix2(x, y, -y, x) / (x * x + y * y + 1e-12).sqrt()[:, None, None]
         return PoseField(torch.stack([pose, -pose], 1), self.logits.expand(images.shape[0], 2))

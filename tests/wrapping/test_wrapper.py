@@ -233,3 +233,12 @@ def test_swapped_arguments_and_restored_class_scores_are_named(canon, classifier
         Canonicalized(classifier, canon)
     with pytest.raises(ValueError, match='output="invariant"'):
         Canonicalized(canon, classifier, output="equivariant")(figure())
+
+
+def test_off_the_cpu_no_value_is_looked_at_and_arrays_follow_the_model(canon):
+    """A meta tensor has no values, so whatever would wait for a GPU fails on it."""
+    options = {"output": "equivariant", "mean": 0.5, "whole": True}
+    robust, images = Canonicalized(canon, nn.Conv2d(1, 2, 1), **options).to("meta"), posed()[0]
+    assert robust(images.to("meta")).shape == (3, 2, *SIZE)
+    with pytest.warns(UserWarning, match="0 to 255"):
+        assert robust(255 * images[0, 0].numpy()).is_meta

@@ -13,7 +13,7 @@ from affinet.canonical.inputs import Images, Size, as_batches, as_float_images, 
 from affinet.canonical.limits import Limits
 from affinet.canonical.reasons import Reason, coded
 from affinet.canonical.view import Estimate, View, traceable
-from affinet.geometry.devices import can_look_at, is_traced
+from affinet.geometry.devices import can_look_at, is_traced, without_autocast
 from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.resampling import resample
@@ -127,7 +127,7 @@ class BaseCanonicalizer(Configured, ABC):
         _, shown, angle, confidence, valid, changed, _, codes = _joined(estimates)
         images, transforms = [], []
         for batch, floats, (matrix, *_, fill, _) in zip(given, pixels, estimates, strict=True):
-            with torch.autocast(floats.device.type, enabled=False):
+            with without_autocast(floats.device):
                 image = resample(floats, matrix, shown, fill, sharp=self.SHARP)
             images.append(image.to(batch.dtype) if batch.is_floating_point() else image)
             transforms.append(Transform(matrix, as_size(floats.shape[-2:]), shown))
@@ -148,7 +148,7 @@ class BaseCanonicalizer(Configured, ABC):
             pixels = torch.where(finite[:, None, None, None], pixels, 0.0)
         estimates = []
         # Half precision would cost whole pixels, and the network is small.
-        with torch.autocast(pixels.device.type, enabled=False):
+        with without_autocast(pixels.device):
             for found in self.propose(pixels, count):
                 reasons = {**found.reasons, Reason.NOT_FINITE: ~finite}
                 reasons[Reason.UNSURE] = found.confidence < self.min_confidence

@@ -1,5 +1,7 @@
 """What may be asked of a tensor on its device, or in a graph that is being recorded."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,10 @@ def can_look_at(x: Tensor) -> bool:
 
 def finest_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager:
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 def on_device(x: Tensor, device: torch.device) -> Tensor:

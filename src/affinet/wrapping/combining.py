@@ -1,6 +1,6 @@
 """One answer from a model's answers on several poses of the same images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -61,7 +61,7 @@ def _combine_tensors(
     return result.as_subclass(type(parts[0])) if tv_kind(parts[0]) else result
 
 
-def _merge_detections(found: list[Mapping[str, Tensor]], weights: Tensor) -> dict[str, Tensor]:
+def _merge_detections(found: Sequence[Mapping[str, Tensor]], weights: Tensor) -> dict[str, Tensor]:
     """Keep one box an object, and score it by the weighted mean of each pose's score for it."""
     ops = require("torchvision.ops", "vision")
     pooled = {key: torch.cat([one[key] for one in found]) for key in found[0]}
