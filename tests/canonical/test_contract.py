@@ -253,6 +253,15 @@ def test_ddp_gives_the_gradients_of_one_process_and_none_to_unused_parameters(ca
     assert all(parameter.requires_grad for parameter in parallel.parameters())
 
 
+@pytest.mark.usefixtures("process_group")
+def test_under_ddp_a_judge_still_learns_from_a_loss_of_its_own():
+    canon, images = an.load("digits"), sideways_digits()
+    parallel = nn.parallel.DistributedDataParallel(an.Canonicalized(canon, classifier()))
+    own = canon.judge.network(canon.centring(images, canon.size).image).square().sum()
+    (parallel(images).sum() + own).backward()
+    assert all(parameter.grad.any() for parameter in canon.judge.parameters())
+
+
 def test_scripting_is_refused_with_the_way_to_go(canon):
     for module in (canon, an.Canonicalized(canon, classifier()), nn.Sequential(canon)):
         with pytest.raises(RuntimeError, match=r"torch\.export"):
