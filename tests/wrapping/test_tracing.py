@@ -48,6 +48,15 @@ def test_a_traced_wrapper_holds_for_other_images(output, poses):
     assert_close(traced(other_images()), robust(other_images()), atol=1e-3, rtol=0)
 
 
+def test_a_trace_on_wide_images_holds_for_tall_ones():
+    canon = moment_canonicalizer(limits=an.Limits(angle=45))
+    canon.centring, tall = an.canonical.CentreCrop(16, 1), other_images().mT[:, :, 3:]
+    image, matrix, *_ = torch.jit.trace(canon, posed()[0])(tall)
+    view = canon(tall)
+    assert set(view.reason) > {None, an.Reason.PAST_LIMIT}
+    assert_close((image, matrix), (view.image, view.transform.matrix), atol=1e-3, rtol=0)
+
+
 def test_the_shipped_digits_are_traced(digits):
     robust = an.Canonicalized(an.load("digits"), an.load("digits-classifier"))
     traced, others = torch.jit.trace(robust, digits[:2], check_trace=False), digits[2:9].mT.flip(2)

@@ -1,6 +1,7 @@
 """What may be asked of a tensor on its device, or in a graph that is being recorded."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,11 @@ def is_traced() -> bool:
 def can_look_at(x: Tensor) -> bool:
     """Looking at values would stall an accelerator, and would be baked into an exported graph."""
     return x.is_cpu and not is_traced()
+
+
+def smaller(a: Any, b: Any) -> Any:
+    """``min`` of image sides. While tracing they are tensors, and ``min`` would fix its choice."""
+    return torch.minimum(a, b) if isinstance(a, Tensor) else min(a, b)
 
 
 def finest_dtype(device: torch.device) -> torch.dtype:

@@ -14,6 +14,7 @@ from affinet.canonical.objects.judge import Judge
 from affinet.canonical.objects.screen import Screen
 from affinet.canonical.pooling import ModePooling, Pooled
 from affinet.canonical.reasons import Reason
+from affinet.geometry.devices import smaller
 from affinet.geometry.groups import Group, as_group
 from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
 from affinet.geometry.poses import PoseRanges, turn_of
@@ -131,7 +132,7 @@ class Canonicalizer(BaseCanonicalizer):
         middle = centre_of(size, pose)
         target = torch.stack([middle[axis] + zoom * anchor[axis] for axis in (0, 1)])
         matrix = between(pose * (zoom * resize), centre, target)
-        shrink = min(size[0] / given[0], size[1] / given[1])
+        shrink = smaller(size[0] / given[0], size[1] / given[1])
         resized = between(eye_like(pose) * shrink, centre_of(given, pose), middle)
         return _where(changed, matrix, _where(found.valid, resized, eye_like(matrix))), size
 

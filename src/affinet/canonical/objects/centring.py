@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from affinet.canonical.objects.ink import background_of, find_ink, ink_moments
+from affinet.geometry.devices import smaller
 from affinet.geometry.matrices import adjugate2, det2, eye_like
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.nn.downsampling import centred_avg_pool
@@ -139,7 +140,7 @@ class CentreCrop(Configured):
         self.out_channels = channels
 
     def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
-        shorter = min(images.shape[-2:])
+        shorter = smaller(*images.shape[-2:])
         zoom = self.side / (shorter * (self.window or 1))
         centre = centre_of(images.shape[-2:], images).expand(images.shape[0], 2)
         linear = zoom * torch.eye(2, dtype=images.dtype, device=images.device)
