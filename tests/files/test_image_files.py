@@ -7,10 +7,10 @@ import pytest
 import tifffile
 import torch
 from PIL import Image, ImageCms
+from saving import write_pages
 
 from affinet.files.picture import Picture
 from affinet.files.reading import MAX_PIXELS, BrokenImage, read_pages, read_picture
-from affinet.files.writing import write_pages
 
 ODD_IMAGES = Path(__file__).parents[3] / "shared" / "data" / "odd-images"
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -207,17 +207,6 @@ def test_an_image_past_the_limit_is_refused_from_its_header(tmp_path, side):
     path.write_bytes(data)
     with pytest.raises(BrokenImage, match="limit of 80,000,000 pixels"):
         read_picture(path)
-
-
-def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
-    def pages():
-        yield Picture(noise(1), "L", "TIFF")
-        raise BrokenImage("page 2")
-
-    (tmp_path / "a.tif").write_bytes(b"old")
-    with pytest.raises(BrokenImage):
-        write_pages(tmp_path / "a.tif", pages())
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
 @pytest.mark.skipif(not ODD_IMAGES.is_dir(), reason="Leptonica's sample images are not here")

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
+from saving import write_pages
 
 import affinet as an
 from affinet.files.picture import Picture
 from affinet.files.reading import picture_of, read_pages, read_picture
-from affinet.files.writing import write_pages
 
 UPRIGHT = Image.linear_gradient("L").resize((16, 32)).convert("RGB")
 SIDEWAYS = UPRIGHT.transpose(Image.Transpose.ROTATE_90)

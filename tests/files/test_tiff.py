@@ -5,12 +5,12 @@ import pytest
 import tifffile
 import torch
 from PIL import Image, ImageDraw
+from saving import write_pages
 
 import affinet as an
 from affinet.files.picture import Picture
 from affinet.files.reading import read_pages, read_picture
 from affinet.files.warping import warp_picture
-from affinet.files.writing import write_pages
 
 SHADES = np.random.default_rng(0).random((20, 35, 5))
 SHADES[0, :2] = [[0], [1]]
@@ -81,9 +81,12 @@ def test_warping_changes_no_flat_colour(kind):
 @pytest.mark.parametrize("bits", [1, 2, 4, 10, 12, 14])
 def test_packed_samples_span_black_to_white(tmp_path, bits, photometric):
     steps = (SHADES[..., 0] * (2**bits - 1)).round()
-    dtype = bool if bits == 1 else np.uint8 if bits < 8 else np.uint16
-    path = tmp_path / "a.tif"
-    tifffile.imwrite(path, steps.astype(dtype), bitspersample=bits, photometric=photometric)
+    planes = (steps.astype(int)[..., None] >> np.arange(bits)[::-1]) & 1
+    rows, path = np.packbits(planes.reshape(len(steps), -1), axis=1), tmp_path / "a.tif"
+    tifffile.imwrite(path, rows, photometric=photometric, metadata=None)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["ImageWidth"].overwrite(steps.shape[1])
+        tiff.pages[0].tags["BitsPerSample"].overwrite(bits)
     expected = steps / (2**bits - 1) if photometric == "minisblack" else 1 - steps / (2**bits - 1)
     for file in path, saved_again(path):
         np.testing.assert_allclose(an.read_image(file)[0], expected, atol=1e-4)

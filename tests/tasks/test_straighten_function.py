@@ -231,3 +231,16 @@ def test_a_canvas_that_would_fill_the_memory_is_refused():
         )
         with pytest.raises(ValueError, match="40,000 x 40,000, past the limit"):
             rewrite.write(Path("b.png"))
+
+
+def test_an_encoder_that_fails_midway_leaves_the_old_file_and_no_other(monkeypatch):
+    def fail(self, pages, file):
+        file.write(b"half")
+        raise KeyError("odd")
+
+    straighten(save("a.png"), "out")
+    before = Path("out/a.png").read_bytes()
+    monkeypatch.setattr("affinet.files.formats.png.Png.write", fail)
+    (failure,) = straighten("a.png", "out", overwrite=True)
+    assert failure.error == "a.png: cannot be saved as PNG: 'odd'"
+    assert [path.read_bytes() for path in Path("out").iterdir()] == [before]

@@ -1,8 +1,7 @@
 """Saving pictures in the format, depth and resolution that they were read in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -12,7 +11,6 @@ from affinet.files.picture import Picture
 from affinet.files.reading import BrokenImage, Document
 from affinet.files.warping import Correction
 from affinet.geometry.resampling import moves_whole_pixels
-from affinet.store.atomic import atomic_path
 
 
 @contextmanager
@@ -24,15 +22,6 @@ def _encoding(path: Path, kind: Format) -> Iterator[IO[bytes]]:
         if isinstance(error, BrokenImage | MemoryError) or getattr(error, "errno", None):
             raise
         raise ValueError(f"cannot be saved as {kind.name}: {error}") from error
-
-
-def write_pages(path: Path, pages: Iterable[Picture]) -> None:
-    """Save pages as one file of the first page's format. On failure ``path`` is untouched."""
-    rest = iter(pages)
-    first = next(rest)
-    kind = FORMATS[first.format]
-    with atomic_path(path) as partial, _encoding(partial, kind) as file:
-        kind.write(chain([first], rest), file)
 
 
 class Rewrite:

@@ -30,8 +30,8 @@ _KEPT_COMPRESSIONS: dict[str, int] = {
     "raw": COMPRESSION.NONE,
     "packbits": COMPRESSION.PACKBITS,
     "tiff_lzw": COMPRESSION.LZW,
-    "group3": COMPRESSION.CCITTFAX3,
-    "group4": COMPRESSION.CCITTFAX4,
+    "group3": COMPRESSION.CCITT_T4,
+    "group4": COMPRESSION.CCITT_T6,
 }
 # After a bad line in a fax libtiff finds the next one, where tifffile loses the rest of the page.
 _LEFT_TO_LIBTIFF = ("CCITT", "OJPEG", "THUNDERSCAN")
