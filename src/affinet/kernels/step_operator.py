@@ -16,6 +16,7 @@ from affinet.invariants.tables import TABLES
 from affinet.kernels import reference
 from affinet.kernels.cpu_step import Record, Settings, Step
 from affinet.kernels.operator import image_like, packed
+from affinet.kernels.recycling import recycled_image
 from affinet.kernels.reference import StepWeights
 
 _SETTINGS = "float[] epsilons, bool training, bool rectify, str table, float? sigma, str padding"
@@ -43,12 +44,15 @@ def _steps(x: Tensor, weights: list[Tensor], records: list[Tensor], *settings: A
     return steps
 
 
-def _records(x: Tensor, weights: list[Tensor], running: list[Tensor], *settings: Any) -> list:
+def _records(
+    x: Tensor, weights: list[Tensor], running: list[Tensor], *settings: Any, new: Any = image_like
+) -> list[Tensor]:
+    """Empty records. ``new`` makes the images that the caller never sees."""
     pools, records = TABLES[Settings(*settings).table].pools, []
-    for pair in zip(running[::2], running[1::2], strict=True):
-        inner, outer = (statistics.to(torch.float64, copy=True) for statistics in pair)
-        width = inner.shape[1]
-        records += [image_like(x, x.shape[1]), image_like(x, width)]
+    for place in range(0, len(running), 2):
+        inner, outer = (pair.to(torch.float64, copy=True) for pair in running[place : place + 2])
+        width, last = inner.shape[1], place + 2 == len(running)
+        records += [(image_like if last else new)(x, x.shape[1]), new(x, width)]
         records += [x.new_empty(x.shape[0], 1 + len(pools)), inner, outer]
         records += [inner.new_zeros(width), inner.new_zeros(width, width)]
     return records
@@ -59,7 +63,7 @@ def _gradients(grad: Tensor, x: Tensor, weights: list[Tensor], *_: Any) -> list[
 
 
 def _run_forward(x: Tensor, weights: list[Tensor], running: list[Tensor], *settings: Any) -> list:
-    records = _records(x, weights, running, *settings)
+    records = _records(x, weights, running, *settings, new=recycled_image)
     for step in _steps(packed(x), weights, records, *settings):
         step.forward()
     return records
@@ -70,7 +74,7 @@ def _run_backward(
 ) -> list[Tensor]:
     steps = _steps(packed(x), weights, records, *settings)
     grad, dx = packed(grad), image_like(x, x.shape[1])
-    scratch = x.new_empty(max(step.record.hidden.numel() for step in steps))
+    scratch = recycled_image(x, max(step.width for step in steps))
     gradients: list[Tensor] = []
     for step in reversed(steps):
         gradients[:0] = step.backward(grad, dx, scratch, input_grad or step is not steps[0])
