@@ -1,6 +1,6 @@
-"""Equivariance error of untrained layers on the smooth test image, in percent, as Markdown.
+"""Equivariance error of untrained layers on digits and smooth blobs, in percent, as Markdown.
 
-python benchmarks/equivariance.py [scalar] [types] [hardest] [fineness] [depth]
+python benchmarks/equivariance.py [digits] [scalar] [types] [hardest] [fineness] [depth]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from rich.progress import track
 from torch import Tensor, nn
 
 from affinet import GROUPS, EquivarLayer, Group, InvarLayer
+from affinet.data import sample_digits
 from affinet.nn import Residual
 from affinet.testing import equivariance_error, warp_matrix
 
@@ -29,6 +30,11 @@ TYPES = (
 MIXED = TYPES[-1]
 SEEDS = range(3)
 DEPTHS = (1, 2, 4, 8)
+WARPS = {
+    "turn 30°": warp_matrix(angle=30),
+    "shear 0.4": warp_matrix(shear=0.4),
+    "zoom 1.25": warp_matrix(scale=1.25),
+}
 
 
 def warp_in(group: Group, seed: int = 0) -> Tensor:
@@ -38,7 +44,7 @@ def warp_in(group: Group, seed: int = 0) -> Tensor:
     return warp * torch.tensor([1, -1]) if group.reflections else warp
 
 
-def error(build: Callable[[], nn.Module], warp: Tensor, seed: int, **options: float) -> float:
+def error(build: Callable[[], nn.Module], warp: Tensor, seed: int, **options: object) -> float:
     """The seed draws both the weights and the image."""
     torch.manual_seed(seed)
     return 100 * equivariance_error(build(), warp, seed=seed, **options)
@@ -56,18 +62,26 @@ def progress(items: Iterable, name: str) -> Iterable:
     return track(list(items), name, console=Console(stderr=True), transient=True)
 
 
-def zero_sum_convolution() -> nn.Module:
-    convolution = nn.Conv2d(4, 4, 3)
+def zero_sum_convolution(channels: int = 4) -> nn.Module:
+    convolution = nn.Conv2d(channels, 4, 3)
     convolution.weight.data -= convolution.weight.data.mean((2, 3), keepdim=True)
     return convolution
 
 
-def scalar() -> None:
-    warps = {
-        "turn 30°": warp_matrix(angle=30),
-        "shear 0.4": warp_matrix(shear=0.4),
-        "zoom 1.25": warp_matrix(scale=1.25),
+def digits() -> None:
+    images = nn.functional.pad(sample_digits()[0][:100] / 255, [8] * 4)
+    builds = {
+        "`InvarLayer(1, 8)`": partial(InvarLayer, 1, 8),
+        "zero-sum `Conv2d`": partial(zero_sum_convolution, 1),
     }
+    rows = [
+        [name, *(median(error(build, w, s, images=images) for s in SEEDS) for w in WARPS.values())]
+        for name, build in builds.items()
+    ]
+    show("One layer on 100 MNIST test digits, median of 3 seeds", ["", *WARPS], rows)
+
+
+def scalar() -> None:
     builds = {
         "`InvarLayer(4, 8)`": partial(InvarLayer, 4, 8),
         '`activation="silu"`': partial(InvarLayer, 4, 8, activation="silu"),
@@ -78,10 +92,10 @@ def scalar() -> None:
         "zero-sum `Conv2d`": zero_sum_convolution,
     }
     rows = [
-        [name, *(max(error(build, warp, seed) for seed in SEEDS) for warp in warps.values())]
+        [name, *(max(error(build, warp, seed) for seed in SEEDS) for warp in WARPS.values())]
         for name, build in progress(builds.items(), "scalar")
     ]
-    show("One affine layer, worst of 3 seeds", ["", *warps], rows)
+    show("One affine layer, worst of 3 seeds", ["", *WARPS], rows)
 
 
 def chain(group: Group, *types: str) -> nn.Module:
@@ -167,7 +181,7 @@ def depth() -> None:
     show("Affine layers under shear 0.4, median of 3 seeds", ["Depth", *DEPTHS], rows)
 
 
-TABLES = {table.__name__: table for table in (scalar, types, hardest, fineness, depth)}
+TABLES = {table.__name__: table for table in (digits, scalar, types, hardest, fineness, depth)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
