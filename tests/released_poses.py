@@ -4,13 +4,18 @@ from pathlib import Path
 
 import torch
 from PIL import Image
-from text_pages import batch, page, sheared, turned
+from text_pages import batch, sheared, turned
 from torch.nn.functional import adaptive_avg_pool2d
 
 import affinet as an
 from affinet.data.sample import sample_digits
 
 FORMATS = Path(__file__).parent / "zoo" / "formats"
+
+
+def _page():
+    """``text_pages.page()``, kept as a file since each Pillow sets text a little differently."""
+    return Image.open(Path(__file__).parent / "released" / "page.png").copy()
 
 
 def _digits():
@@ -28,10 +33,10 @@ CASES = {
     "whitening": (FORMATS / "v1-whitening.safetensors", _digits, {}, None),
     "crop": (FORMATS / "v1-crop.safetensors", _digits, {}, 20),
     "judged": (FORMATS / "v1-judged.safetensors", _digits, {}, None),
-    "text, upright": ("text", lambda: batch(page()), {}, None),
-    "text, oblique": ("text", lambda: batch(turned(page(), 33)), {}, None),
-    "text, sideways": ("text", lambda: batch(turned(page(), 90)), {}, None),
-    "text, sheared": ("text", lambda: batch(turned(sheared(page(), 8), -5)), {"shear": True}, 200),
+    "text, upright": ("text", lambda: batch(_page()), {}, None),
+    "text, oblique": ("text", lambda: batch(turned(_page(), 33)), {}, None),
+    "text, sideways": ("text", lambda: batch(turned(_page(), 90)), {}, None),
+    "text, sheared": ("text", lambda: batch(turned(sheared(_page(), 8), -5)), {"shear": True}, 200),
 }
 
 

@@ -105,7 +105,8 @@ def test_bad_input_is_refused_before_any_run(affinet, calls, arguments, cause):
     Path("broken/cpu").mkdir(parents=True)
     Path("broken/cpu/leak-seed0.json").write_text("{")
     status, out, err = affinet("reproduce", *arguments.split())
-    assert (status, out, calls, Path("notes.md").read_text()) == (1, "", [], "mine")
+    assert status == (2 if "--seeds" in arguments else 1)
+    assert (out, calls, Path("notes.md").read_text()) == ("", [], "mine")
     assert cause in err
 
 

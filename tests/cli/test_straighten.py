@@ -172,4 +172,5 @@ def test_an_output_that_is_a_loop_of_links_ends_in_one_line(affinet):
     save(pin(10), "in/a.png")
     Path("loop").symlink_to("loop")
     status, _, err = affinet("straighten", "in", "-m", "digits", "-o", "loop")
-    assert (status, err) == (1, "error: loop: Too many levels of symbolic links\n")
+    assert status == 1
+    assert err == "error: cannot write to loop: loop is a link to nothing, or a loop of links\n"

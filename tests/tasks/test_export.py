@@ -124,24 +124,6 @@ def test_a_file_that_fails_its_check_replaces_nothing(tmp_path):
     assert an.export(Unfaithful(), path, torch.zeros(2, 1, 2, 2), check=False).difference is None
 
 
-@pytest.mark.parametrize("name", ["model.pt2", "model.onnx"])
-def test_only_an_earlier_export_is_replaced_unasked(name, tmp_path):
-    path, images = tmp_path / name, torch.zeros(2, 1, 2, 2)
-    theirs = torch.export.export(nn.ReLU(), (images,))
-    if path.suffix == ".pt2":
-        torch.export.save(theirs, path)
-    else:
-        torch.onnx.export(theirs, f=path, external_data=False, verbose=False)
-    before = path.read_bytes()
-    with pytest.raises(FileExistsError, match="overwrite=True"):
-        an.export(nn.Identity(), path, images)
-    assert path.read_bytes() == before
-    an.export(nn.Identity(), path, images, overwrite=True)
-    ours = path.read_bytes()
-    an.export(nn.Tanh(), path, images)
-    assert before != ours != path.read_bytes()
-
-
 @pytest.mark.parametrize(
     ("module", "name", "shape", "words"),
     [

@@ -13,6 +13,7 @@ from affinet.canonical import CentreCrop, Whitening
 from affinet.cli.main import main
 from affinet.data.source import ImageSource
 from affinet.models import PoseNet
+from affinet.store.checkpoint import read_checkpoint, write_checkpoint
 from affinet.training import bank, loop
 from affinet.training.objects.framing import frame_objects
 from affinet.training.objects.survey import Survey
@@ -209,6 +210,15 @@ def test_any_change_of_the_data_or_the_recipe_is_noticed(digits, tmp_path, chang
     assert quick_fit(**settings, steps=2, restart=True).card["scores"]["step"] == 2
 
 
+def test_a_state_with_weights_that_are_not_finite_is_not_resumed(digits, tmp_path):
+    quick_fit(digits[:9], steps=1, resume=tmp_path / "state")
+    tensors, header = read_checkpoint(tmp_path / "state")
+    tensors["model.network.head.score.weight"] *= torch.nan
+    write_checkpoint(tmp_path / "state", tensors, header)
+    with pytest.raises(an.CheckpointError, match=r"NaN.*head\.score.*--restart"):
+        quick_fit(digits[:9], resume=tmp_path / "state")
+
+
 def test_streaming_equals_holding_the_images(digits, monkeypatch):
     held = quick_fit(digits[:30])
     monkeypatch.setattr(bank, "MEMORY_BYTES", 0)
@@ -304,7 +314,10 @@ def test_a_state_and_a_model_never_replace_each_other(folder, tmp_path):
 @pytest.mark.parametrize(
     ("source", "option", "status"),
     [("nosuch", "--seed=0", 1)]
-    + [("in", x, 2) for x in ("--steps=0", "--batch-size=100000", "--group=x", "--angle=200")],
+    + [
+        ("in", x, 2)
+        for x in ("--steps=0", "--batch-size=100000", "--group=x", "--angle=200", "--device=abacus")
+    ],
 )
 def test_a_restart_that_cannot_begin_keeps_the_state(folder, tmp_path, source, option, status):
     quick_fit(folder, resume=tmp_path / "m.state")

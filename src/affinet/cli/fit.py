@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from affinet.cli.options import given, read_size
+from affinet.cli.options import given, read_size, reading_options
 from affinet.cli.printing import counted, say
 
 _NOT_FOR_TEXT = {"group", "reflections", "centring", "working_size", "size"}
@@ -102,19 +102,18 @@ def command(
     from affinet.geometry.poses import PoseRanges
     from affinet.tasks.fit import check_choices, fit
     from affinet.tasks.fit_text import fit_text
-    from affinet.training.outputs import check_distinct, check_replaceable
+    from affinet.training.outputs import check_checkpoint_replaceable, check_distinct
     from affinet.training.run import recipe_for
-    from affinet.training.workers import is_leader
+    from affinet.training.workers import choose_device, is_leader
     from affinet.zoo.loading import load
 
-    try:
+    with reading_options():
+        choose_device(device)
         recipe_for(steps, minutes, batch_size=batch_size, seed=seed)
         check_choices(group, reflections, centring, working_size)
         ranges = PoseRanges(**given(angle=angle, scale=scale, shear=shear, shift=shift))
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
     view_size = read_size(size)
-    check_replaceable(output, "model")
+    check_checkpoint_replaceable(output, "model")
     state = output.with_name(f"{output.name}.state")
     metrics = metrics or output.with_name(f"{output.name}.metrics.jsonl")
     check_distinct(model=output, state=state, metrics=metrics)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from affinet.cli.options import Device, read_device
+from affinet.cli.options import Device, read_device, reading_options
 from affinet.cli.printing import say
 
 _MOST_SEEDS = 1000
@@ -21,6 +21,7 @@ class Budget(StrEnum):
     paper = "paper"
 
 
+@reading_options()
 def read_seeds(text: str | None) -> list[int] | None:
     """``0,1,2`` or ``0-2``."""
     if text is None:

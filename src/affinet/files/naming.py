@@ -68,18 +68,6 @@ def gather_inputs(sources: Sequence[Path], output_folder: Path | None) -> Inputs
     return inputs
 
 
-def check_output_folder(folder: Path) -> None:
-    """Refuse at once what would fail for every file."""
-    try:
-        folder.stat()
-    except FileNotFoundError:
-        if not folder.is_symlink():
-            return
-    if not folder.is_dir():
-        kind = "a file" if folder.exists() else "a link to nothing"
-        raise NotADirectoryError(f"the output must be a folder, but {folder} is {kind}")
-
-
 def _identity(path: Path) -> str:
     # The disk may ignore case and the spelling of accents.
     return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()

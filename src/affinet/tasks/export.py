@@ -1,6 +1,5 @@
 """Writing a canonicalizer or a wrapped model to a file that runs without this package."""
 
-import mmap
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -15,12 +14,9 @@ from affinet._modes import evaluating
 from affinet._progress import note
 from affinet.canonical.view import View
 from affinet.geometry.transform.nesting import entries_of
-from affinet.store.replacing import check_folder, check_replaceable
 
 # The largest difference allowed, as a share of an output's largest value (or of 1, if more).
 TOLERANCE = 1e-2
-# Written into each file. Those of version 0.1.0 hold it too, in the names of their modules.
-_MARK = "affinet.tasks.export"
 
 
 class Exported(NamedTuple):
@@ -109,19 +105,6 @@ def _check(path: Path, module: nn.Module, batches: list[Tensor]) -> float:
     return worst
 
 
-def _is_export(path: Path) -> bool:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        start = content[:2]  # Of a zip archive, or of ONNX's first field.
-        return start.startswith((b"PK", b"\x08")) and content.find(_MARK.encode()) >= 0
-
-
-def _check_destination(path: Path, overwrite: bool) -> None:
-    if overwrite:
-        check_folder(path.parent)
-    else:
-        check_replaceable(path, _is_export, "an earlier export", "pass overwrite=True")
-
-
 def _check_arguments(module: Any, path: Path, example: Any) -> None:
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
@@ -137,12 +120,7 @@ def _check_arguments(module: Any, path: Path, example: Any) -> None:
 
 
 def export(
-    module: nn.Module,
-    path: str | os.PathLike[str],
-    example: Tensor,
-    *,
-    check: bool = True,
-    overwrite: bool = False,
+    module: nn.Module, path: str | os.PathLike[str], example: Tensor, *, check: bool = True
 ) -> Exported:
     """Write a canonicalizer, a wrapped model or any image model, in eval mode, for deployment.
 
@@ -151,16 +129,14 @@ def export(
     ``changed``. A model's dict keeps its keys, and a lone tensor is ``output``.
 
     Args:
-        path: Ends in ``.onnx``, or in ``.pt2`` for ``torch.export.load``. An earlier export is
+        path: Ends in ``.onnx``, or in ``.pt2`` for ``torch.export.load``. An existing file is
             replaced only once the new one has passed its check.
         example: ``(B, C, H, W)``, a few real images.
         check: Load the file back (ONNX with onnxruntime), and compare it with the module on the
             example and on a batch of one.
-        overwrite: Replace a file that this function did not write, too.
     """
     path = Path(path)
     _check_arguments(module, path, example)
-    _check_destination(path, overwrite)
     if check and path.suffix.lower() == ".onnx":
         require("onnxruntime", "onnx")
     example = example.detach().as_subclass(Tensor).contiguous()
@@ -178,26 +154,25 @@ def export(
         draft = Path(scratch, "model" + path.suffix.lower())
         if draft.suffix == ".pt2":
             program.example_inputs = None  # the user's pictures stay out of the file
-            torch.export.save(program, draft, extra_files={"written_by": _MARK})
+            torch.export.save(program, draft)
         else:
             note("Converting to ONNX, which can take minutes", False)
             _write_onnx(program, draft, names)
         difference = _check(draft, plain, [example, example[:1]]) if check else None
-        _check_destination(path, overwrite)  # Minutes may have passed.
         draft.replace(path)
     return Exported(path, names, difference)
 
 
 def _write_onnx(program: torch.export.ExportedProgram, path: Path, names: Sequence[str]) -> None:
-    converted: Any = torch.onnx.export(
+    torch.onnx.export(
         program,
+        f=path,
         input_names=["images"],
         output_names=list(names),
         dynamic_shapes=({0: "batch"},),
+        external_data=False,
         verbose=False,
     )
-    converted.model.metadata_props["written_by"] = _MARK
-    converted.save(path, external_data=False)
     if len(list(path.parent.iterdir())) > 1:
         raise ValueError(
             "these weights pass the 2 GB that one ONNX file holds; write a .pt2 file, "

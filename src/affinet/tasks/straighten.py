@@ -14,13 +14,14 @@ from affinet.canonical.base import BaseCanonicalizer, with_settings
 from affinet.canonical.limits import Limits
 from affinet.canonical.reasons import Reason
 from affinet.canonical.view import Estimate
-from affinet.files.naming import Inputs, check_output_folder, gather_inputs
+from affinet.files.naming import Inputs, gather_inputs
 from affinet.files.output import OutputFolder
 from affinet.files.picture import MAX_PIXELS
 from affinet.files.reading import BrokenImage, open_document
 from affinet.files.warping import Correction
 from affinet.files.writing import Rewrite
 from affinet.geometry.warp import as_size
+from affinet.store.replacing import check_folder
 from affinet.tasks.loading import load_canonicalizer
 
 Place = str | os.PathLike[str]
@@ -117,7 +118,7 @@ def straighten(
         raise ValueError(f"size {shape} is past the limit of {MAX_PIXELS:,} pixels")
     folder = None if out is None else Path(out)
     if folder is not None:
-        check_output_folder(folder)
+        check_folder(folder)
     elif skip_done:
         raise ValueError("skip_done looks for results in the output folder, but out is None")
     canon = _configured(

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from affinet.store.replacing import check_replaceable
+
 _OPENING = b'{"step": '
 
 
@@ -15,20 +17,17 @@ def _step_of(line: str) -> float:
         return float("inf")
 
 
-def check_metrics(path: Path) -> None:
-    """An earlier run's log may be replaced. Anything else under that name is somebody's work."""
-    if path.is_dir():
-        raise IsADirectoryError(f"cannot write the metrics to {path}: it is a folder")
-    if not path.is_file():
-        return
+def _is_log(path: Path) -> bool:
     with path.open("rb") as file:
         first = file.readline(10_000)
     cut_short = not first.endswith(b"\n") and _OPENING.startswith(first[: len(_OPENING)])
-    if not cut_short and _step_of(first.decode(errors="replace")) == float("inf"):
-        raise FileExistsError(
-            f"{path} is not a file of metrics, or is damaged, so it is not replaced. "
-            "Move it away, or give the metrics another name"
-        )
+    return cut_short or _step_of(first.decode(errors="replace")) < float("inf")
+
+
+def check_metrics(path: Path) -> None:
+    # A pipe or a terminal holds nothing to lose.
+    if not (path.is_fifo() or path.is_char_device()):
+        check_replaceable(path, _is_log, "a readable file of metrics", "give them another name")
 
 
 def open_metrics(path: Path | None, step: int) -> None:

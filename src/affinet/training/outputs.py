@@ -6,15 +6,14 @@ from pathlib import Path
 
 from affinet.errors import CheckpointError
 from affinet.store.checkpoint import read_checkpoint
+from affinet.store.replacing import check_replaceable
 from affinet.training.metrics import check_metrics
 
 Place = str | os.PathLike[str]
-_KINDS = {"model": "a finished model", "training": "the state of a run"}
+_KINDS = {"model": "a whole affinet model", "training": "the state of a run"}
 
 
 def _kind_of(path: Path) -> str | None:
-    if not path.is_file():
-        return None
     try:
         return read_checkpoint(path)[1].get("kind")
     except CheckpointError:
@@ -26,17 +25,8 @@ def _kind_of(path: Path) -> str | None:
     return "training" if is_state else None
 
 
-def check_replaceable(path: Path, kind: str) -> None:
-    """Refuse a file that holds anything but a checkpoint of that kind."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; give a file name")
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return
-    if (found := _kind_of(path)) != kind:
-        raise CheckpointError(
-            f"{path} is {_KINDS.get(found or '', 'no whole checkpoint of affinet')}, so it is not "
-            f"replaced by {_KINDS[kind]}. Move it away, or give another name"
-        )
+def check_checkpoint_replaceable(path: Path, kind: str) -> None:
+    check_replaceable(path, lambda path: _kind_of(path) == kind, _KINDS[kind], "give another name")
 
 
 def check_distinct(**paths: Path | None) -> None:
@@ -57,7 +47,7 @@ class RunFiles:
     def __post_init__(self) -> None:
         check_distinct(state=self.state, metrics=self.log)
         if self.state is not None:
-            check_replaceable(self.state, "training")
+            check_checkpoint_replaceable(self.state, "training")
         if self.log is not None:
             check_metrics(self.log)
 

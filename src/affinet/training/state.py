@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from affinet.store.architecture import not_finite
 from affinet.store.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
 
 _START_AGAIN = "start again: delete that file, or give fit --restart (restart=True)"
@@ -76,6 +77,8 @@ def restore_state(
         return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
 
     model.load_state_dict(under("model."))
+    if fault := not_finite(model):
+        raise CheckpointError(f"{path} is of a run that diverged: {fault}; {_START_AGAIN}")
     names = {parameter: name for name, parameter in model.named_parameters()}
     ordered = [
         names[parameter] for group in optimizer.param_groups for parameter in group["params"]
