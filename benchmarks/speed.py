@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,7 @@ SHAPES = [(128, 16, 28), (128, 32, 14), (128, 64, 7), (32, 45, 40), (1, 32, 512)
 GPU_SHAPE = (64, 64, 56)
 SIDES = [32, 64, 128, 256, 512, 1024, 2048]
 Row = Sequence[object]
+clock = perf_counter
 
 
 def images(batch: int, channels: int, side: int, device: str) -> Tensor:
@@ -58,11 +59,11 @@ def both_ways(module: nn.Module, x: Tensor) -> Callable[[], object]:
 
 def milliseconds(rivals: Sequence[Callable[[], object]], seconds: float = 4) -> list[float]:
     def once(run: Callable[[], object]) -> float:
-        start = perf_counter()
+        start = clock()
         run()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-        return 1000 * (perf_counter() - start)
+        return 1000 * (clock() - start)
 
     rounds = [[once(run) for run in rivals]]
     end = perf_counter() + seconds
@@ -137,11 +138,50 @@ def networks(device: str) -> Iterator[Row]:
         ("EquivarLayer, 32 scalars to 16 and 8 covectors", 32, [covectors, convolution(32)]),
         ("ResNet-32", 1, [ResNet(backend=backend), ResNet(group=None)]),
         ("PoseNet", 1, [PoseNet(), PoseNet(group=None)]),
-        ("InvarPDEs-Net, affine", 1, [InvarPDEsNet(backend=backend)]),
     ):
         x = images(128, channels, 28, device).requires_grad_(channels > 1)
-        ours, *theirs = milliseconds([both_ways(module.to(device), x) for module in rivals])
-        yield name, ours, *([theirs[0], f"{ours / theirs[0]:.2f}"] if theirs else ["", ""])
+        ours, theirs = milliseconds([both_ways(module.to(device), x) for module in rivals])
+        yield name, ours, theirs, f"{ours / theirs:.2f}"
+
+
+def _training_step(model: nn.Module, x: Tensor) -> Callable[[], object]:
+    optimizer = torch.optim.AdamW(model.parameters())
+    labels = torch.randint(10, x.shape[:1], device=x.device)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+
+    return step
+
+
+def _step_multiply_adds(model: InvarPDEsNet, side: int) -> int:
+    """Of one image's PDE steps, both ways."""
+    total = 0
+    for stage in model.stages:
+        for step in stage.steps:
+            weights = step.layer.first.weight.numel() + step.layer.second.weight.numel()
+            total += 3 * side**2 * (weights + 110 * step.in_channels)
+        side = -(-side // model.stride_between)
+    return total
+
+
+def pdes(device: str) -> Iterator[Row]:
+    """A training step of InvarPDEs-Net, in ms, with whole steps fused and with only the layers."""
+    peak = peak_multiply_adds(device)
+    share = f"Share of {peak / 1e6:.0f} G multiply-adds/s"
+    yield "Group", "Batch x side", "Fused steps", "Fused layers", "Ratio", share
+    for group, batch, side in (("affine", 128, 40), ("similarity", 32, 56)):
+        rivals = [InvarPDEsNet(group=group, backend=fused(device)).to(device) for _ in range(2)]
+        for stage in rivals[1].stages:
+            for step in stage.steps:
+                # A step with a hook inside calls its modules one by one.
+                step.norm.register_forward_hook(lambda *_: None)
+        x = images(batch, 1, side, device)
+        whole, parts = milliseconds([_training_step(model, x) for model in rivals])
+        used = batch * _step_multiply_adds(rivals[0], side) / whole / peak
+        yield group, f"{batch} x {side}", whole, parts, f"{parts / whole:.2f}", f"{used:.0%}"
 
 
 def _peak_megabytes(device: str) -> float:
@@ -217,12 +257,18 @@ def hardware(device: str) -> str:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (layers, references, networks, memory, sizes)}
+    global clock
+    every = (layers, references, networks, pdes, memory, sizes)
+    tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(tables), default=list(tables))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for a busy machine, with --threads 1"
+    )
     arguments = parser.parse_args()
+    clock = process_time if arguments.cpu_time else perf_counter
     torch.set_num_threads(arguments.threads)
     print(f"{hardware(arguments.device)}; torch {torch.__version__}")
     for name in arguments.only:

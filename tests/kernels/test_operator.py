@@ -110,14 +110,47 @@ def test_a_back_end_asked_for_by_name_runs_or_raises(x):
         layer.to("meta")(x.to("meta"))
 
 
-def test_without_the_kernel_the_first_use_says_so(layers, x, tmp_path, monkeypatch):
-    monkeypatch.setenv("AFFINET_KERNEL_DIR", str(tmp_path))
-    for cached in ("library", "_warn"):
-        monkeypatch.setattr(cpu, cached, cpu.cache(getattr(cpu, cached).__wrapped__))
+def warned(run):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert torch.equal(layers[0](x), layers[1](x))
-        layers[0](x)
-    assert ["slower" in str(warning.message) for warning in caught] == [True]
-    with pytest.raises(RuntimeError, match="not built"):
+        run()
+        run()
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.fixture
+def unloaded(monkeypatch):
+    for cached in ("library", "_warn"):
+        monkeypatch.setattr(cpu, cached, cpu.cache(getattr(cpu, cached).__wrapped__))
+
+
+@pytest.mark.usefixtures("unloaded")
+@pytest.mark.parametrize("fault", ["not built", "lacks the symbol", "missing", "other invariant"])
+def test_without_a_usable_kernel_the_first_use_says_so(fault, layers, x, tmp_path, monkeypatch):
+    if fault == "other invariant":
+        monkeypatch.setattr(cpu, "tables_digest", lambda: "changed")
+    else:
+        monkeypatch.setenv("AFFINET_KERNEL_DIR", str(tmp_path))
+    if fault == "lacks the symbol":
+        (tmp_path / "_fused_portable.so").symlink_to(torch._C.__file__)
+    elif fault == "missing":
+        (tmp_path / "_fused_portable.so").write_text("no library")
+    (message,) = warned(lambda: layers[0](x))
+    assert fault in message
+    assert "--force-reinstall" in message
+    assert torch.equal(layers[0](x), layers[1](x))
+    with pytest.raises(RuntimeError, match=fault):
         an.InvarLayer(3, 4, backend="cpu")(x)
+
+
+@pytest.mark.usefixtures("unloaded")
+@pytest.mark.parametrize(
+    "make", [an.nn.PDEStep, lambda channels: an.InvarLayer(channels, 4, stencils="published")]
+)
+def test_an_older_kernel_is_given_only_what_it_can_run(make, layers, x, monkeypatch):
+    module = make(3)
+    expected = module(x)
+    monkeypatch.setattr(cpu, "_interface", lambda _: 1)
+    assert warned(lambda: layers[0](x)) == []
+    (message,) = warned(lambda: assert_near(module(x), expected))
+    assert "older build" in message

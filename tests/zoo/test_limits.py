@@ -44,13 +44,13 @@ def edited(path, name, place, value):
 @pytest.mark.parametrize(
     ("name", "place", "value", "cause"),
     [
-        ("judged", "network.depths", [1_000_000], "far more weights than the file holds"),
+        ("judged", "network.depths", [1_000_000], "past the limit of 4,096"),
         ("judged", "network.widths", [6400], "far more weights than the file holds"),
         ("judged", "network.widths", [13], "size mismatch"),
         ("judged", "network.widths", [1] * 5000, "limit of 1,000"),
-        ("ResNet", "depth", 999_998, "far more weights"),
+        ("ResNet", "depth", 3998, "far more weights"),
         ("ResNet", "depth", 6 * 10**30 + 2, "outside the limits"),
-        ("InvarPDEsNet", "steps", [1] * 1000, "far more weights"),
+        ("InvarPDEsNet", "steps", [2000, 2000], "far more weights"),
         ("judged", "centring.side", 100_000, "centring_side is 100000, outside the limits"),
         ("judged", "centring.side", 1000, "pairs of votes"),
         ("judged", "centring.side", 8.5, "centring_side cannot be 8.5"),

@@ -69,7 +69,7 @@ class Table:
 
     def count(self, channels: int) -> int:
         """How many features the table makes from so many channels."""
-        return len(self.paired) * channels - sum(self.paired) - (self.pivot is not None)
+        return len(self.paired) * channels - sum(self.paired) - int(self.pivot is not None)
 
 
 u, ux, uy, uxx, uxy, uyy = map(symbol, JET)

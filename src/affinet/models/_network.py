@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.invariants.stencils import PUBLISHED_SIGMA
-from affinet.nn._arguments import check_features, positive_int
+from affinet.nn._arguments import check_depth, check_features, positive_int
+from affinet.nn._scripting import Unscriptable
 
 CVPR_2024 = {"sigma": PUBLISHED_SIGMA, "padding": "zeros", "activation": "relu"}
 ICLR_2025 = {**CVPR_2024, "padding": "replicate"}
@@ -30,10 +31,11 @@ def published_group(group: str | Group) -> str:
 def positive_ints(name: str, values: Sequence[int], count: int | None = None) -> list[int]:
     if not isinstance(values, Sequence) or not values or count not in (None, len(values)):
         raise ValueError(f"{name} must list {count or 'one or more'} whole numbers, got {values!r}")
+    check_depth(name, len(values))
     return [positive_int(f"each of {name}", value) for value in values]
 
 
-class Network(nn.Module):
+class Network(Unscriptable):
     """A network that ``type(net)(**net.config)`` builds again."""
 
     def __init__(self, **config: Any) -> None:

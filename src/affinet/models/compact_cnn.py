@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from affinet.nn._arguments import check_features
+from affinet.nn._scripting import Unscriptable
 
 
 def _block(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
@@ -13,7 +14,7 @@ def _block(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn
     return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
 
 
-class CompactCNN(nn.Module):
+class CompactCNN(Unscriptable):
     """Three stages that each halve the image, then two linear layers, which see where things lie.
 
     Maps ``(B, in_channels, side, side)`` to ``(B, classes)`` logits. It is not equivariant, and

@@ -13,7 +13,7 @@ from affinet.models._network import (
     positive_ints,
     published_group,
 )
-from affinet.nn._arguments import make_activation, positive_int
+from affinet.nn._arguments import MOST_CHANNELS, check_depth, make_activation, positive_int
 from affinet.nn.downsampling import centred_max_pool
 from affinet.nn.pde_step import PDEStep, evolve
 
@@ -35,7 +35,7 @@ class InvarPDENet(Network):
     Args:
         in_channels: Scalar channels, in and out.
         group: As for :class:`affinet.InvarLayer`.
-        steps: How many steps, each with weights of its own.
+        steps: How many steps, each with weights of its own. At most 4,096.
         step: Where each learned time step starts; ``1 / steps`` if ``None``.
         options: For every ``PDEStep``. ``sigma`` and ``padding`` default to the paper's.
     """
@@ -51,6 +51,7 @@ class InvarPDENet(Network):
     ) -> None:
         options = layer_options(group, CVPR_2024, options)
         steps = positive_int("steps", steps)
+        check_depth("steps", steps)
         step = 1 / steps if step is None else step
         super().__init__(in_channels=in_channels, steps=steps, step=step, **options)
         self.steps = nn.ModuleList(PDEStep(in_channels, step=step, **options) for _ in range(steps))
@@ -67,7 +68,7 @@ class InvarPDEsNet(Network):
     left as ``None`` are those published for the group.
 
     Args:
-        steps: How many steps each stage takes.
+        steps: How many steps each stage takes; at most 4,096 in all.
         width: Channels of the first stage.
         hidden: Width inside every step.
         stride: Max pooling between stages.
@@ -93,6 +94,12 @@ class InvarPDEsNet(Network):
         published = _PUBLISHED[published_group(group)]
         steps = positive_ints("steps", published[0] if steps is None else steps)
         width = positive_int("width", published[1] if width is None else width)
+        check_depth("steps", sum(steps))
+        if width * 2 ** (len(steps) - 1) > MOST_CHANNELS:
+            raise ValueError(
+                f"width {width} doubles over {len(steps)} stages, past the limit of "
+                f"{MOST_CHANNELS:,} channels"
+            )
         hidden = published[2] if hidden is None else hidden
         stride = positive_int("stride", published[3] if stride is None else stride)
         options = {"step": len(steps) / sum(steps), "hidden": hidden, **options}

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from affinet.nn._arguments import check_features
+from affinet.nn._arguments import check_depth, check_features
+from affinet.nn._scripting import Unscriptable
 
 
-class PlainCNN(nn.Module):
+class PlainCNN(Unscriptable):
     """Two 3 x 3 convolutions at each width, with max pooling between; a mean; a linear map.
 
     Takes ``(B, in_channels, H, W)``, float in [0, 1] or uint8, and returns ``(B, classes)`` logits.
@@ -18,6 +19,7 @@ class PlainCNN(nn.Module):
         self, in_channels: int = 1, classes: int = 10, widths: Sequence[int] = (24, 48, 96)
     ) -> None:
         super().__init__()
+        check_depth("widths", 2 * len(widths))
         self.config = {"in_channels": in_channels, "classes": classes, "widths": list(widths)}
         self.in_channels = in_channels
         layers: list[nn.Module] = []

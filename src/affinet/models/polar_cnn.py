@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
 from affinet.nn._arguments import check_features
+from affinet.nn._scripting import Unscriptable
 
 _ANGLES, _RADII = 48, 16
 
@@ -31,7 +32,7 @@ class _Ring(nn.Module):
         return self.norm(self.conv(wrapped.permute(0, 3, 1, 2))).relu_()
 
 
-class PolarCNN(nn.Module):
+class PolarCNN(Unscriptable):
     """Plain convolutions on a polar grid about the image's middle, where a turn is a shift.
 
     Unlike this library's layers it samples the turns: it commutes with multiples of 30 degrees,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -19,3 +20,14 @@ class PoseField(NamedTuple):
     poses: Tensor
     logits: Tensor | None = None
     centres: Tensor | None = None
+
+
+def traceable(field: PoseField) -> PoseField:
+    """Under ``torch.jit.trace``, which returns only tensors, with zeros in place of ``None``."""
+    if not torch.jit.is_tracing():
+        return field
+    poses, logits, centres = field
+    zeros = torch.zeros_like(poses[..., 0])
+    return PoseField(
+        poses, zeros[..., 0] if logits is None else logits, zeros if centres is None else centres
+    )

@@ -10,7 +10,9 @@ from torch.nn.functional import pad
 from affinet.geometry.matrices import adjugate2, apply
 from affinet.invariants.jets import jet_of
 from affinet.invariants.stencils import PUBLISHED_SIGMA, gaussian_stencil
-from affinet.models.pose_field import PoseField
+from affinet.models.pose_field import PoseField, traceable
+from affinet.nn._arguments import check_depth
+from affinet.nn._scripting import Unscriptable
 from affinet.nn.downsampling import centred_avg_pool
 from affinet.nn.invar_layer import InvarLayer
 
@@ -60,17 +62,17 @@ class MixtureHead(nn.Module):
             # The adjugate turns like the inverse, and stays finite where a vote is singular.
             offsets = apply(adjugate2(rows), self.offset(x).flatten(2).transpose(1, 2))
             centres = stride * (places + offsets)
-        return PoseField(rows, self.score(x).flatten(1), centres)
+        return traceable(PoseField(rows, self.score(x).flatten(1), centres))
 
 
-class PoseNet(nn.Module):
+class PoseNet(Unscriptable):
     """Maps ``(B, C, H, W)`` to a :class:`PoseField`, with one vote per pixel of its last stage.
 
     Args:
         in_channels: Scalar channels in.
         group: The layers' group, or ``None`` for plain 3 x 3 convolutions, as a baseline.
         widths: Channels of each stage. The image is halved between stages.
-        depths: Layers of each stage.
+        depths: Layers of each stage; at most 4,096 in all.
         reflections: Commute with mirrors too.
         centres: Vote on the object's centre as well.
         sigma: Width of the Gaussian derivatives; 1.1 if ``None``. Wider ones follow oblique turns
@@ -95,6 +97,7 @@ class PoseNet(nn.Module):
         super().__init__()
         if not widths or len(widths) != len(depths) or min(depths) < 1:
             raise ValueError(f"each width needs a depth of 1 or more, got {widths} and {depths}")
+        check_depth("depths", sum(depths))
         if sigma is None:
             sigma = PUBLISHED_SIGMA if stencils == "published" else 1.1
         options: dict[str, Any] = {"sigma": sigma, "invariants": invariants}

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from affinet.geometry.groups import Group
 from affinet.models._network import ICLR_2025, layer_options
-from affinet.models.pose_field import PoseField
+from affinet.models.pose_field import PoseField, traceable
 from affinet.models.resnet import ResNetTrunk
 from affinet.nn.equivar_layer import EquivarLayer
 
@@ -50,4 +50,4 @@ class PoseResNet(ResNetTrunk):
 
     def forward(self, images: Tensor) -> PoseField:
         covectors = _GAIN * self.head(self.features(images))
-        return PoseField(covectors.flatten(2).transpose(1, 2).unflatten(2, (2, 2)))
+        return traceable(PoseField(covectors.flatten(2).transpose(1, 2).unflatten(2, (2, 2))))

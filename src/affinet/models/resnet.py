@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from affinet.geometry.groups import Group
 from affinet.models._network import CVPR_2024, ICLR_2025, Network, layer_options
-from affinet.nn._arguments import make_activation, positive_int
+from affinet.nn._arguments import channel_count, check_depth, make_activation, positive_int
 from affinet.nn.downsampling import centred_avg_pool
 from affinet.nn.invar_layer import InvarLayer
 
@@ -85,7 +85,8 @@ class ResNetTrunk(Network):
     ) -> None:
         if positive_int("depth", depth) < 8 or depth % 6 != 2:
             raise ValueError(f"depth must be 50, or 6 n + 2 as in 8, 14, 20 or 32; got {depth}")
-        width = positive_int("width", width)
+        check_depth("depth", depth)
+        width = channel_count("width", width)
         super().__init__(**config, depth=depth, width=width, shortcut=shortcut, **options)
         parts = Parts(options, shortcut)
         self.conv1, self.bn1 = parts.layer(self.in_channels, width), nn.BatchNorm2d(width)
@@ -118,7 +119,7 @@ class ResNet(ResNetTrunk):
     Args:
         group: As for :class:`affinet.InvarLayer`, or ``None`` for plain convolutions.
         depth: ``6 n + 2`` for three stages of ``n`` basic blocks with parameter-free shortcuts,
-            or 50 for the ResNet-50 layout of Li et al., ICLR 2025.
+            or 50 for the ResNet-50 layout of Li et al., ICLR 2025. At most 4,096.
         width: Channels of the stem; 16 if ``None``, or 64 at depth 50.
         shortcut: At stride 2, ``subsample`` keeps every second pixel, which is off centre on an
             even side. With ``average``, quarter turns are exact on every size.

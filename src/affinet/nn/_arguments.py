@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 Activation = str | Callable[[Tensor], Tensor]
 
+MOST_LAYERS = 4096
+MOST_CHANNELS = 65_536
+
 _ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
     "silu": nn.SiLU,
@@ -33,6 +36,23 @@ def positive_int(name: str, value: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
     return int(value)
+
+
+def channel_count(name: str, value: int) -> int:
+    if positive_int(name, value) > MOST_CHANNELS:
+        raise ValueError(f"{name} is {value:,}, past the limit of {MOST_CHANNELS:,} channels")
+    return int(value)
+
+
+def check_depth(name: str, layers: int) -> None:
+    """Refuse a network that would take minutes to build, before any of it is."""
+    if layers > MOST_LAYERS:
+        raise ValueError(f"{name} asks for {layers:,} layers, past the limit of {MOST_LAYERS:,}")
+
+
+def any_parameter(module: nn.Module) -> Tensor | None:
+    """For its dtype and device. ``weight`` is stale under pruning, and steps a spectral norm."""
+    return next(module.parameters(), None)
 
 
 def at_least_float32(x: Tensor) -> Tensor:

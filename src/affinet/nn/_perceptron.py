@@ -6,12 +6,14 @@ from torch import Tensor, nn
 
 from affinet.invariants.tables import Table
 from affinet.kernels.dispatch import Derivatives, mix_invariants, stored_invariants
-from affinet.nn._arguments import check_features
+from affinet.nn._arguments import any_parameter, check_features
 from affinet.nn._fusing import is_plain, is_plain_1x1
+from affinet.nn._made_for import MadeFor
+from affinet.nn._scripting import Unscriptable
 from affinet.nn.downsampling import centred_max_pool
 
 
-class InvariantPerceptron(nn.Module):
+class InvariantPerceptron(MadeFor, Unscriptable):
     """``second(pool(activation(first(invariants))))``. Subclasses make the parts."""
 
     table: Table
@@ -21,12 +23,13 @@ class InvariantPerceptron(nn.Module):
     activation: Callable[[Tensor], Tensor]
     second: nn.Conv2d
 
-    def _any_parameter(self) -> Tensor | None:
-        """Not ``first.weight``, which is stale under pruning, and iterates a spectral norm."""
-        return next(self.first.parameters(), None)
+    def _choices(self) -> list[str]:
+        """Those settings, other than the defaults, that change what the weights mean."""
+        options = [word for word in ("extended", "fundamental", "each") if word in self.table.name]
+        return options + ["published"] * self.derivatives.published
 
     def _check(self, x: Tensor, channels: int, owner: str) -> None:
-        check_features(x, channels, owner, self._any_parameter())
+        check_features(x, channels, owner, any_parameter(self.first))
 
     def _of_scalars(self, x: Tensor) -> Tensor:
         if not is_plain_1x1(self.first):

@@ -76,7 +76,12 @@ class FrameReader(nn.Module):
         weight = pad(picks, [self.table.count(x.shape[1]) - picks.shape[1], 0])
         return at_least_float32(mix_invariants(x, self.table, derivatives, weight))
 
-    def of_scalars(self, x: Tensor, derivatives: Derivatives) -> Frame:
+    def forward(self, source: Tensor | Jet, derivatives: Derivatives) -> Frame:
+        if isinstance(source, Jet):
+            return self._of_jet(source)
+        return self._of_scalars(source, derivatives)
+
+    def _of_scalars(self, x: Tensor, derivatives: Derivatives) -> Frame:
         x = at_least_float32(x)
         if self.linear and self.weight is not None:
             x = _mix(x, self.weight)
@@ -89,7 +94,7 @@ class FrameReader(nn.Module):
             complete(columns, self.group_name) if self.linear else columns, self.keeps_areas
         )
 
-    def of_jet(self, jet: Jet) -> Frame:
+    def _of_jet(self, jet: Jet) -> Frame:
         if self.linear:
             parts = [jet.ux, jet.uy]
         else:
@@ -113,7 +118,7 @@ class Orientation(nn.Module):
         gains = starting_gains(self.features, values)[self.places]
         self.weight.data *= gains / gains.square().mean().sqrt()
 
-    def row(self) -> Tensor:
+    def forward(self) -> Tensor:
         """The mix as weights on all the features."""
         places = torch.tensor(self.places, device=self.weight.device)
         return self.weight.new_zeros(self.features).index_copy(0, places, self.weight)
@@ -143,9 +148,9 @@ class ScalarReader(nn.Module):
     def forward(self, x: Tensor) -> Reading:
         orientation = None
         if self.orientation is not None:
-            row = self.orientation.row()[None]
+            row = self.orientation()[None]
             orientation = at_least_float32(mix_invariants(x, self.table, self.derivatives, row))
-        frames = [] if self.frame is None else [self.frame.of_scalars(x, self.derivatives)]
+        frames = [] if self.frame is None else [self.frame(x, self.derivatives)]
         return Reading(frames, [1.0], orientation, {})
 
 
@@ -203,14 +208,14 @@ class FieldReader(nn.Module):
             for source in block.sources:
                 jets.append([source.jet.u] + [source.trust * entry for entry in source.jet[1:]])
                 if self.framed or block.tensors:
-                    frames.append(self.frames[len(frames)].of_jet(source.jet))  # type: ignore[operator]
+                    frames.append(self.frames[len(frames)](source.jet, self.derivatives))
                     trusts.append(source.trust)
                 contractions += [source.trust * contract(t, frames[-1]) for t in block.tensors]
         chain = Jet(*[torch.cat(entries, 1) for entries in zip(*jets, strict=True)])
         features = torch.cat(
             [normalised_invariants(self.table, chain, unit=True), *contractions, *traces], 1
         )
-        orientation = None if self.orientation is None else _mix(features, self.orientation.row())
+        orientation = None if self.orientation is None else _mix(features, self.orientation())
         if any(self.odd):
             odd = torch.tensor(self.odd, device=x.device)[:, None, None]
             features = torch.where(odd, features * features, features)

@@ -1,12 +1,13 @@
 """What the operations on fields share."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from affinet.geometry.fields import FieldType, as_field_type
 from affinet.nn._arguments import check_features
+from affinet.nn._scripting import Unscriptable
 
 
-class TypedModule(nn.Module):
+class TypedModule(Unscriptable):
     """A module that states its ``in_type`` and ``out_type``, equal unless both are given."""
 
     def __init__(

@@ -1,5 +1,6 @@
 """Downsampling that keeps the image's centre, so that quarter turns and flips stay exact."""
 
+import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
@@ -10,16 +11,54 @@ def _windows(x: Tensor, stride: int) -> tuple[list[int], list[int]]:
     return [stride + over % 2 for over in overhangs], [(over + 1) // 2 for over in overhangs]
 
 
+def _sides_may_change(x: Tensor) -> bool:
+    """Whether a graph is being recorded that must hold for other heights and widths."""
+    if not torch.compiler.is_exporting():
+        return torch.jit.is_tracing()
+    # This imports sympy, which takes a second.
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    return not (has_static_value(x.shape[-2]) and has_static_value(x.shape[-1]))
+
+
+def _places(side: int, stride: int, device: torch.device) -> Tensor:
+    """The pixels of each window in turn, ``stride + 1`` of them, with -1 where it has fewer."""
+    count = (side + stride - 1) // stride
+    over = count * stride - side
+    slots = torch.arange(count * (stride + 1), device=device)
+    window, within = slots // (stride + 1), slots % (stride + 1)
+    places = window * stride + within - (over + 1) // 2
+    return torch.where((within < stride + over % 2) & (places < side), places, -1)
+
+
+def _side_by_side(x: Tensor, stride: int, fill: float) -> tuple[Tensor, Tensor]:
+    """The windows laid out at one size, since a graph cannot vary a pooling's window.
+
+    Returns:
+        Their values, and each one's index in the flattened image, negative for a ``fill``.
+    """
+    rows, columns = (_places(side, stride, x.device) for side in x.shape[-2:])
+    exists = (rows[:, None] >= 0) & (columns >= 0)
+    values = x.index_select(-2, rows.clamp_min(0)).index_select(-1, columns.clamp_min(0))
+    places = rows[:, None] * x.shape[-1] + columns
+    return torch.where(exists, values, fill), torch.where(exists, places, -1)
+
+
 def centred_max_pool(x: Tensor, stride: int) -> Tensor:
     """At stride 2: a 2-wide window on an even axis, a centred 3-wide one on an odd axis."""
     if stride == 1:
         return x
+    if _sides_may_change(x):
+        return max_pool2d(_side_by_side(x, stride, -torch.inf)[0], stride + 1)
     window, padding = _windows(x, stride)
     return max_pool2d(x, window, stride, padding)
 
 
 def centred_argmax(x: Tensor, stride: int) -> Tensor:
     """Where :func:`centred_max_pool` finds each maximum, as an index into the flattened image."""
+    if _sides_may_change(x):
+        values, places = _side_by_side(x, stride, -torch.inf)
+        return places.flatten()[max_pool2d(values, stride + 1, return_indices=True)[1]].clamp_min(0)
     window, padding = _windows(x, stride)
     return max_pool2d(x, window, stride, padding, return_indices=True)[1]
 
@@ -28,5 +67,9 @@ def centred_avg_pool(x: Tensor, stride: int) -> Tensor:
     """The windows of :func:`centred_max_pool`, averaged over the pixels that exist."""
     if stride == 1:
         return x
+    if _sides_may_change(x):
+        values, places = _side_by_side(x, stride, 0.0)
+        exists = (places >= 0).to(x.dtype)[None, None]
+        return avg_pool2d(values, stride + 1) / avg_pool2d(exists, stride + 1)
     window, padding = _windows(x, stride)
     return avg_pool2d(x, window, stride, padding, count_include_pad=False)

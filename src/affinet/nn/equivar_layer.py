@@ -13,6 +13,7 @@ from affinet.kernels.dispatch import Derivatives, in_layout_of
 from affinet.nn._arguments import (
     Activation,
     at_least_float32,
+    channel_count,
     make_activation,
     positive_int,
 )
@@ -72,13 +73,15 @@ class EquivarLayer(InvariantPerceptron):
     ) -> None:
         super().__init__()
         self.in_type, self.out_type = as_field_type(in_type), as_field_type(out_type)
+        channel_count("the width of in_type", self.in_type.channels)
+        channel_count("the width of out_type", self.out_type.channels)
         self._title = f'EquivarLayer with in_type "{self.in_type}"'
         self.stride = positive_int("stride", stride)
         self.group = as_group(group, reflections)
         self.derivatives = Derivatives.of(sigma, padding, backend, stencils)
         scalar = self.in_type.is_scalar
         self.table = invariant_table(self.group, invariants, supnorm, signed=not scalar)
-        hidden = self.out_type.channels if hidden is None else positive_int("hidden", hidden)
+        hidden = self.out_type.channels if hidden is None else channel_count("hidden", hidden)
 
         framed = any(needs_frame(kind, self.group) for _, kind in self.out_type.blocks)
         self.reader: ScalarReader | FieldReader
@@ -103,6 +106,10 @@ class EquivarLayer(InvariantPerceptron):
         self.activation = make_activation(activation)
         self.second = nn.Conv2d(hidden, sum(self.writer.widths), 1)
         self._initialise()
+        # With scalars alone it computes what an InvarLayer does, and shares its weights.
+        types = f"from {self.in_type} to {self.out_type}"
+        plain = scalar and self.out_type.is_scalar
+        self._made_for(self.group, *self._choices(), "" if plain else types)
 
     def _orientation(self) -> Orientation:
         if not any(self.reader.odd):

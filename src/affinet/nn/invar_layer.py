@@ -6,7 +6,7 @@ from affinet.geometry.fields import FieldType
 from affinet.geometry.groups import Group, as_group
 from affinet.invariants.selection import invariant_table
 from affinet.kernels.dispatch import Derivatives
-from affinet.nn._arguments import Activation, make_activation, positive_int
+from affinet.nn._arguments import Activation, channel_count, make_activation, positive_int
 from affinet.nn._perceptron import InvariantPerceptron
 
 
@@ -19,7 +19,7 @@ class InvarLayer(InvariantPerceptron):
     The output ignores the input's contrast: ``layer(c * x) == layer(x)`` for ``c > 0``.
 
     Args:
-        in_channels: Scalar channels in.
+        in_channels: Scalar channels in. Every width may be up to 65,536.
         out_channels: Scalar channels out.
         group: ``affine``, ``equiaffine``, ``similarity``, ``rotation``, ``scale`` or ``shear``.
         stride: Max-pools the hidden features; a side of ``n`` becomes ``ceil(n / stride)``.
@@ -61,8 +61,8 @@ class InvarLayer(InvariantPerceptron):
         stencils: str = "corrected",
     ) -> None:
         super().__init__()
-        self.in_channels = positive_int("in_channels", in_channels)
-        self.out_channels = positive_int("out_channels", out_channels)
+        self.in_channels = channel_count("in_channels", in_channels)
+        self.out_channels = channel_count("out_channels", out_channels)
         self.in_type, self.out_type = FieldType(self.in_channels), FieldType(self.out_channels)
         self.stride = positive_int("stride", stride)
         self.group = as_group(group, reflections)
@@ -70,10 +70,11 @@ class InvarLayer(InvariantPerceptron):
         if padding is None:
             padding = "zeros" if stencils == "published" else "replicate"
         self.derivatives = Derivatives.of(sigma, padding, backend, stencils)
-        hidden = self.out_channels if hidden is None else positive_int("hidden", hidden)
+        hidden = self.out_channels if hidden is None else channel_count("hidden", hidden)
         self.first = nn.Conv2d(self.table.count(self.in_channels), hidden, 1)
         self.activation = make_activation(activation)
         self.second = nn.Conv2d(hidden, self.out_channels, 1)
+        self._made_for(self.group, *self._choices())
 
     def forward(self, x: Tensor) -> Tensor:
         self._check(x, self.in_channels, "InvarLayer")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from affinet.geometry.groups import Group
 from affinet.kernels.dispatch import can_fuse_step, fused_steps
-from affinet.nn._arguments import Activation, make_activation, positive_int
+from affinet.nn._arguments import Activation, channel_count, make_activation
 from affinet.nn._fusing import is_plain, is_plain_1x1, is_plain_norm
 from affinet.nn.invar_layer import InvarLayer
 
@@ -57,8 +57,8 @@ class PDEStep(nn.Module):
         super().__init__()
         if not math.isfinite(step):
             raise ValueError(f"step must be a finite number, got {step}")
-        self.in_channels = self.out_channels = channels = positive_int("channels", channels)
-        hidden = channels if hidden is None else positive_int("hidden", hidden)
+        self.in_channels = self.out_channels = channels = channel_count("channels", channels)
+        hidden = channels if hidden is None else channel_count("hidden", hidden)
         inner = _NormedActivation(hidden, activation) if batch_norm else activation
         self.layer = InvarLayer(
             channels, channels, group, stride=1, hidden=hidden, activation=inner, **options

@@ -10,7 +10,8 @@ from affinet.invariants.jets import Jet, jet_of
 from affinet.invariants.sources import magnitude, read_block
 from affinet.invariants.supnorm import divide, unit_peak
 from affinet.kernels.dispatch import Derivatives
-from affinet.nn._arguments import Activation, at_least_float32, make_activation
+from affinet.nn._arguments import Activation, any_parameter, at_least_float32, make_activation
+from affinet.nn._made_for import MadeFor
 from affinet.nn._typed import TypedModule
 
 
@@ -86,7 +87,7 @@ class Gate(TypedModule):
         self.activation = make_activation(activation)
 
     def forward(self, x: Tensor) -> Tensor:
-        self._check(x, None if self.gates is None else self.gates.weight)
+        self._check(x, None if self.gates is None else any_parameter(self.gates))
         if self.gates is None:
             return self.activation(x)
         scalars = _gather(self.in_type, x, SCALAR).flatten(1, 2)
@@ -101,7 +102,7 @@ class Gate(TypedModule):
         return torch.cat(blocks, 1)
 
 
-class FieldNorm(TypedModule):
+class FieldNorm(TypedModule, MadeFor):
     """Divides each block of each sample by a size that warps leave alone, then applies one learned
     gain per field, and a bias to scalars.
 
@@ -124,6 +125,8 @@ class FieldNorm(TypedModule):
         self.weight = nn.Parameter(torch.ones(sum(self._counts)))
         scalars = _count(self.in_type, SCALAR)
         self.bias = nn.Parameter(torch.zeros(scalars)) if scalars else None
+        if not self.in_type.is_scalar:
+            self._made_for(self.group)
 
     def _differentiate(self, x: Tensor) -> Jet:
         return jet_of(x, self.derivatives.stencil)
