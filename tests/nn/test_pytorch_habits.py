@@ -14,6 +14,7 @@ import affinet as an
 from affinet import models
 from affinet.nn import FieldNorm, FieldPool, Gate, GlobalPool, PDEStep
 from affinet.nn.downsampling import centred_argmax, centred_avg_pool, centred_max_pool
+from affinet.training.state import Clock, restore_state, save_state
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning")
 
@@ -185,6 +186,14 @@ def test_the_name_survives_averaging_casting_and_safetensors():
     layer.load_state_dict(state)
     with pytest.raises(RuntimeError, match="made_for_affine"):
         an.InvarLayer(3, 4, "equiaffine").load_state_dict(state)
+
+
+def test_a_training_state_keeps_the_name(tmp_path):
+    saved, other = an.InvarLayer(3, 4), an.InvarLayer(3, 4, "equiaffine")
+    save_state(tmp_path / "state", saved, torch.optim.SGD(saved.parameters()), Clock(), {}, None)
+    restore_state(tmp_path / "state", saved, torch.optim.SGD(saved.parameters()), {})
+    with pytest.raises(RuntimeError, match="made_for_affine"):
+        restore_state(tmp_path / "state", other, torch.optim.SGD(other.parameters()), {})
 
 
 MODULES = {

@@ -66,8 +66,8 @@ class Step:
         self.pixels = x.numel() // self.channels
 
     def _mix(self, name: str, **tensors: Tensor | None) -> None:
-        layer = (self.settings.table, self.settings.sigma, self.settings.padding)
-        cpu.run(name, *layer, x=self.x, w1=self.w1, w2=None, norms=self.record.norms, **tensors)
+        tensors.update(x=self.x, w1=self.w1, w2=None, norms=self.record.norms)
+        cpu.run(name, self.settings.table, self.settings.sigma, self.settings.padding, **tensors)
 
     def _sweep(self, name: str, shape: tuple[int, int], **tensors: Tensor | None) -> Tensor:
         """Run a sweep of csrc/step.h, and return its sums."""

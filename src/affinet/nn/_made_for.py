@@ -9,6 +9,11 @@ from torch import Tensor, nn
 _PREFIX = "made_for_"
 
 
+def is_mark(key: str) -> bool:
+    """Whether a state dict's key names a layer's settings, and so its tensor says nothing."""
+    return key.rpartition(".")[2].startswith(_PREFIX)
+
+
 class MadeFor(nn.Module):
     """Refuses a state dict from a layer whose weights have the same shapes but another meaning.
 

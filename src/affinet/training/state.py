@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from affinet.nn._made_for import is_mark
 from affinet.store.architecture import not_finite
 from affinet.store.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
 
@@ -41,11 +43,12 @@ def save_state(
     for name, parameter in model.named_parameters():
         for key, value in optimizer.state.get(parameter, {}).items():
             tensors[f"optimizer.{name}.{key}"] = value
-    header = {"kind": "training", "clock": asdict(clock), "settings": settings}
+    header: dict[str, Any] = {"kind": "training", "clock": asdict(clock), "settings": settings}
     if best is not None:
         header["best"] = best.line
         tensors |= {f"best.{name}": value for name, value in best.weights.items()}
-    write_checkpoint(path, tensors, header)
+    header["marks"] = [key for key in tensors if is_mark(key)]
+    write_checkpoint(path, {key: x for key, x in tensors.items() if not is_mark(key)}, header)
 
 
 def _differences(saved: Any, wanted: Any, name: str = "") -> list[str]:
@@ -72,6 +75,8 @@ def restore_state(
             f"{path} is the state of a different run: {'; '.join(changes[:4])}. "
             f"Use the same data and settings, or {_START_AGAIN}"
         )
+
+    tensors |= {key: torch.tensor(0) for key in header.get("marks", ())}
 
     def under(prefix: str) -> dict[str, Any]:
         return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
