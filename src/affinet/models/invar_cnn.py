@@ -86,9 +86,12 @@ class InvarCNN(Network):
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.prepared(images)
+        # ReLU commutes with a maximum, and costs a quarter as much after it.
+        pool_first = isinstance(self.activation, nn.ReLU)
         for number, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True), 1):
-            x = self.activation(layer(x))
+            x = layer(x) if pool_first else self.activation(layer(x))
             last = number == len(self.layers)
-            x = norm(adaptive_max_pool2d(x, self.grid) if last else centred_max_pool(x, 2))
+            x = adaptive_max_pool2d(x, self.grid) if last else centred_max_pool(x, 2)
+            x = norm(self.activation(x) if pool_first else x)
         x = self.hidden_norm(self.hidden(x.flatten(1))[..., None, None]).flatten(1)
         return self.classifier(self.dropout(self.activation(x)))
