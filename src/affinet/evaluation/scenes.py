@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from affinet.canonical.objects.canonicalizer import Canonicalizer
-from affinet.canonical.objects.ink import are_isolated, background_of, border_contrast
 from affinet.geometry.groups import Group
+from affinet.geometry.ink import are_isolated, background_of, border_contrast
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp
 

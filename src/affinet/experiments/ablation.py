@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from affinet.canonical import Canonicalizer, Centred, DetPooling, Whitening
-from affinet.canonical.objects.ink import ink_moments
 from affinet.experiments.classifying import outcome_of, quick_recipe, scored_digits
 from affinet.experiments.leak_free import (
     RANGES,
@@ -18,6 +17,7 @@ from affinet.experiments.leak_free import (
     whitening,
 )
 from affinet.experiments.trial import Outcome, Trial
+from affinet.geometry.ink import ink_moments
 from affinet.geometry.matrices import eye_like, multiply
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import PoseField, PoseNet

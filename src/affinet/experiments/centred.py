@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from affinet.canonical.objects.centring import Whitening
-from affinet.canonical.objects.ink import ink_moments
 from affinet.data.protocols import PUBLISHED, random_affine
 from affinet.experiments.classifying import (
     Classify,
@@ -21,6 +20,7 @@ from affinet.experiments.cvpr_sets import ROTATION_SCALE_SETS, problem_of
 from affinet.experiments.iclr import published_errors, training_digits, warped
 from affinet.experiments.trial import Outcome, Trial
 from affinet.geometry.groups import Group
+from affinet.geometry.ink import ink_moments
 from affinet.geometry.matrices import eye_like, polar_angle
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp

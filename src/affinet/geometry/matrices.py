@@ -57,6 +57,14 @@ def inverse2(m: Tensor) -> Tensor:
     return adjugate2(m) / det2(m)[..., None, None]
 
 
+def inverse_root2(covariance: Tensor) -> Tensor:
+    """The symmetric matrix that takes a ``(B, 2, 2)`` covariance to the identity."""
+    area = det2(covariance).clamp_min(1e-4).sqrt()[:, None, None]
+    trace = (covariance[:, 0, 0] + covariance[:, 1, 1])[:, None, None]
+    root = covariance + area * eye_like(covariance)
+    return adjugate2(root) / (area * (trace + 2 * area).sqrt())
+
+
 def multiply(left: Tensor, right: Tensor) -> Tensor:
     """``left @ right`` at full precision, whatever autocast and TF32 say."""
     return (left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2)

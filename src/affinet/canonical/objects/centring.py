@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from affinet.canonical.objects.ink import background_of, find_ink, ink_moments
 from affinet.geometry.devices import smaller
-from affinet.geometry.matrices import adjugate2, det2, eye_like
+from affinet.geometry.ink import background_of, find_ink, ink_moments
+from affinet.geometry.matrices import det2, eye_like, inverse_root2
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.nn.downsampling import centred_avg_pool
 from affinet.store.architecture import Configured
@@ -104,13 +104,11 @@ class Whitening(Configured):
         background = background_of(images)
         ink = find_ink(images, background)
         centroid, covariance = ink_moments(ink.mass)
-        area = det2(covariance).clamp_min(1e-4).sqrt()[:, None, None]
         if self.isotropic:
+            area = det2(covariance).clamp_min(1e-4).sqrt()[:, None, None]
             inverse_root = eye_like(covariance) / area.sqrt()
         else:
-            trace = (covariance[:, 0, 0] + covariance[:, 1, 1])[:, None, None]
-            root = covariance + area * eye_like(covariance)
-            inverse_root = adjugate2(root) / (area * (trace + 2 * area).sqrt())
+            inverse_root = inverse_root2(covariance)
         seen = ink.mass
         if self.channels > 1:
             colours = with_channels(images - background[..., None, None], self.channels)

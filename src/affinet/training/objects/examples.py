@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 
-from affinet.canonical.objects.ink import background_of
 from affinet.geometry.groups import Group
+from affinet.geometry.ink import background_of
 from affinet.geometry.matrices import apply, inverse2
 from affinet.geometry.poses import PoseRanges
 

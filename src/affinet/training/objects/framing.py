@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from affinet.canonical.objects.centring import CentreCrop, Whitening, with_channels
-from affinet.canonical.objects.ink import background_of, find_ink, ink_moments
 from affinet.geometry.groups import Group
+from affinet.geometry.ink import background_of, find_ink, ink_moments
 from affinet.geometry.matrices import det2
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import centre_of

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from affinet._progress import counting
-from affinet.canonical.objects.ink import are_isolated, background_of
 from affinet.data.source import ImageSource
+from affinet.geometry.ink import are_isolated, background_of
 from affinet.geometry.warp import between, centre_of, warp
 
 _SAMPLE = 200

@@ -86,6 +86,10 @@ def _moments(mass: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return torch.cat([x, y], 1), covariance, dx[:, None], dy[:, :, None]
 
 
+def _nearness(squared_deviations: Tensor) -> Tensor:
+    return ((_STRAY_TO**2 - squared_deviations) / (_STRAY_TO**2 - _STRAY_FROM**2)).clamp(0, 1)
+
+
 def ink_moments(mass: Tensor) -> tuple[Tensor, Tensor]:
     """The centroid ``(B, 2)`` and covariance ``(B, 2, 2)`` of ``(B, 1, H, W)`` ink.
 
@@ -96,6 +100,20 @@ def ink_moments(mass: Tensor) -> tuple[Tensor, Tensor]:
     for _ in range(2):
         a, b, _, d = (entry[:, None, None] for entry in entries(inverse2(covariance)))
         squared = (a * dx * dx + d * dy * dy) + (2 * b * dy) * dx
-        near = ((_STRAY_TO**2 - squared) / (_STRAY_TO**2 - _STRAY_FROM**2)).clamp(0, 1)
-        centroid, covariance, dx, dy = _moments(mass * near)
+        centroid, covariance, dx, dy = _moments(mass * _nearness(squared))
     return centroid, covariance
+
+
+def third_moment(mass: Tensor, centroid: Tensor, linear: Tensor) -> Tensor:
+    """The ink's mean of ``|z|² z``, ``(B, 2)``, where ``z = linear @ (place - centroid)``.
+
+    Far specks fade out, as in :func:`ink_moments`, if ``linear`` gives ``z`` a deviation near 1.
+    """
+    ys, xs = (torch.arange(n, dtype=mass.dtype, device=mass.device) for n in mass.shape[2:])
+    dx, dy = (xs - centroid[:, :1])[:, None], (ys - centroid[:, 1:])[:, :, None]
+    a, b, c, d = (entry[:, None, None] for entry in entries(linear))
+    x, y = a * dx + b * dy, c * dx + d * dy
+    squared = x * x + y * y
+    weight = mass[:, 0] * _nearness(squared) * squared
+    sums = torch.stack([(weight * x).sum((1, 2)), (weight * y).sum((1, 2))], 1)
+    return sums / mass.sum((2, 3)).clamp_min(1e-6)
