@@ -20,7 +20,8 @@ from torch import Tensor, nn
 
 import affinet as an
 from affinet.kernels import cpu
-from affinet.models import InvarPDEsNet, PoseNet, ResNet
+from affinet.models import InvarCNN, InvarPDEsNet, PoseNet, ResNet
+from affinet.nn import AdaptedStack, GlobalPool
 
 SHAPES = [(128, 16, 28), (128, 32, 14), (128, 64, 7), (32, 45, 40), (1, 32, 512)]
 GPU_SHAPE = (64, 64, 56)
@@ -229,6 +230,28 @@ def memory(device: str) -> Iterator[Row]:
         )
 
 
+def adapted(device: str) -> Iterator[Row]:
+    """A training step with the adapted blur and without, in ms."""
+    yield "Model", "Batch x channels x side", "Adapted", "Plain", "Ratio"
+    backend = fused(device)
+
+    def stack(container: type[nn.Sequential], channels: int) -> nn.Module:
+        eight = [an.InvarLayer(channels if i else 1, channels, backend=backend) for i in range(8)]
+        return nn.Sequential(container(*eight), GlobalPool(channels), nn.Linear(channels, 10))
+
+    cases = [
+        ("Eight InvarLayers", shape, [stack(c, shape[1]) for c in (AdaptedStack, nn.Sequential)])
+        for shape in (*SHAPES[:4], (4, 16, 128), SHAPES[4])
+    ]
+    for kind in (InvarCNN, ResNet):
+        rivals = [kind(adapted=on, backend=backend) for on in (True, False)]
+        cases.append((kind.__name__, (128, 1, 28), rivals))
+    for name, (batch, channels, side), rivals in cases:
+        x = images(batch, 1, side, device)
+        ours, theirs = milliseconds([_training_step(model.to(device), x) for model in rivals], 2)
+        yield name, f"{batch} x {channels} x {side}", ours, theirs, f"{ours / theirs:.2f}"
+
+
 def sizes(device: str) -> Iterator[Row]:
     """One image through a 16-channel layer, forward + backward."""
     yield "Side", "ms", "ns a pixel", "Ratio to Conv2d", "Peak MB"
@@ -258,7 +281,7 @@ def hardware(device: str) -> str:
 
 def main() -> None:
     global clock
-    every = (layers, references, networks, pdes, memory, sizes)
+    every = (layers, references, networks, pdes, adapted, memory, sizes)
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(tables), default=list(tables))

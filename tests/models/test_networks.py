@@ -148,3 +148,14 @@ def test_the_plain_resnet_50_is_torchvisions_with_a_small_stem():
 def test_a_bad_shape_is_explained(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_adapted_is_off_by_default_and_changes_no_weight(name):
+    plain, adapted = (narrow(name, adapted=on).double().eval() for on in (False, True))
+    adapted.load_state_dict(plain.state_dict())
+    x = torch.rand(2, 1, 12, 12, dtype=torch.float64)
+    assert narrow(name).config == plain.config
+    assert type(adapted)(**adapted.config).adapted
+    assert not torch.equal(adapted(x), plain(x))
+    torch.testing.assert_close(adapted(x.rot90(1, (2, 3))).sum(), adapted(x).sum())

@@ -9,7 +9,7 @@ from torch.nn.functional import conv2d, pad
 
 from affinet.invariants.stencils import Stencil
 
-PADDINGS = ("replicate", "zeros")
+PADDINGS = ("replicate", "zeros", "circular")
 
 
 class Jet(NamedTuple):
@@ -26,6 +26,12 @@ class Jet(NamedTuple):
 def _padded(images: Tensor, radius: int, padding: str) -> Tensor:
     if padding == "zeros":
         return pad(images, [radius] * 4)
+    if padding == "circular":
+        # Unlike pad, this wraps as often as it takes on an image narrower than the stencil.
+        for dim in (-2, -1):
+            places = torch.arange(-radius, images.shape[dim] + radius, device=images.device)
+            images = images.index_select(dim, places % images.shape[dim])
+        return images
     # Inductor gets the strides of replication_pad2d's gradient wrong for channels-last input.
     for dim in (-2, -1):
         first, last = images.narrow(dim, 0, 1), images.narrow(dim, -1, 1)

@@ -80,7 +80,9 @@ def _cpu_kernel_ready(feature: int) -> bool:
     return cpu.ready_or_warn(feature)
 
 
-def _refusal(x: Tensor, table: Table) -> str | None:
+def _refusal(x: Tensor, table: Table, padding: str) -> str | None:
+    if padding == "circular":
+        return "the kernels have no circular padding"
     if x.dtype == torch.float64:
         return "the kernels compute in float32, and the input is float64"
     if table.name not in TABLES:
@@ -95,7 +97,7 @@ def choose_backend(derivatives: Derivatives, x: Tensor, table: Table) -> str:
     backend = derivatives.backend
     if backend == "reference":
         return backend
-    reason = _refusal(x, table)
+    reason = _refusal(x, table, derivatives.padding)
     feature = cpu.Feature.PUBLISHED_STENCILS if derivatives.published else cpu.Feature.LAYERS
     if backend == "auto":
         # The Triton kernels have not yet passed on a real GPU, so auto never picks them.

@@ -1,6 +1,6 @@
 """What the papers' networks share: their settings, their ``config`` and their input check."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,9 @@ from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.invariants.stencils import PUBLISHED_SIGMA
 from affinet.nn._arguments import check_depth, check_features, positive_int
 from affinet.nn._scripting import Unscriptable
+from affinet.nn.smoothing import AdaptedBlur
+
+Smooth = Callable[[Tensor], Tensor]
 
 CVPR_2024 = {"sigma": PUBLISHED_SIGMA, "padding": "zeros", "activation": "relu"}
 ICLR_2025 = {**CVPR_2024, "padding": "replicate"}
@@ -35,12 +38,20 @@ def positive_ints(name: str, values: Sequence[int], count: int | None = None) ->
     return [positive_int(f"each of {name}", value) for value in values]
 
 
+def unsmoothed(x: Tensor) -> Tensor:
+    return x
+
+
 class Network(Unscriptable):
     """A network that ``type(net)(**net.config)`` builds again."""
 
-    def __init__(self, **config: Any) -> None:
+    adapted = False
+
+    def __init__(self, adapted: bool = False, **config: Any) -> None:
         super().__init__()
-        self.config = config
+        # A saved training run resumes only under an equal config, and most name no such setting.
+        self.config = {**config, "adapted": True} if adapted else config
+        self.adapted = bool(adapted)
         self.in_channels = positive_int("in_channels", config["in_channels"])
         self.group = config["group"] and as_group(config["group"], config["reflections"])
 
@@ -48,3 +59,7 @@ class Network(Unscriptable):
         """The input, checked and channels-last: the kernel's layout, which layers then keep."""
         check_features(images, self.in_channels, type(self).__name__)
         return images.to(memory_format=torch.channels_last)
+
+    def smoothing(self, images: Tensor) -> Smooth:
+        """What to do between layers: the blur of :class:`affinet.nn.AdaptedStack`, or nothing."""
+        return AdaptedBlur(images, padding=self.config["padding"]) if self.adapted else unsmoothed

@@ -23,6 +23,7 @@ class EquivarCNN(Network):
         types: One digit for the input and for each layer's output: 0 for scalars, 1 for
             covectors. The paper has ``0000``, ``0100``, ``0010`` and ``0110``.
         widths: Channels of each layer's output. A covector takes two.
+        adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
         options: For every ``EquivarLayer``. ``sigma`` and ``padding`` default to the paper's.
 
     Example:
@@ -38,6 +39,7 @@ class EquivarCNN(Network):
         *,
         types: str = "0110",
         widths: Sequence[int] = (16, 32, 64),
+        adapted: bool = False,
         **options: Any,
     ) -> None:
         if not (isinstance(types, str) and re.fullmatch("0[01]*0", types)):
@@ -47,7 +49,7 @@ class EquivarCNN(Network):
         widths = positive_ints("widths", widths, len(types) - 1)
         options = layer_options(group, ICLR_2025, options)
         own = {"types": types, "widths": widths}
-        super().__init__(in_channels=in_channels, classes=classes, **own, **options)
+        super().__init__(adapted, in_channels=in_channels, classes=classes, **own, **options)
         self.layers, self.norms, self.pools = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         before = f"{in_channels} scalar"
         for digit, width in zip(types[1:], widths, strict=True):
@@ -63,8 +65,10 @@ class EquivarCNN(Network):
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.prepared(images)
+        smooth = self.smoothing(x)
         for pool, layer, norm in zip(self.pools, self.layers, self.norms, strict=True):
             x = layer(pool(x))
             if isinstance(norm, nn.BatchNorm2d):
                 x = self.activation(norm(x))
+            x = smooth(x)
         return self.classifier(x.amax((2, 3)))

@@ -47,6 +47,7 @@ class InvarCNN(Network):
         grid: The last block pools to ``grid`` x ``grid`` cells, which are flattened. Only 1 is
             invariant; the published similarity network has 2.
         dropout: Before the last linear layer.
+        adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
         options: For every ``InvarLayer``. ``sigma`` and ``padding`` default to the paper's.
 
     Example:
@@ -64,6 +65,7 @@ class InvarCNN(Network):
         widths: Sequence[int] | None = None,
         grid: int | None = None,
         dropout: float = 0.5,
+        adapted: bool = False,
         **options: Any,
     ) -> None:
         published = _PUBLISHED[published_group(group)]
@@ -71,7 +73,7 @@ class InvarCNN(Network):
         grid = positive_int("grid", published[1] if grid is None else grid)
         options = layer_options(group, CVPR_2024, options)
         shape = {"widths": widths, "grid": grid, "dropout": dropout}
-        super().__init__(in_channels=in_channels, classes=classes, **shape, **options)
+        super().__init__(adapted, in_channels=in_channels, classes=classes, **shape, **options)
         self.grid = grid
         self.layers = nn.ModuleList(
             InvarLayer(before, after, **options)
@@ -86,10 +88,11 @@ class InvarCNN(Network):
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.prepared(images)
+        smooth = self.smoothing(x)
         # ReLU commutes with a maximum, and costs a quarter as much after it.
-        pool_first = isinstance(self.activation, nn.ReLU)
+        pool_first = isinstance(self.activation, nn.ReLU) and not self.adapted
         for number, (layer, norm) in enumerate(zip(self.layers, self.norms, strict=True), 1):
-            x = layer(x) if pool_first else self.activation(layer(x))
+            x = smooth(layer(x) if pool_first else self.activation(layer(x)))
             last = number == len(self.layers)
             x = adaptive_max_pool2d(x, self.grid) if last else centred_max_pool(x, 2)
             x = norm(self.activation(x) if pool_first else x)

@@ -1,7 +1,7 @@
 """The PDE networks of Li et al., CVPR 2024."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -9,6 +9,7 @@ from affinet.geometry.groups import Group
 from affinet.models._network import (
     CVPR_2024,
     Network,
+    Smooth,
     layer_options,
     positive_ints,
     published_group,
@@ -37,6 +38,7 @@ class InvarPDENet(Network):
         group: As for :class:`affinet.InvarLayer`.
         steps: How many steps, each with weights of its own. At most 4,096.
         step: Where each learned time step starts; ``1 / steps`` if ``None``.
+        adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
         options: For every ``PDEStep``. ``sigma`` and ``padding`` default to the paper's.
     """
 
@@ -47,18 +49,27 @@ class InvarPDENet(Network):
         *,
         steps: int = 8,
         step: float | None = None,
+        adapted: bool = False,
         **options: Any,
     ) -> None:
         options = layer_options(group, CVPR_2024, options)
         steps = positive_int("steps", steps)
         check_depth("steps", steps)
         step = 1 / steps if step is None else step
-        super().__init__(in_channels=in_channels, steps=steps, step=step, **options)
+        super().__init__(adapted, in_channels=in_channels, steps=steps, step=step, **options)
         self.steps = nn.ModuleList(PDEStep(in_channels, step=step, **options) for _ in range(steps))
         self.activation = make_activation(options["activation"])
 
     def forward(self, images: Tensor) -> Tensor:
-        return evolve(self.prepared(images), list(self.steps), self.activation)
+        x = self.prepared(images)
+        if self.adapted:
+            return self._smoothly(x, self.smoothing(x))
+        return evolve(x, list(self.steps), self.activation)
+
+    def _smoothly(self, x: Tensor, smooth: Smooth) -> Tensor:
+        for step in self.steps:
+            x = smooth(evolve(x, [step], self.activation))
+        return x
 
 
 class InvarPDEsNet(Network):
@@ -72,6 +83,7 @@ class InvarPDEsNet(Network):
         width: Channels of the first stage.
         hidden: Width inside every step.
         stride: Max pooling between stages.
+        adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
         options: For every ``PDEStep``. ``sigma`` and ``padding`` default to the paper's.
 
     Example:
@@ -89,6 +101,7 @@ class InvarPDEsNet(Network):
         width: int | None = None,
         hidden: int | None = None,
         stride: int | None = None,
+        adapted: bool = False,
         **options: Any,
     ) -> None:
         published = _PUBLISHED[published_group(group)]
@@ -105,7 +118,7 @@ class InvarPDEsNet(Network):
         options = {"step": len(steps) / sum(steps), "hidden": hidden, **options}
         options = layer_options(group, CVPR_2024, options)
         shape = {"steps": steps, "width": width, "stride": stride}
-        super().__init__(in_channels=in_channels, classes=classes, **shape, **options)
+        super().__init__(adapted, in_channels=in_channels, classes=classes, **shape, **options)
         if width < in_channels:
             raise ValueError(f"width {width} has no room for {in_channels} input channels")
 
@@ -128,10 +141,11 @@ class InvarPDEsNet(Network):
         # With the channels last, neither the copies nor the maximum's gradient need transposing.
         pixels = self.prepared(images).permute(0, 2, 3, 1)
         x = pixels.repeat(1, 1, 1, copies)[..., : self.width].permute(0, 3, 1, 2)
+        smooth = self.smoothing(images)
         for index, stage in enumerate(self.stages):
             if index:
                 x = self.activation(self.joins[index - 1](x))
                 x = centred_max_pool(x, self.stride_between)
-            x = stage(x)
+            x = cast(InvarPDENet, stage)._smoothly(x, smooth) if self.adapted else stage(x)
         peaks = x.permute(0, 2, 3, 1).amax((1, 2))
         return self.classifier(self.activation(self.hidden(peaks)))

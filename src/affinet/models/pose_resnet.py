@@ -22,6 +22,7 @@ class PoseResNet(ResNetTrunk):
 
     Args:
         depth: As for :class:`ResNet`, and so are ``width`` and ``shortcut``.
+        adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
         options: For every layer. ``sigma`` and ``padding`` default to the paper's.
 
     Example:
@@ -38,10 +39,11 @@ class PoseResNet(ResNetTrunk):
         depth: int = 32,
         width: int = 16,
         shortcut: str = "subsample",
+        adapted: bool = False,
         **options: Any,
     ) -> None:
         options = layer_options(group, ICLR_2025, options)
-        super().__init__(depth, width, shortcut, options, in_channels=in_channels)
+        super().__init__(depth, width, shortcut, options, in_channels=in_channels, adapted=adapted)
         for part in self.modules():
             if isinstance(part, nn.Conv2d):
                 nn.init.kaiming_normal_(part.weight)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from affinet.geometry.groups import Group
-from affinet.models._network import CVPR_2024, ICLR_2025, Network, layer_options
+from affinet.models._network import CVPR_2024, ICLR_2025, Network, Smooth, layer_options, unsmoothed
 from affinet.nn._arguments import channel_count, check_depth, make_activation, positive_int
 from affinet.nn.downsampling import centred_avg_pool
 from affinet.nn.invar_layer import InvarLayer
@@ -50,12 +50,12 @@ class _BasicBlock(nn.Module):
         self.conv2, self.bn2 = parts.layer(width, width), nn.BatchNorm2d(width)
         self.activation = parts.activation()
 
-    def forward(self, x: Tensor) -> Tensor:
-        out = self.bn2(self.conv2(self.activation(self.bn1(self.conv1(x)))))
+    def forward(self, x: Tensor, smooth: Smooth = unsmoothed) -> Tensor:
+        out = self.bn2(self.conv2(smooth(self.activation(self.bn1(self.conv1(x))))))
         x = _shrink(x, self.stride, self.shortcut)
         if self.added:
             x = pad(x, [0, 0, 0, 0, self.added // 2, self.added - self.added // 2])
-        return self.activation(out + x)
+        return smooth(self.activation(out + x))
 
 
 class _Bottleneck(nn.Module):
@@ -71,10 +71,11 @@ class _Bottleneck(nn.Module):
         if before != after:
             self.downsample.extend([nn.Conv2d(before, after, 1, bias=False), nn.BatchNorm2d(after)])
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, smooth: Smooth = unsmoothed) -> Tensor:
         out = self.activation(self.bn1(self.conv1(x)))
         out = self.bn3(self.conv3(self.activation(self.bn2(self.conv2(out)))))
-        return self.activation(out + self.downsample(_shrink(x, self.stride, self.shortcut)))
+        x = self.downsample(_shrink(x, self.stride, self.shortcut))
+        return smooth(self.activation(out + x))
 
 
 class ResNetTrunk(Network):
@@ -104,9 +105,15 @@ class ResNetTrunk(Network):
 
     def features(self, images: Tensor) -> Tensor:
         """The last stage's scalar feature maps."""
-        x = self.activation(self.bn1(self.conv1(self.prepared(images))))
+        x = self.prepared(images)
+        smooth = self.smoothing(x)
+        x = smooth(self.activation(self.bn1(self.conv1(x))))
         for name in self.stage_names:
-            x = getattr(self, name)(x)
+            if not self.adapted:
+                x = getattr(self, name)(x)
+                continue
+            for block in getattr(self, name):
+                x = block(x, smooth)
         return x
 
 
@@ -124,6 +131,7 @@ class ResNet(ResNetTrunk):
         shortcut: At stride 2, ``subsample`` keeps every second pixel, which is off centre on an
             even side. With ``average``, quarter turns are exact on every size.
         pooling: The global ``mean`` grows with the object's area; ``max`` is invariant.
+        adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
         options: For every ``InvarLayer``. ``sigma`` and ``padding`` default to the papers'.
 
     Example:
@@ -141,19 +149,20 @@ class ResNet(ResNetTrunk):
         width: int | None = None,
         shortcut: str = "subsample",
         pooling: str = "mean",
+        adapted: bool = False,
         **options: Any,
     ) -> None:
         if pooling not in ("mean", "max"):
             raise ValueError(f'pooling must be "mean" or "max", got {pooling!r}')
         if group is not None:
             options = layer_options(group, ICLR_2025 if depth == 50 else CVPR_2024, options)
-        elif unused := sorted(set(options) - {"activation"}):
+        elif unused := sorted(set(options) - {"activation"}) + ["adapted"] * adapted:
             raise ValueError(f"group=None means plain convolutions, which take no {unused[0]}")
         else:
             options = {"group": None, "activation": "relu", **options}
         width = (64 if depth == 50 else 16) if width is None else width
         own = {"in_channels": in_channels, "classes": classes, "pooling": pooling}
-        super().__init__(depth, width, shortcut, options, **own)
+        super().__init__(depth, width, shortcut, options, adapted=adapted, **own)
         self.pooling = pooling
         self.fc = nn.Linear(self.trunk_channels, positive_int("classes", classes))
 

@@ -5,28 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import interpolate
 
 from affinet.invariants.stencils import SIGMA_RANGE
 from affinet.nn.invar_layer import InvarLayer
+from affinet.nn.resizing import to_size
 
 Convolution = nn.Conv2d | nn.ConvTranspose2d
-
-
-def _to_size(x: Tensor, size: Sequence[int]) -> Tensor:
-    """Crop or extend evenly. An odd difference averages neighbours, so that the centre stays."""
-    for axis, side in zip((2, 3), size, strict=True):
-        if (x.shape[axis] - side) % 2:
-            x = _extend(x, axis, 1)
-            length = x.shape[axis] - 1
-            x = (x.narrow(axis, 0, length) + x.narrow(axis, 1, length)) / 2
-        spare = (x.shape[axis] - side) // 2
-        x = x.narrow(axis, spare, side) if spare >= 0 else _extend(x, axis, -spare)
-    return x
-
-
-def _extend(x: Tensor, axis: int, by: int) -> Tensor:
-    return pad(x, [0, 0, by, by] if axis == 2 else [by, by, 0, 0], mode="replicate")
 
 
 class _StandIn(nn.Module):
@@ -52,8 +37,8 @@ class ResizedLayer(_StandIn):
                 "layer stands in for"
             )
         if self.stride[0] == self.stride[1]:
-            return _to_size(out, size)
-        blocks = _to_size(out, [side * by for side, by in zip(size, self.stride, strict=True)])
+            return to_size(out, size)
+        blocks = to_size(out, [side * by for side, by in zip(size, self.stride, strict=True)])
         return nn.functional.max_pool2d(blocks, self.stride)
 
 
@@ -63,7 +48,7 @@ class UpsampledLayer(_StandIn):
     def forward(self, x: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         out = interpolate(self.layer(x), scale_factor=self.stride, mode="bilinear")
         size = [side + growth for side, growth in zip(out.shape[2:], self.growth, strict=True)]
-        return _to_size(out, size if output_size is None else output_size[-2:])
+        return to_size(out, size if output_size is None else output_size[-2:])
 
 
 def is_spatial(module: nn.Module) -> bool:

@@ -1,3 +1,4 @@
+from .containers import AdaptedStack as AdaptedStack
 from .containers import FieldSequential as FieldSequential
 from .containers import Residual as Residual
 from .equivar_layer import EquivarLayer as EquivarLayer
@@ -6,6 +7,8 @@ from .frames import moving_frame as moving_frame
 from .frames import symbolic_frame as symbolic_frame
 from .frames import symbolic_invariants as symbolic_invariants
 from .invar_layer import InvarLayer as InvarLayer
+from .joining import FieldConcat as FieldConcat
+from .joining import KeepAmplitude as KeepAmplitude
 from .pde_step import PDEStep as PDEStep
 from .pointwise import FieldDropout as FieldDropout
 from .pointwise import FieldLinear as FieldLinear
@@ -13,3 +16,4 @@ from .pointwise import FieldNorm as FieldNorm
 from .pointwise import Gate as Gate
 from .pooling import FieldPool as FieldPool
 from .pooling import GlobalPool as GlobalPool
+from .resizing import FieldUpsample as FieldUpsample

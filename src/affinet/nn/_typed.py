@@ -1,10 +1,16 @@
 """What the operations on fields share."""
 
+import torch
 from torch import Tensor
 
-from affinet.geometry.fields import FieldType, as_field_type
+from affinet.geometry.fields import SCALAR, FieldType, as_field_type
 from affinet.nn._arguments import check_features
 from affinet.nn._scripting import Unscriptable
+
+
+def scalars_of(field_type: FieldType, x: Tensor) -> Tensor:
+    parts = zip(field_type.split(x), field_type.blocks, strict=True)
+    return torch.cat([part[:, :, 0] for part, (_, kind) in parts if kind == SCALAR], 1)
 
 
 class TypedModule(Unscriptable):

@@ -2,12 +2,18 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from math import prod
+from fractions import Fraction
+from math import inf, prod
 from typing import Self
 
 from torch import Tensor, nn
 
-from affinet.geometry.fields import FieldType, as_field_type
+from affinet.geometry.fields import SCALAR, FieldType, as_field_type
+from affinet.nn._arguments import check_features
+from affinet.nn._perceptron import InvariantPerceptron
+from affinet.nn._scripting import Unscriptable
+from affinet.nn._typed import scalars_of
+from affinet.nn.smoothing import STRENGTH, AdaptedBlur
 
 
 def _leaves(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:
@@ -59,9 +65,10 @@ def _keeps_channels(module: nn.Module) -> bool:
     return home in ("activation", "dropout", "pooling") and not isinstance(module, nn.GLU)
 
 
-def _stride(modules: Iterable[nn.Module]) -> int:
+def _stride(modules: Iterable[nn.Module]) -> int | Fraction:
     strides = (getattr(module, "stride", None) or 1 for module in _leaves(modules))
-    return prod(stride if isinstance(stride, int) else stride[0] for stride in strides)
+    total = prod(one if isinstance(one, int | Fraction) else one[0] for one in strides)
+    return int(total) if total == int(total) else total
 
 
 class FieldSequential(nn.Sequential):
@@ -105,8 +112,63 @@ class FieldSequential(nn.Sequential):
         return _follow(self)[1]
 
     @property
-    def stride(self) -> int:
+    def stride(self) -> int | Fraction:
         return _stride(self)
+
+
+class AdaptedStack(FieldSequential, Unscriptable):
+    """A :class:`FieldSequential` that stays equivariant at depth, by smoothing between its layers.
+
+    Each layer's output is sharper than its input, until the grid cannot resolve it. A fixed blur
+    would commute only with rigid motions. This one's covariance is read from the scalars of the
+    stack's input, ``strength² sum(u²) inverse(sum(∇u ∇uᵀ))``, and moves with them under any affine
+    warp, so long as the content stays in the frame.
+
+    It blurs before each module that holds an InvarLayer or EquivarLayer, but for the first, and
+    once at the end. So activations and norms between the layers cost no blur of their own.
+
+    Args:
+        strength: The blur's deviation, as a share of the size of the input's detail.
+
+    Example:
+        >>> from affinet import InvarLayer
+        >>> stack = AdaptedStack(*(InvarLayer(4, 4) for _ in range(8)))
+        >>> stack(torch.rand(2, 4, 16, 16)).shape
+        torch.Size([2, 4, 16, 16])
+    """
+
+    def __init__(
+        self, *layers: nn.Module | OrderedDict[str, nn.Module], strength: float = STRENGTH
+    ) -> None:
+        super().__init__(*layers)
+        if not 0 < strength < inf:
+            raise ValueError(f"strength must be a finite number above 0, got {strength}")
+        self.strength = strength
+        if self.in_type and SCALAR not in (kind for _, kind in self.in_type.blocks):
+            raise ValueError(
+                f'an AdaptedStack reads its blur from scalars, and "{self.in_type}" holds none; '
+                f'put an EquivarLayer("{self.in_type}", "N scalar + ...") in front of it'
+            )
+
+    def __getitem__(self, index: int | slice) -> nn.Module:  # type: ignore[override]
+        part = super().__getitem__(index)
+        if isinstance(index, slice):
+            part.strength = self.strength  # type: ignore[assignment]
+        return part
+
+    def forward(self, x: Tensor) -> Tensor:
+        field_type = self.in_type or FieldType(x.shape[1])
+        check_features(x, field_type.channels, "AdaptedStack")
+        scalars, blur = scalars_of(field_type, x), None
+        for module in self:
+            layers = [one for one in module.modules() if isinstance(one, InvariantPerceptron)]
+            if layers and blur is None:
+                blur = AdaptedBlur(scalars, self.strength, layers[0].derivatives.padding)
+            elif layers and blur is not None:
+                x = blur(x)
+            x = module(x)
+        # A stack may end in a global pool.
+        return x if blur is None or x.ndim != 4 else blur(x)
 
 
 class Residual(nn.Module):

@@ -40,7 +40,7 @@ class EquivarLayer(InvariantPerceptron):
             ``ceil(n / stride)``.
         hidden: Width between the two 1 x 1s; the output's channels if ``None``.
         activation: Smooth by default, since the next layer differentiates the result.
-        padding: ``replicate``, as in the paper, or ``zeros``.
+        padding: ``replicate``, as in the paper, ``zeros`` or ``circular``.
 
     The other keywords are :class:`InvarLayer`'s.
 

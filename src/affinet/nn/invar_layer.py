@@ -26,8 +26,9 @@ class InvarLayer(InvariantPerceptron):
         reflections: Commute with mirrors too.
         hidden: Width between the two 1 x 1s; ``out_channels`` if ``None``.
         sigma: Width of the Gaussian derivatives, in pixels; 0.85 if ``None``.
-        padding: ``replicate``, or ``zeros``, which puts a false edge on a constant background.
-            If ``None``, ``replicate``, or the paper's ``zeros`` with its stencils.
+        padding: ``replicate``; ``zeros``, which puts a false edge on a constant background; or
+            ``circular`` for a periodic image, which runs in plain PyTorch. If ``None``,
+            ``replicate``, or the paper's ``zeros`` with its stencils.
         activation: A name such as ``relu`` or ``silu``, or a module.
         invariants: ``paper``; ``extended``, with which the similarity and rotation groups also
             see blob centres and the signed angle between neighbouring channels; or
