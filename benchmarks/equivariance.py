@@ -1,6 +1,7 @@
 """Equivariance error of untrained layers on digits and smooth blobs, in percent, as Markdown.
 
 python benchmarks/equivariance.py [digits] [scalar] [types] [hardest] [fineness] [depth]
+    [repair]
 """
 
 import argparse
@@ -14,10 +15,10 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor, nn
 
-from affinet import GROUPS, EquivarLayer, Group, InvarLayer
+from affinet import GROUPS, EquivarLayer, Group, InvarLayer, convert
 from affinet.data import sample_digits
-from affinet.nn import Residual
-from affinet.testing import equivariance_error, warp_matrix
+from affinet.nn import AdaptedStack, Residual
+from affinet.testing import equivariance_error, smooth_image, warp_matrix
 
 TYPES = (
     "4 scalar",
@@ -29,7 +30,8 @@ TYPES = (
 )
 MIXED = TYPES[-1]
 SEEDS = range(3)
-DEPTHS = (1, 2, 4, 8)
+DEPTHS = (1, 2, 4, 8, 16)
+REPAIR_SIZES = ((32, 32), (65, 65), (97, 130), (224, 224), (225, 300))
 WARPS = {
     "turn 30°": warp_matrix(angle=30),
     "shear 0.4": warp_matrix(shear=0.4),
@@ -156,8 +158,8 @@ class Blurred(nn.Module):
         return nn.functional.avg_pool2d(nn.functional.avg_pool2d(padded, 2, 1), 2, 1)
 
 
-def stack(layer: Callable[[], nn.Module], count: int) -> nn.Module:
-    return nn.Sequential(*(layer() for _ in range(count)))
+def stack(container: type[nn.Sequential], layer: Callable[[], nn.Module], count: int) -> nn.Module:
+    return container(*(layer() for _ in range(count)))
 
 
 def depth() -> None:
@@ -173,15 +175,45 @@ def depth() -> None:
         "`EquivarLayer`, mixed": partial(EquivarLayer, MIXED, MIXED),
         "`EquivarLayer`, mixed, `Residual`": lambda: Residual(EquivarLayer(MIXED, MIXED)),
     }
+    builds = {name: partial(stack, nn.Sequential, layer) for name, layer in layers.items()}
+    for name in ("`InvarLayer`, ReLU", "`EquivarLayer`, mixed"):
+        builds[f"{name}, `AdaptedStack`"] = partial(stack, AdaptedStack, layers[name])
     shear = warp_matrix(shear=0.4)
     rows = [
-        [name, *(median(error(partial(stack, layer, n), shear, s) for s in SEEDS) for n in DEPTHS)]
-        for name, layer in progress(layers.items(), "depth")
+        [name, *(median(error(partial(build, n), shear, s) for s in SEEDS) for n in DEPTHS)]
+        for name, build in progress(builds.items(), "depth")
     ]
     show("Affine layers under shear 0.4, median of 3 seeds", ["Depth", *DEPTHS], rows)
 
+    rows, eight = [], partial(InvarLayer, 4, 4)
+    for kind in progress((AdaptedStack, nn.Sequential), "eight layers"):
+        errors = sorted(error(partial(stack, kind, eight, 8), shear, s) for s in range(21))
+        rows.append([f"`{kind.__name__}`", *errors[::5]])
+    show("Eight layers, 21 seeds", ["", "Best", "Quartile", "Median", "Quartile", "Worst"], rows)
 
-TABLES = {table.__name__: table for table in (digits, scalar, types, hardest, fineness, depth)}
+
+@torch.no_grad()
+def repair() -> None:
+    from torchvision.models import resnet18
+
+    rows = []
+    for mend, dtype in ((False, torch.float32), (True, torch.float32), (True, torch.float64)):
+        errors = []
+        for seed, size in progress(enumerate(REPAIR_SIZES), "repair"):
+            torch.manual_seed(seed)
+            net = convert(resnet18(), repair=mend).to(dtype).eval()
+            x = smooth_image(3, seed=seed, dtype=dtype)
+            x = nn.functional.interpolate(x, size, mode="bicubic")
+            upright, turned, blank = (net(one) for one in (x, x.rot90(1, (2, 3)), 0 * x))
+            errors.append(f"{100 * (turned - upright).norm() / (upright - blank).norm():.2g}")
+        rows.append([f"`repair={mend}`, {str(dtype).removeprefix('torch.')}", *errors])
+    header = ["", *("{} x {}".format(*size) for size in REPAIR_SIZES)]
+    show("The logits of a converted ResNet-18 under a quarter turn", header, rows)
+
+
+TABLES = {
+    table.__name__: table for table in (digits, scalar, types, hardest, fineness, depth, repair)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -44,7 +44,7 @@ class Break:
     reason: str
 
 
-def _pair(value: int | Sequence[int]) -> Sequence[int]:
+def pair(value: int | Sequence[int]) -> Sequence[int]:
     return (value, value) if isinstance(value, int) else (value[0], value[-1])
 
 
@@ -57,10 +57,10 @@ def _pooling(name: str, args: Sequence, kwargs: dict, out: Tensor, group: Group)
         return "mean-pooling"
     if name.startswith("adaptive"):
         return None if out.shape[2:] in ((1, 1), args[0].shape[2:]) else "grid-pooling"
-    window = _pair(_argument(args, kwargs, 1, "kernel_size"))
-    stride = _pair(_argument(args, kwargs, 2, "stride") or window)
-    padding = _pair(_argument(args, kwargs, 3, "padding", 0))
-    dilation = _pair(_argument(args, kwargs, 4, "dilation", 1) if "max" in name else 1)
+    window = pair(_argument(args, kwargs, 1, "kernel_size"))
+    stride = pair(_argument(args, kwargs, 2, "stride") or window)
+    padding = pair(_argument(args, kwargs, 3, "padding", 0))
+    dilation = pair(_argument(args, kwargs, 4, "dilation", 1) if "max" in name else 1)
     if stride[0] != stride[1] and out.shape[2:] != (1, 1):
         return "uneven-stride"
     if max(window) == 1 < stride[0]:
@@ -79,7 +79,7 @@ def _kind(name: str, args: Sequence, kwargs: dict, out: Tensor, group: Group) ->
     if name in ("conv2d", "conv_transpose2d"):
         if max(_argument(args, kwargs, 1, "weight").shape[2:]) > 1:
             return "convolution"
-        strided = max(_pair(_argument(args, kwargs, 3, "stride", 1))) > 1
+        strided = max(pair(_argument(args, kwargs, 3, "stride", 1))) > 1
         return "strided-shortcut" if strided else None
     if name == "getitem" and isinstance(args[1], tuple):
         steps = [part.step for part in args[1] if isinstance(part, slice) and part.step]

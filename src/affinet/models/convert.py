@@ -1,6 +1,7 @@
 """Turning an ordinary CNN into an equivariant one."""
 
 import copy
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.nn.parameter import is_lazy
 
 from affinet.geometry.groups import Group, as_group
 from affinet.models.breaks import ADVICE, Break, find_breaks
+from affinet.models.repairs import repaired
 from affinet.models.stand_ins import is_spatial, stand_in
 from affinet.nn.invar_layer import InvarLayer
 
@@ -17,7 +19,7 @@ _EXAMPLE_SIDE = 224
 
 @dataclass(frozen=True)
 class Replacement:
-    """A convolution that was replaced: its name, and what it was and is."""
+    """A module that was replaced: its name, and what it was and is."""
 
     module: str
     before: str
@@ -32,18 +34,21 @@ class Conversion:
         parameters: How many the model had before, and has after.
         breaks: The known causes of error that remain. Finding none is no proof: measure the
             model with :func:`affinet.testing.equivariance_error`.
+        repaired: The shortcuts, pools and paddings that ``repair=True`` replaced.
     """
 
     group: str
     parameters: tuple[int, int]
     replaced: tuple[Replacement, ...]
     breaks: tuple[Break, ...]
+    repaired: tuple[Replacement, ...] = ()
 
     def __str__(self) -> str:
         lines = [
             f"Convolutions replaced for the {self.group} group: {len(self.replaced)}. Parameters: "
             "{:,} -> {:,}. The new layers are untrained.".format(*self.parameters),
-            *(f"  {one.module or '(model)'}: {one.before} -> {one.after}" for one in self.replaced),
+            *map(_line, self.replaced),
+            *(["Repaired:", *map(_line, self.repaired)] if self.repaired else []),
             "Still breaks equivariance:" if self.breaks else "No known break of equivariance.",
         ]
         for kind, reason in dict.fromkeys((one.kind, one.reason) for one in self.breaks):
@@ -52,11 +57,16 @@ class Conversion:
         return "\n".join(lines)
 
 
+def _line(one: Replacement) -> str:
+    return f"  {one.module or '(model)'}: {one.before} -> {one.after}"
+
+
 def convert(
     model: nn.Module,
     group: str | Group = "affine",
     *,
     example: Tensor | tuple | None = None,
+    repair: bool = False,
     **options: Any,
 ) -> nn.Module:
     """Copy a CNN, with a new, untrained ``InvarLayer`` for each of its spatial convolutions.
@@ -69,6 +79,8 @@ def convert(
         group: As for :class:`affinet.InvarLayer`.
         example: An input, or a tuple of arguments, on which a copy is run once to find the
             breaks. By default a blank image of 224 x 224.
+        repair: Also replace the modules that skip pixels, pool or pad off centre, or take a global
+            mean. Calls of such functions inside ``forward`` are still only listed.
         options: For every ``InvarLayer``, such as ``sigma``, ``reflections`` or ``hidden``.
 
     Example:
@@ -95,18 +107,27 @@ def convert(
 
     breaks = [_break(names[conv], "convolution") for conv in spatial if conv not in new]
     breaks += [_break(names[c], "uneven-stride") for c in new if c.stride[0] != c.stride[1]]
+    mended = {old: fix for old in names if repair and (fix := repaired(old, group)) is not None}
+    _swap(names, mended)
     breaks += _watch(net, example, group, set(new))
-    for parent in names:
-        # named_children() would skip the second name of a shared module.
-        for name, child in list(parent._modules.items()):
-            if child in new:
-                setattr(parent, name, new[child])
+    _swap(names, new)
     net = new.get(net, net)
-    replaced = tuple(Replacement(names[c], _describe(c), _describe(new[c])) for c in new)
+    replaced, repairs = (
+        tuple(Replacement(names[old], _describe(old), _describe(swaps[old])) for old in swaps)
+        for swaps in (new, mended)
+    )
     counts = (_count(model), _count(net))
-    report: Any = Conversion(str(group), counts, replaced, tuple(dict.fromkeys(breaks)))
+    report: Any = Conversion(str(group), counts, replaced, tuple(dict.fromkeys(breaks)), repairs)
     net.conversion = report
     return net
+
+
+def _swap(parents: Iterable[nn.Module], swaps: Mapping[Any, nn.Module]) -> None:
+    for parent in parents:
+        # named_children() would skip the second name of a shared module.
+        for name, child in list(parent._modules.items()):
+            if child in swaps:
+                setattr(parent, name, swaps[child])
 
 
 def _break(module: str, kind: str) -> Break:
@@ -120,10 +141,12 @@ def _count(model: nn.Module) -> int:
 def _describe(module: Any) -> str:
     if isinstance(module, InvarLayer):
         return f"InvarLayer({module.in_channels}, {module.out_channels}, stride={module.stride})"
-    if hasattr(module, "kernel_size"):
+    if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
         grouped = f", groups={module.groups}" if module.groups > 1 else ""
         return "{}({} x {}{})".format(type(module).__name__, *module.kernel_size, grouped)
-    return f"{_describe(module.layer)}, resized"
+    return (
+        f"{_describe(module.layer)}, resized" if hasattr(module, "layer") else type(module).__name__
+    )
 
 
 def _watch(net: nn.Module, example: Any, group: Group, trusted: set[nn.Module]) -> list[Break]:
