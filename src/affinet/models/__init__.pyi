@@ -1,6 +1,7 @@
 from .compact_cnn import CompactCNN as CompactCNN
 from .equivar_cnn import EquivarCNN as EquivarCNN
 from .invar_cnn import InvarCNN as InvarCNN
+from .invariant_net import InvariantNet as InvariantNet
 from .pde_nets import InvarPDENet as InvarPDENet
 from .pde_nets import InvarPDEsNet as InvarPDEsNet
 from .plain_cnn import PlainCNN as PlainCNN
@@ -9,3 +10,4 @@ from .pose_field import PoseField as PoseField
 from .pose_net import PoseNet as PoseNet
 from .pose_resnet import PoseResNet as PoseResNet
 from .resnet import ResNet as ResNet
+from .unet import EquivariantUNet as EquivariantUNet

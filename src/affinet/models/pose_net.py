@@ -5,30 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from affinet.geometry.matrices import adjugate2, apply
 from affinet.invariants.jets import jet_of
 from affinet.invariants.stencils import PUBLISHED_SIGMA, gaussian_stencil
+from affinet.models._blocks import Block
 from affinet.models.pose_field import PoseField, traceable
 from affinet.nn._arguments import check_depth
 from affinet.nn._scripting import Unscriptable
 from affinet.nn.downsampling import centred_avg_pool
-from affinet.nn.invar_layer import InvarLayer
-
-
-class _Block(nn.Module):
-    def __init__(self, layer: nn.Module, width: int) -> None:
-        super().__init__()
-        self.layer = layer
-        self.norm = nn.BatchNorm2d(width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        update = self.norm(self.layer(x)).relu_()
-        missing = update.shape[1] - x.shape[1]
-        if missing:
-            x = pad(x.permute(0, 2, 3, 1), [0, missing]).permute(0, 3, 1, 2)
-        return update + x
 
 
 class MixtureHead(nn.Module):
@@ -114,15 +99,9 @@ class PoseNet(Unscriptable):
             **options,
         }
 
-        def layer(before: int, after: int) -> nn.Module:
-            if group is None:
-                return nn.Conv2d(before, after, 3, padding=1, bias=False)
-            return InvarLayer(before, after, group, reflections=reflections, **options)
-
+        layer = None if group is None else {"group": group, "reflections": reflections, **options}
         self.stages = nn.ModuleList(
-            nn.Sequential(
-                *(_Block(layer(width if i else before, width), width) for i in range(depth))
-            )
+            nn.Sequential(*(Block(width if i else before, width, layer) for i in range(depth)))
             for before, width, depth in zip((in_channels, *widths), widths, depths, strict=False)
         )
         self.head = MixtureHead(widths[-1], sigma, centres, plain=group is None)

@@ -1,0 +1,124 @@
+"""A classifier that trains on upright images and works in any pose."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from affinet.geometry.groups import Group, as_group
+from affinet.geometry.ink import background_of, find_ink
+from affinet.geometry.warp import warp
+from affinet.models._blocks import Block
+from affinet.models._network import positive_ints
+from affinet.models.moment_frame import (
+    SPREAD,
+    check_frame,
+    group_in_frame,
+    moment_frame,
+    place_count,
+    places,
+)
+from affinet.nn._arguments import (
+    at_least_float32,
+    channel_count,
+    check_depth,
+    check_features,
+    positive_int,
+)
+from affinet.nn._scripting import Unscriptable
+from affinet.nn.pooling import FieldPool
+
+
+class InvariantNet(Unscriptable):
+    """Classifies one object on a plain background, in any pose of a group, with no added warps.
+
+    The object's moments take away its shift, zoom and shear exactly. That leaves a turn, under
+    which InvarLayers hold well at depth. It takes ``(B, in_channels, H, W)`` of any size, float or
+    uint8, and ignores the background's level and the contrast. With one channel it also treats
+    dark on light as light on dark. The whole object must be in view, with no clutter.
+
+    Args:
+        group: A named group. Give no more than the data needs: under ``affine`` a circle and an
+            ellipse are one shape.
+        widths: Channels of each stage. The image is halved between stages.
+        depths: Layers of each stage.
+        side: Of the frame that the object is resampled into, in pixels.
+        spread: The object's standard deviation there; ``0.2 * side`` if ``None``.
+        convolutions: Plain 3 x 3 convolutions behind the same frame, as a baseline.
+        options: For every ``InvarLayer``, such as ``reflections`` or ``sigma``.
+
+    Example:
+        >>> InvariantNet(1, 10, group="affine")(torch.rand(2, 1, 40, 56)).shape
+        torch.Size([2, 10])
+    """
+
+    def __init__(
+        self,
+        in_channels: int = 1,
+        classes: int = 10,
+        group: str | Group = "affine",
+        widths: Sequence[int] = (24, 32, 64),
+        depths: Sequence[int] = (1, 3, 2),
+        *,
+        side: int = 20,
+        spread: float | None = None,
+        convolutions: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        widths = positive_ints("widths", widths)
+        depths = positive_ints("depths", depths, len(widths))
+        check_depth("depths", sum(depths))
+        self.in_channels = channel_count("in_channels", in_channels)
+        self.group = as_group(group, options.pop("reflections", False))
+        self.side, self.spread = side, SPREAD * side if spread is None else spread
+        check_frame(self.group, side, self.spread)
+        self.config = {
+            "in_channels": in_channels,
+            "classes": classes,
+            "group": self.group.name,
+            "reflections": self.group.reflections,
+            "widths": widths,
+            "depths": depths,
+            "side": side,
+            "spread": self.spread,
+            "convolutions": convolutions,
+            **options,
+        }
+        self.layer_group = group_in_frame(self.group)
+        options = {"invariants": "extended", **options, "group": self.layer_group}
+        layer = None if convolutions else options
+
+        before = in_channels + place_count(self.layer_group) + self.group.keeps_areas
+        self.trunk = nn.Sequential()
+        for width, depth in zip(widths, depths, strict=True):
+            if self.trunk:
+                self.trunk.append(FieldPool(before))
+            for _ in range(depth):
+                self.trunk.append(Block(before, width, layer))
+                before = width
+        wide = 4 * before
+        self.trunk.extend([nn.Conv2d(before, wide, 1, bias=False), nn.BatchNorm2d(wide), nn.ReLU()])
+        self.classify = nn.Linear(wide, positive_int("classes", classes))
+
+    def view(self, images: Tensor) -> Tensor:
+        """What the layers see: the object in its frame, then the maps that say where pixels lie."""
+        weight = self.classify.weight
+        if isinstance(images, Tensor) and images.dtype == torch.uint8:
+            images = images.to(weight.dtype) / 255
+        check_features(images, self.in_channels, "InvariantNet", weight)
+        exact = at_least_float32(images)
+        background = background_of(exact)
+        ink = find_ink(exact, background)
+        frame = moment_frame(ink, self.group, self.side, self.spread)
+        detail = (exact - background[..., None, None]) / ink.contrast
+        if self.in_channels == 1:
+            detail = detail * (detail * ink.mass).sum((2, 3), keepdim=True).sign()
+        seen = warp(detail, frame.matrix, (self.side, self.side), mode="bicubic")
+        seen = torch.cat([seen, places(seen, self.layer_group)], 1)
+        return (frame.with_size(seen) if self.group.keeps_areas else seen).to(images.dtype)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.trunk(self.view(images).to(memory_format=torch.channels_last))
+        return self.classify(maps.mean((2, 3)))

@@ -1,0 +1,94 @@
+"""The frame that an object's own moments set, which moves with it under a group's warps."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from affinet.geometry.groups import NAMES, Group
+from affinet.geometry.ink import Ink, ink_moments, third_moment
+from affinet.geometry.matrices import det2, entries, eye_like, inverse_root2, matrix2, multiply
+from affinet.geometry.warp import between, centre_of
+from affinet.nn._arguments import positive_int
+
+SPREAD = 0.2
+"""The default deviation of the ink, as a share of the side: a digit then just fits the disc."""
+_LARGEST_SIDE = 2048
+
+
+class Frame(NamedTuple):
+    matrix: Tensor
+    """``(B, 3, 3)``, from the image's pixels to the frame's."""
+    log_size: Tensor
+    """``(B,)``: the logarithm of the frame's shrinking, which only a zoom changes."""
+
+    def with_size(self, maps: Tensor) -> Tensor:
+        """The maps and one more, which tells what the frame's zoom hides."""
+        size = self.log_size.to(maps.dtype)[:, None, None, None]
+        return torch.cat([maps, size.expand(-1, 1, *maps.shape[2:])], 1)
+
+
+def check_frame(group: Group, side: int, spread: float) -> None:
+    if group.name not in NAMES:
+        raise ValueError(
+            f"moments set a frame for the groups {', '.join(NAMES)}, but none for one made from "
+            "generators; use a named group that contains it"
+        )
+    if not 4 <= positive_int("side", side) <= _LARGEST_SIDE:
+        raise ValueError(f"side must be from 4 to {_LARGEST_SIDE:,} pixels, got {side}")
+    if not 0 < spread < side:
+        raise ValueError(f"spread must be above 0 and under side, {side}, got {spread}")
+
+
+def group_in_frame(group: Group) -> Group:
+    """The layers' group. If moments fix the whole pose, the one whose layers see the most."""
+    if group.rotates:
+        return Group("rotation", group.reflections)
+    return group if group.reflections else Group("scale")
+
+
+def _made_round(covariance: Tensor, group: Group) -> Tensor:
+    """As near to unit covariance as the group's shears and a zoom can bring it."""
+    if group.shears and group.rotates:
+        return inverse_root2(covariance)
+    xx, xy, _, yy = entries(covariance)
+    linear = eye_like(covariance)
+    if group.shears:
+        one = torch.ones_like(xx)
+        linear, xx = matrix2(one, -xy / yy, torch.zeros_like(xx), one), xx - xy * xy / yy
+    return linear * (2 / (xx + yy)).sqrt()[:, None, None]
+
+
+def moment_frame(ink: Ink, group: Group, side: int, spread: float) -> Frame:
+    """Centre the ink in a square of ``side`` pixels, with a standard deviation of ``spread``.
+
+    If the group rotates, the ink's third moment is turned to point along x. That direction is
+    often unstable, which costs equivariant layers nothing. Where it is stable, the layers meet
+    every pose of an object on the same grid, and so cannot learn the grid's own directions.
+    """
+    centroid, covariance = ink_moments(ink.mass)
+    linear = _made_round(covariance, group)
+    if group.rotates:
+        x, y = third_moment(ink.mass, centroid, linear).unbind(1)
+        squared = x * x + y * y
+        symmetric, length = squared < 1e-10, squared.clamp_min(1e-10).sqrt()
+        cos, sin = torch.where(symmetric, 1, x / length), torch.where(symmetric, 0, y / length)
+        linear = multiply(matrix2(cos, sin, -sin, cos), linear)
+    linear = spread * linear
+    matrix = between(linear, centroid, centre_of((side, side), centroid))
+    return Frame(matrix, -det2(linear).log() / 2)
+
+
+def place_count(group: Group) -> int:
+    return 1 if group.rotates else 3
+
+
+def places(like: Tensor, group: Group) -> Tensor:
+    """Where each pixel of a square map lies, as far as the layers' group leaves that alone."""
+    side = like.shape[2]
+    steps = (torch.arange(side, device=like.device).to(like.dtype) - (side - 1) / 2) / (side / 2)
+    x, y = steps.expand(side, side), steps[:, None].expand(side, side)
+    maps = [(-2 * (x * x + y * y)).exp()]
+    if not group.rotates:
+        maps += [x, y * y if group.reflections else y]
+    return torch.stack(maps, -1).expand(like.shape[0], -1, -1, -1).permute(0, 3, 1, 2)
