@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from affinet.experiments import ablation, centred, cvpr, iclr, leak_free
+from affinet.experiments import ablation, centred, cvpr, iclr, invariant, leak_free
 from affinet.experiments.cost import measure_cost
 from affinet.experiments.cvpr_sets import ROTATION_SCALE_SETS, SCALE_SETS
 from affinet.experiments.iclr_canonicalizer import canonicalizer
@@ -35,6 +35,11 @@ RECIPES: dict[str, Callable[[Trial], Outcome]] = {
         for types in ("0000", "0100", "0010", "0110")
     },
     **{run: partial(centred.centred_classifier, run=run) for run in centred.PLANS},
+    **{
+        f"{data}.{trunk}": partial(invariant.invariant_classifier, data=data, trunk=trunk)
+        for data in invariant.PLANS
+        for trunk in invariant.TRUNKS
+    },
     "gl2.polar": partial(centred.polar_classifier, protocol="gl2"),
     "rs.polar": partial(centred.polar_classifier, protocol="rs"),
     "scale.centred": centred.zoomed_classifier,

@@ -11,7 +11,7 @@ from affinet.experiments.results import Record, scores_of
 from affinet.experiments.table import BASELINE, Table
 from affinet.experiments.tables import HEADLINE, TABLES
 
-PLOTTED = ("best", "leak-free", "ablation", "iclr-1")
+PLOTTED = ("best", "leak-free", "invariant", "few-images", "ablation", "iclr-1")
 WIDTH, DPI = 8, 90
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#555555")
 _MARKERS = "osD^v<>p"
@@ -79,7 +79,32 @@ def _dots(rows: _Points, published: str = _PUBLISHED) -> Any:
     return figure
 
 
+def _against_images(table: Table, results: ByBudget) -> Any:
+    """A line for each method, where the table's columns are counts of training images."""
+    lines: dict[str, dict[int, float]] = {}
+    for cell in table.cells:
+        if budget := best_budget(cell, results):
+            count = int(cell.column.replace(",", ""))
+            lines.setdefault(cell.method, {})[count] = mean(scores_of(cell, results[budget]))
+    figure = _figure(3.8)
+    panel = figure.subplots()
+    for (method, errors), colour, marker in zip(lines.items(), _COLOURS, _MARKERS, strict=False):
+        panel.loglog(list(errors), list(errors.values()), color=colour, marker=marker, label=method)
+    counts, ticks = sorted({n for line in lines.values() for n in line}), (1, 2, 3, 5, 10, 20, 50)
+    limits = panel.get_ylim()
+    panel.set_xticks(counts, [f"{count:,}" for count in counts])
+    panel.set_yticks(ticks, map(str, ticks))
+    panel.minorticks_off()
+    panel.set(xlabel=table.headings[1], ylabel="Test error (%)", ylim=limits)
+    panel.grid(alpha=0.25)
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(frameon=False, fontsize=9)
+    return figure
+
+
 def draw(table: Table, results: ByBudget) -> Any:
+    if table is TABLES["few-images"]:
+        return _against_images(table, results)
     published = "the best published method" if table is TABLES["best"] else _PUBLISHED
     return _dots(_points(table, results), published)
 

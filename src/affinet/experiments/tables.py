@@ -83,6 +83,43 @@ _LEAK_FREE = Table(
         for score, column in COLUMNS.items()
     ),
 )
+_TRUNKS = {
+    "invariant": "InvariantNet",
+    "framed-cnn": f"{BASELINE}plain convolutions",
+    "framed-cnn-augmented": f"{BASELINE}plain convolutions, augmented",
+}
+_INVARIANT = Table(
+    "InvariantNet, with no added warps",
+    "All three systems have the same frame, widths, depths and random shading, and train for "
+    "about the same time. Only the augmented one sees added warps: its views are turned, stretched "
+    "and bent. The first four sets are MNIST's test digits, after training on the 60,000 upright "
+    "ones. The others have the CVPR paper's training sets, and each network has fewer parameters "
+    f"than that paper's smallest. {LOOK_ALIKE}",
+    tuple(
+        Cell(method, column, None, f"{data}.{trunk}", score)
+        for trunk, method in _TRUNKS.items()
+        for column, data, score in (
+            ("upright", "wide", "upright"),
+            ("leak-free", "wide", "leak-free"),
+            ("wide", "wide", "wide"),
+            ("wide, bicubic", "wide", "wide-bicubic"),
+            ("RS-MNIST", "rs-mnist", "test"),
+            ("RS-Fashion", "rs-fashion", "test"),
+            ("Scale-MNIST", "scale-mnist", "test"),
+            ("affNIST look-alike", "mnist-to-affnist", "look-alike"),
+        )
+    ),
+)
+_FEW = Table(
+    "InvariantNet, with few training images",
+    "The same systems on the wide protocol, by the number of upright digits that they train on.",
+    tuple(
+        Cell(method, f"{count:,}", None, f"{data}.{trunk}", "wide")
+        for trunk, method in _TRUNKS.items()
+        for count, data in (*((n, f"wide-{n}") for n in (100, 1_000, 10_000)), (60_000, "wide"))
+    ),
+    headings=("Method", "Training images"),
+)
 _ABLATION = Table(
     "Ablation",
     "Each row changes one thing in a short training of the digit canonicalizer.",
@@ -109,6 +146,8 @@ TABLES = {
     "leak": _LEAK,
     "iclr-leak": _ICLR_LEAK,
     "leak-free": _LEAK_FREE,
+    "invariant": _INVARIANT,
+    "few-images": _FEW,
     "ablation": _ABLATION,
 }
 CELLS = [cell for name, table in TABLES.items() if name != "best" for cell in table.cells]

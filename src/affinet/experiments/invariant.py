@@ -1,0 +1,109 @@
+"""InvariantNet with no added warps, beside plain convolutions behind the same frame."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from affinet.data.idx import Labelled
+from affinet.experiments.classifying import (
+    Classify,
+    error_of,
+    outcome_of,
+    quick_recipe,
+    scored_digits,
+)
+from affinet.experiments.cvpr_sets import problem_of
+from affinet.experiments.leak_free import alone, posed_errors
+from affinet.experiments.trial import Outcome, Trial
+from affinet.geometry.groups import Group
+from affinet.geometry.poses import PoseRanges
+from affinet.models import InvariantNet
+from affinet.training.loop import Recipe
+from affinet.training.objects.examples import pose_images
+from affinet.training.shading import shaded
+
+# How often each digit is shown. Once whitened, a 6 is nearly a turned 9, and a 2 a turned 5 or 7.
+_REPEATS = torch.tensor([1, 1, 2, 1, 1, 2, 4, 2, 1, 4])
+
+
+@dataclass(frozen=True)
+class _Plan:
+    group: str
+    steps: int
+    batch_size: int = 32
+    shading: float = 1.0
+    learning_rate: float = 1e-2
+    widths: tuple[int, ...] = (24, 32, 64)
+    depths: tuple[int, ...] = (1, 3, 2)
+    images: int | None = None
+
+
+_WIDE = _Plan("affine", 32_000, 64, 0.8, 6e-3, (32, 48, 80), (1, 3, 3))
+PLANS = {
+    "wide": _WIDE,
+    "wide-100": _Plan("affine", 600, images=100),
+    "wide-1000": _Plan("affine", 2_500, images=1_000),
+    "wide-10000": _Plan("affine", 8_000, images=10_000),
+    "rs-mnist": _Plan("similarity", 14_000),
+    "rs-fashion": _Plan("similarity", 4_000, shading=0.4),
+    "scale-mnist": _Plan("scale", 5_000),
+    "mnist-to-affnist": _Plan("affine", 5_000),
+}
+# Factors of a plan's steps, which make the training times about equal.
+TRUNKS = {"invariant": 1.0, "framed-cnn": 1.1, "framed-cnn-augmented": 1.1}
+
+
+class _Augmented(InvariantNet):
+    """The frame undoes warps of the input, so it is the view that is warped in training."""
+
+    def view(self, images: Tensor) -> Tensor:
+        view = super().view(images)
+        if not self.training:
+            return view
+        ranges = PoseRanges(180.0 if self.group.rotates else 8.0, (0.93, 1.07), 6.0)
+        posed = pose_images(view[:, :1], ranges, Group("affine"), distortion=0.01).images
+        return torch.cat([posed, view[:, 1:]], 1)
+
+
+def _trained(
+    trial: Trial, data: str, trunk: str, training: Labelled
+) -> tuple[InvariantNet, Recipe, float]:
+    plan = PLANS[data]
+    kind = _Augmented if trunk.endswith("augmented") else InvariantNet
+    shape = (plan.group, plan.widths, plan.depths)
+    model = trial.build(lambda: kind(1, 10, *shape, convolutions=trunk != "invariant"))
+    steps = round(plan.steps * TRUNKS[trunk])
+    settings = {"batch_size": plan.batch_size, "learning_rate": plan.learning_rate}
+    recipe = quick_recipe(trial, steps, weight_decay=0.1, **settings)
+    task = Classify(model, training, lambda x: shaded(x / 255, plan.shading), smoothing=0.1)
+    return model, recipe, trial.train(f"{data}.{trunk}", task, recipe)
+
+
+def trained_on_digits(trial: Trial, data: str, trunk: str) -> tuple[InvariantNet, Recipe, float]:
+    """On upright MNIST. Unless the validation digits are to be scored, they are trained on too."""
+    every = trial.digits("mnist", "all-train" if trial.part == "test" else "train")
+    images, labels = (part[: PLANS[data].images] for part in every)
+    repeats = _REPEATS[labels]
+    return _trained(
+        trial,
+        data,
+        trunk,
+        (images.repeat_interleave(repeats, 0), labels.repeat_interleave(repeats)),
+    )
+
+
+def invariant_classifier(trial: Trial, data: str, trunk: str) -> Outcome:
+    if data.startswith("wide"):
+        model, recipe, seconds = trained_on_digits(trial, data, trunk)
+        scored = scored_digits(trial)
+        more = ["leak-free", "wide-bicubic"] * (data == "wide")
+        scores = posed_errors(trial, alone(model), ["upright", "wide", *more], scored)
+    else:
+        problem = problem_of(trial, data)
+        model, recipe, seconds = _trained(trial, data, trunk, problem.training)
+        scored = problem.scored
+        scores = {problem.score: error_of(trial, model, scored)}
+    what = f"InvariantNet, {model.group}" + ", of plain convolutions" * (trunk != "invariant")
+    what += ", on warped views" * isinstance(model, _Augmented)
+    return outcome_of(scores, what, model, recipe, seconds, len(scored[1]))
