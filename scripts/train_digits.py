@@ -1,4 +1,4 @@
-"""Trains the shipped `digits` and `digits-classifier` on the first 50,000 MNIST training digits.
+"""Trains the shipped digit models on MNIST's training digits.
 
 A run that is stopped continues when the same command is given again.
 """
@@ -13,7 +13,9 @@ from torch import Tensor, nn
 import affinet as an
 from affinet.canonical import Judge, Screen
 from affinet.data.idx import Labelled, read_mnist
+from affinet.experiments.invariant import REPEATS, trained_on_digits
 from affinet.experiments.leak_free import judge_task
+from affinet.experiments.trial import Trial
 from affinet.models.plain_cnn import PlainCNN
 from affinet.models.polar_cnn import PolarCNN
 from affinet.store.architecture import save_model
@@ -21,9 +23,7 @@ from affinet.training.classify_task import ClassifyTask
 from affinet.training.loop import Recipe, train
 from affinet.training.objects.screen_task import ScreenTask
 
-CREDIT = "The first 50,000 MNIST training digits (LeCun, Cortes and Burges; CC BY-SA 3.0)."
-# How often each digit is shown in the second stage. Most validation errors were 6s and 9s.
-REPEATS = torch.tensor([1, 1, 2, 1, 1, 2, 4, 2, 1, 4])
+CREDIT = "{} MNIST training digits (LeCun, Cortes and Burges; CC BY-SA 3.0)."
 
 
 def canonicalizer(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
@@ -83,17 +83,29 @@ def classifier(training: Labelled, held_out: Labelled, out: Path) -> nn.Module:
     return model
 
 
+def invariant(mnist: Path, out: Path) -> nn.Module:
+    """The network of the run `wide.invariant`, which shares its state in a `--work` folder."""
+    out.mkdir(parents=True, exist_ok=True)
+    model = trained_on_digits(Trial("cpu", 0, out, mnist=mnist), "wide", "invariant")[0]
+    model.card = {"data": CREDIT.format("All 60,000")}
+    return model
+
+
 def main() -> None:
     models = {"digits": canonicalizer, "digits-screen": rescreened, "digits-classifier": classifier}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=list(models))
+    parser.add_argument("model", choices=[*models, "digits-invariant"])
     parser.add_argument("mnist", type=Path, help="folder of the four MNIST files")
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()
-    held_out = tuple(part[:2000] for part in read_mnist(arguments.mnist, "validation"))
-    model = models[arguments.model](read_mnist(arguments.mnist, "train"), held_out, arguments.out)
+    if arguments.model in models:
+        training, validation = (read_mnist(arguments.mnist, x) for x in ("train", "validation"))
+        model = models[arguments.model](training, [x[:2000] for x in validation], arguments.out)
+        model.card = {**model.card, "data": CREDIT.format("The first 50,000")}
+    else:
+        model = invariant(arguments.mnist, arguments.out)
     command = f"python scripts/train_digits.py {arguments.model} MNIST"
-    model.card = {"command": command, **model.card, "data": CREDIT}
+    model.card = {"command": command, **model.card}
     save_model(model, arguments.out / f"{arguments.model}.safetensors")
 
 

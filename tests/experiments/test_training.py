@@ -17,6 +17,7 @@ from affinet.nn import InvarLayer
 from affinet.training import loop
 from affinet.training.classify_task import ClassifyTask
 from affinet.training.objects.judge_task import JudgeTask
+from affinet.training.shading import shaded
 
 
 @pytest.fixture
@@ -162,3 +163,12 @@ def test_denormals_are_flushed_during_a_step_and_kept_afterwards(trial):
     trial.train("flushed", task, loop.Recipe(1))
     assert seen == [0]
     assert tiny() > 0
+
+
+def test_shading_changes_the_tone_and_moves_no_ink(digits):
+    before = digits[:50]
+    after = shaded(before, 1.0)
+    assert (after - before).abs().amax((1, 2, 3)).min() > 0.05
+    # Its blur reaches two pixels.
+    assert not after[torch.nn.functional.max_pool2d(before, 5, 1, 2) == 0].any()
+    torch.testing.assert_close(shaded(before, 0.0), before)

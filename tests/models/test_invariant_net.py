@@ -44,6 +44,13 @@ def test_it_sees_warps_outside_its_group(group, warp):
     assert change(InvariantNet(group=group, **NARROW), warp) > 0.1
 
 
+def test_without_any_turn_it_ignores_a_stretch_and_sees_a_half_turn():
+    net = InvariantNet(any_turn=False, **NARROW)
+    assert change(net, 1.2 * torch.eye(2)) < 0.1 < change(net, warp_matrix(180))
+    stretched = torch.tensor([[1.25, 0], [0, 0.85]])
+    assert change(net, stretched) < change(InvariantNet(group="scale", **NARROW), stretched) / 2
+
+
 def test_the_layers_and_not_only_the_frame_are_equivariant():
     def turn_of_the_view(convolutions):
         net = InvariantNet(convolutions=convolutions, **NARROW).eval()
@@ -94,6 +101,7 @@ def test_its_config_rebuilds_it():
     [
         ({"widths": (8,)}, "depths must list 1"),
         ({"side": 10**6}, "side"),
+        ({"any_turn": False, "reflections": True}, "two mirrors"),
         ({"spread": 0}, "spread"),
         ({"group": an.Group.from_generators([[[1, 0], [0, 0]]])}, "generators"),
     ],

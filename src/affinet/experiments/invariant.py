@@ -24,7 +24,7 @@ from affinet.training.objects.examples import pose_images
 from affinet.training.shading import shaded
 
 # How often each digit is shown. Once whitened, a 6 is nearly a turned 9, and a 2 a turned 5 or 7.
-_REPEATS = torch.tensor([1, 1, 2, 1, 1, 2, 4, 2, 1, 4])
+REPEATS = torch.tensor([1, 1, 2, 1, 1, 2, 4, 2, 1, 4])
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class _Plan:
     widths: tuple[int, ...] = (24, 32, 64)
     depths: tuple[int, ...] = (1, 3, 2)
     images: int | None = None
+    any_turn: bool = True
 
 
 _WIDE = _Plan("affine", 32_000, 64, 0.8, 6e-3, (32, 48, 80), (1, 3, 3))
@@ -48,7 +49,7 @@ PLANS = {
     "rs-mnist": _Plan("similarity", 14_000),
     "rs-fashion": _Plan("similarity", 4_000, shading=0.4),
     "scale-mnist": _Plan("scale", 5_000),
-    "mnist-to-affnist": _Plan("affine", 5_000),
+    "mnist-to-affnist": _Plan("affine", 5_000, any_turn=False),
 }
 # Factors of a plan's steps, which make the training times about equal.
 TRUNKS = {"invariant": 1.0, "framed-cnn": 1.1, "framed-cnn-augmented": 1.1}
@@ -61,7 +62,7 @@ class _Augmented(InvariantNet):
         view = super().view(images)
         if not self.training:
             return view
-        ranges = PoseRanges(180.0 if self.group.rotates else 8.0, (0.93, 1.07), 6.0)
+        ranges = PoseRanges(180.0 if self.layer_group.rotates else 8.0, (0.93, 1.07), 6.0)
         posed = pose_images(view[:, :1], ranges, Group("affine"), distortion=0.01).images
         return torch.cat([posed, view[:, 1:]], 1)
 
@@ -72,7 +73,8 @@ def _trained(
     plan = PLANS[data]
     kind = _Augmented if trunk.endswith("augmented") else InvariantNet
     shape = (plan.group, plan.widths, plan.depths)
-    model = trial.build(lambda: kind(1, 10, *shape, convolutions=trunk != "invariant"))
+    plain = trunk != "invariant"
+    model = trial.build(lambda: kind(1, 10, *shape, any_turn=plan.any_turn, convolutions=plain))
     steps = round(plan.steps * TRUNKS[trunk])
     settings = {"batch_size": plan.batch_size, "learning_rate": plan.learning_rate}
     recipe = quick_recipe(trial, steps, weight_decay=0.1, **settings)
@@ -84,7 +86,7 @@ def trained_on_digits(trial: Trial, data: str, trunk: str) -> tuple[InvariantNet
     """On upright MNIST. Unless the validation digits are to be scored, they are trained on too."""
     every = trial.digits("mnist", "all-train" if trial.part == "test" else "train")
     images, labels = (part[: PLANS[data].images] for part in every)
-    repeats = _REPEATS[labels]
+    repeats = REPEATS[labels]
     return _trained(
         trial,
         data,
@@ -105,5 +107,6 @@ def invariant_classifier(trial: Trial, data: str, trunk: str) -> Outcome:
         scored = problem.scored
         scores = {problem.score: error_of(trial, model, scored)}
     what = f"InvariantNet, {model.group}" + ", of plain convolutions" * (trunk != "invariant")
+    what += ", any_turn=False" * (not model.any_turn)
     what += ", on warped views" * isinstance(model, _Augmented)
     return outcome_of(scores, what, model, recipe, seconds, len(scored[1]))

@@ -45,6 +45,8 @@ class InvariantNet(Unscriptable):
         depths: Layers of each stage.
         side: Of the frame that the object is resampled into, in pixels.
         spread: The object's standard deviation there; ``0.2 * side`` if ``None``.
+        any_turn: ``False`` for objects that lean by 20 degrees or so at most. The network then
+            knows which way is up, and so tells a 6 from a 9, but is not invariant to turns.
         convolutions: Plain 3 x 3 convolutions behind the same frame, as a baseline.
         options: For every ``InvarLayer``, such as ``reflections`` or ``sigma``.
 
@@ -63,6 +65,7 @@ class InvariantNet(Unscriptable):
         *,
         side: int = 20,
         spread: float | None = None,
+        any_turn: bool = True,
         convolutions: bool = False,
         **options: Any,
     ) -> None:
@@ -83,10 +86,14 @@ class InvariantNet(Unscriptable):
             "depths": depths,
             "side": side,
             "spread": self.spread,
+            "any_turn": any_turn,
             "convolutions": convolutions,
             **options,
         }
-        self.layer_group = group_in_frame(self.group)
+        if self.group.reflections and not any_turn:
+            raise ValueError("any_turn=False goes with no reflections: two mirrors make any turn")
+        self.any_turn = any_turn
+        self.layer_group = group_in_frame(self.group) if any_turn else Group("scale")
         options = {"invariants": "extended", **options, "group": self.layer_group}
         layer = None if convolutions else options
 
@@ -111,7 +118,7 @@ class InvariantNet(Unscriptable):
         exact = at_least_float32(images)
         background = background_of(exact)
         ink = find_ink(exact, background)
-        frame = moment_frame(ink, self.group, self.side, self.spread)
+        frame = moment_frame(ink, self.group, self.side, self.spread, self.any_turn)
         detail = (exact - background[..., None, None]) / ink.contrast
         if self.in_channels == 1:
             detail = detail * (detail * ink.mass).sum((2, 3), keepdim=True).sign()

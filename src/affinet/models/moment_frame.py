@@ -59,16 +59,16 @@ def _made_round(covariance: Tensor, group: Group) -> Tensor:
     return linear * (2 / (xx + yy)).sqrt()[:, None, None]
 
 
-def moment_frame(ink: Ink, group: Group, side: int, spread: float) -> Frame:
+def moment_frame(ink: Ink, group: Group, side: int, spread: float, turn: bool = True) -> Frame:
     """Centre the ink in a square of ``side`` pixels, with a standard deviation of ``spread``.
 
-    If the group rotates, the ink's third moment is turned to point along x. That direction is
+    With ``turn``, if the group rotates, the ink's third moment is turned to point along x. That direction is
     often unstable, which costs equivariant layers nothing. Where it is stable, the layers meet
     every pose of an object on the same grid, and so cannot learn the grid's own directions.
     """
     centroid, covariance = ink_moments(ink.mass)
     linear = _made_round(covariance, group)
-    if group.rotates:
+    if group.rotates and turn:
         x, y = third_moment(ink.mass, centroid, linear).unbind(1)
         squared = x * x + y * y
         symmetric, length = squared < 1e-10, squared.clamp_min(1e-10).sqrt()
