@@ -166,7 +166,7 @@ def test_denormals_are_flushed_during_a_step_and_kept_afterwards(trial):
 
 
 def test_shading_changes_the_tone_and_moves_no_ink(digits):
-    before = digits[:50]
+    before = torch.nn.functional.pad(digits[:50], [2] * 4)
     after = shaded(before, 1.0)
     assert (after - before).abs().amax((1, 2, 3)).min() > 0.05
     # Its blur reaches two pixels.

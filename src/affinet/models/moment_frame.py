@@ -62,9 +62,9 @@ def _made_round(covariance: Tensor, group: Group) -> Tensor:
 def moment_frame(ink: Ink, group: Group, side: int, spread: float, turn: bool = True) -> Frame:
     """Centre the ink in a square of ``side`` pixels, with a standard deviation of ``spread``.
 
-    With ``turn``, if the group rotates, the ink's third moment is turned to point along x. That direction is
-    often unstable, which costs equivariant layers nothing. Where it is stable, the layers meet
-    every pose of an object on the same grid, and so cannot learn the grid's own directions.
+    With ``turn``, if the group rotates, the ink's third moment is made to point along x. That
+    direction is often unstable, which costs equivariant layers nothing. Where it is stable, the
+    layers meet every pose of an object on the same grid, and cannot learn the grid's directions.
     """
     centroid, covariance = ink_moments(ink.mass)
     linear = _made_round(covariance, group)
