@@ -257,8 +257,9 @@ def test_ddp_gives_the_gradients_of_one_process_and_none_to_unused_parameters(ca
 def test_under_ddp_a_judge_still_learns_from_a_loss_of_its_own():
     canon, images = an.load("digits"), sideways_digits()
     parallel = nn.parallel.DistributedDataParallel(an.Canonicalized(canon, classifier()))
+    answers = parallel(images)
     own = canon.judge.network(canon.centring(images, canon.size).image).square().sum()
-    (parallel(images).sum() + own).backward()
+    (answers.sum() + own).backward()
     assert all(parameter.grad.any() for parameter in canon.judge.parameters())
 
 

@@ -5,6 +5,14 @@ import pytest
 from PIL import Image
 
 
+@pytest.fixture(autouse=True)
+def _interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_during_a_write_leaves_no_file(affinet, monkeypatch, number, status):
     Image.new("L", (8, 8)).save("a.png")

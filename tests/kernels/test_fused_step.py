@@ -191,4 +191,6 @@ def test_compiles_to_one_graph():
         for module in (net, compiled):
             module(x).square().sum().backward()
     torch.testing.assert_close(twin.state_dict(), net.state_dict())
-    torch.testing.assert_close(*([p.grad for p in module.parameters()] for module in (twin, net)))
+    # A bias before a batch norm has a gradient of 0, but for rounding.
+    gradients = ([p.grad for p in module.parameters()] for module in (twin, net))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-5)

@@ -93,9 +93,10 @@ def test_it_learns_the_direction_of_lines(tmp_path):
     ]
 
     def share_found(steps):
-        canon = an.fit_text(tmp_path, steps=steps, batch_size=16, quiet=True)
+        canon = an.fit_text(tmp_path, steps=steps, batch_size=16, seed=1, quiet=True)
         pose = canon.pooling(canon.network(standardised(torch.cat(tiles) / 255)), 1)[0].pose
         return (((turn_of(pose) - angles.repeat(3) + 90) % 180 - 90).abs() < 15).float().mean()
 
-    # Chance is 1/6, and a few tiles fall between paragraphs.
-    assert share_found(1) < 0.3 < 0.4 < share_found(100)
+    # Chance is 1/6, and a few tiles fall between paragraphs. Untrained, an equivariant network is
+    # off by a steady angle, which for this seed is 60 degrees.
+    assert share_found(1) < 0.3 < 0.5 < share_found(100)

@@ -34,7 +34,7 @@ _CODED = (None, *Reason)
 def coded(applies: dict[Reason, Tensor]) -> Tensor:
     """The first listed reason that applies to each image, as a number; 0 where none does."""
     codes = torch.zeros_like(next(iter(applies.values())), dtype=torch.long)
-    for code, reason in reversed(list(enumerate(Reason, 1))):
+    for code, reason in reversed(list(enumerate(_CODED))):
         codes = torch.where(applies[reason], code, codes) if reason in applies else codes
     return codes
 

@@ -131,6 +131,7 @@ class AdaptedStack(FieldSequential, Unscriptable):
         strength: The blur's deviation, as a share of the size of the input's detail.
 
     Example:
+        >>> import torch
         >>> from affinet import InvarLayer
         >>> stack = AdaptedStack(*(InvarLayer(4, 4) for _ in range(8)))
         >>> stack(torch.rand(2, 4, 16, 16)).shape
