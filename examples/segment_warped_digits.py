@@ -3,7 +3,7 @@
 Each pixel of ink is to be labelled with its digit, so the network needs the whole shape. It trains
 on 400 of the packaged MNIST digits, and is scored on the other 100.
 
-    python examples/segment_warped_digits.py [--steps 400] [--picture masks.png]
+    python examples/segment_warped_digits.py [--steps 1000] [--picture masks.png]
 """
 
 import argparse
@@ -56,7 +56,7 @@ def main(steps: int, picture: Path) -> dict[str, list[float]]:
     right, rows = {}, [tests[1][1]]
     for name, model in models.items():
         optimiser = torch.optim.AdamW(model.parameters())
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.03, total_steps=steps)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.012, total_steps=steps)
         batches = torch.randint(400, (steps, 16))
         for batch in track(batches, name, console=Console(stderr=True), transient=True):
             optimiser.zero_grad()
@@ -80,6 +80,6 @@ def main(steps: int, picture: Path) -> dict[str, list[float]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--picture", type=Path, default=Path("masks.png"))
     main(**vars(parser.parse_args()))

@@ -57,6 +57,11 @@ def test_contrast_matters_only_with_amplitude(resample):
     assert change(1.0) > 0.1
 
 
+def test_beyond_the_frame_the_output_is_one_value(digits):
+    out = EquivariantUNet(1, 2, **NARROW).eval()(torch.nn.functional.pad(digits[:4], [40] * 4))
+    assert (out[:, :, :10] == out[:, :, :1, :1]).all()
+
+
 def test_a_uniform_flow_reaches_the_output():
     net = EquivariantUNet("1 vector", "1 vector", "rotation", **NARROW).eval()
     flow = torch.tensor([3.0, 0])[None, :, None, None].expand(1, 2, 8, 8)

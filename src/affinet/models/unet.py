@@ -192,7 +192,8 @@ class EquivariantUNet(TypedModule):
             self.locate(seen, frame.with_size(added) if self.group.keeps_areas else added)
         )
         back = invert_affine(frame.matrix)
-        return self.out_type.act(back, warp(out, back, x.shape[2:], fill="edge", antialias=False))
+        out = warp(out, back, x.shape[2:], fill=background_of(out), antialias=False)
+        return self.out_type.act(back, out)
 
     def forward(self, x: Tensor) -> Tensor:
         self._check(x, any_parameter(self.stem))
