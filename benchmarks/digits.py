@@ -1,4 +1,4 @@
-"""The digit classifier alone; `digits` under quarter turns, and on what is not a digit.
+"""The digit classifier alone; `digits` under quarter turns; two models on what is not a digit.
 
 `affinet reproduce leak-free.shipped` scores the two together.
 """
@@ -80,6 +80,12 @@ def main() -> None:
     for name, images in inputs.items():
         shares = sure_shares(an.load("digits"), images)
         print(f"{name} ({len(images):,}): {shares[0]:.1%}, {shares[1]:.1%}")
+
+    invariant = an.load("digits-invariant")
+    print("digits-invariant gives one class a probability over 0.8:")
+    for name, images in inputs.items():
+        best = torch.cat([invariant(batch).softmax(1).amax(1) for batch in images.split(100)])
+        print(f"{name} ({len(images):,}): {(best > 0.8).float().mean():.1%}")
 
 
 if __name__ == "__main__":

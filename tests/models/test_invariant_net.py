@@ -81,6 +81,13 @@ def test_trained_on_upright_digits_it_reads_warped_ones(digits, digit_labels):
     assert (net.eval()(warped).argmax(1) == digit_labels[400:]).float().mean() > 0.5
 
 
+def test_the_shipped_one_reads_widely_warped_digits_of_either_polarity(digit_labels, digits):
+    warped, _ = warp_digits(255 * digits[:200], WIDE)
+    for images in (warped, 1 - warped):
+        right = an.load("digits-invariant")(images).argmax(1) == digit_labels[:200]
+        assert right.float().mean() > 0.94
+
+
 def test_blank_images_stay_finite_and_a_broken_one_spoils_only_itself(digits):
     x = digits[:4].clone()
     x[0], x[1], x[2, 0, 5, 5] = 0, 1, torch.nan
