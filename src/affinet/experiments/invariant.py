@@ -77,7 +77,7 @@ def _trained(
     model = trial.build(lambda: kind(1, 10, *shape, any_turn=plan.any_turn, convolutions=plain))
     steps = round(plan.steps * TRUNKS[trunk])
     settings = {"batch_size": plan.batch_size, "learning_rate": plan.learning_rate}
-    recipe = quick_recipe(trial, steps, weight_decay=0.1, **settings)
+    recipe = quick_recipe(trial, steps, None, weight_decay=0.1, **settings)
     task = Classify(model, training, lambda x: shaded(x / 255, plan.shading), smoothing=0.1)
     return model, recipe, trial.train(f"{data}.{trunk}", task, recipe)
 
