@@ -19,6 +19,9 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "segment_warped_digits.py"
 def test_it_is_equivariant_under_all_warps_at_once_and_a_plain_unet_is_not(types):
     warp = warp_matrix(35, 1.2, 0.4)
     plain = EquivariantUNet(*types, resample=False, convolutions=True, **NARROW)
+    # On smooth blobs a random kernel mostly passes the value on, which any warp commutes with.
+    first = plain.stem[0].weight.data
+    first -= first.mean((2, 3), keepdim=True)
     error = equivariance_error(EquivariantUNet(*types, **NARROW), warp)
     assert error < min(0.1, equivariance_error(plain, warp) / 2)
 
