@@ -40,9 +40,8 @@ class _Plan:
     any_turn: bool = True
 
 
-_WIDE = _Plan("affine", 32_000, 64, 0.8, 6e-3, (32, 48, 80), (1, 3, 3))
 PLANS = {
-    "wide": _WIDE,
+    "wide": _Plan("affine", 32_000, 64, 0.8, 6e-3, (32, 48, 80), (1, 3, 3)),
     "wide-100": _Plan("affine", 600, images=100),
     "wide-1000": _Plan("affine", 2_500, images=1_000),
     "wide-10000": _Plan("affine", 8_000, images=10_000),

@@ -3,14 +3,19 @@
 import torch
 from torch import Tensor
 
-from affinet.geometry.fields import SCALAR, FieldType, as_field_type
+from affinet.geometry.fields import SCALAR, FieldType, Kind, as_field_type
 from affinet.nn._arguments import check_features
 from affinet.nn._scripting import Unscriptable
 
 
-def scalars_of(field_type: FieldType, x: Tensor) -> Tensor:
+def fields_of(field_type: FieldType, x: Tensor, kind: Kind) -> Tensor:
+    """All the fields of one kind, ``(B, count, components, H, W)``."""
     parts = zip(field_type.split(x), field_type.blocks, strict=True)
-    return torch.cat([part[:, :, 0] for part, (_, kind) in parts if kind == SCALAR], 1)
+    return torch.cat([part for part, (_, other) in parts if other == kind], 1)
+
+
+def scalars_of(field_type: FieldType, x: Tensor) -> Tensor:
+    return fields_of(field_type, x, SCALAR).flatten(1, 2)
 
 
 class TypedModule(Unscriptable):

@@ -12,17 +12,11 @@ from affinet.invariants.supnorm import divide, unit_peak
 from affinet.kernels.dispatch import Derivatives
 from affinet.nn._arguments import Activation, any_parameter, at_least_float32, make_activation
 from affinet.nn._made_for import MadeFor
-from affinet.nn._typed import TypedModule
+from affinet.nn._typed import TypedModule, fields_of, scalars_of
 
 
 def _count(field_type: FieldType, kind: Kind) -> int:
     return sum(count for count, other in field_type.blocks if other == kind)
-
-
-def _gather(field_type: FieldType, x: Tensor, kind: Kind) -> Tensor:
-    """All the fields of one kind, ``(B, count, components, H, W)``."""
-    parts = zip(field_type.split(x), field_type.blocks, strict=True)
-    return torch.cat([part for part, (_, other) in parts if other == kind], 1)
 
 
 class FieldLinear(TypedModule):
@@ -59,7 +53,7 @@ class FieldLinear(TypedModule):
             if self.bias is not None and kind == SCALAR:
                 bias, used = self.bias[used : used + count], used + count
             # Components are stacked along the height, so that one kernel serves them all.
-            tall = _gather(self.in_type, x, kind).flatten(2, 3)
+            tall = fields_of(self.in_type, x, kind).flatten(2, 3)
             mixed = conv2d(tall, weight[:, :, None, None], bias)
             blocks.append(mixed.unflatten(2, (kind.components, x.shape[2])).flatten(1, 2))
         return torch.cat(blocks, 1)
@@ -90,7 +84,7 @@ class Gate(TypedModule):
         self._check(x, None if self.gates is None else any_parameter(self.gates))
         if self.gates is None:
             return self.activation(x)
-        scalars = _gather(self.in_type, x, SCALAR).flatten(1, 2)
+        scalars = scalars_of(self.in_type, x)
         gates = list(self.gates(scalars).sigmoid().unsqueeze(2).split(self._gated, 1))
         blocks = []
         for part, (_, kind) in zip(self.in_type.split(x), self.in_type.blocks, strict=True):

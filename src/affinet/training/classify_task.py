@@ -10,16 +10,10 @@ from affinet.geometry.poses import PoseRanges
 from affinet.training.bank import to_device
 from affinet.training.loop import Task
 from affinet.training.objects.examples import pose_images
+from affinet.training.shading import softened
 
 MILD = PoseRanges(angle=10, scale=(0.9, 1.1), shear=5, shift=0.04)
 """The mild augmentation of Li et al., 2025, and a shift of a pixel or so."""
-
-
-def _softened(images: Tensor, most: float) -> Tensor:
-    weight = most * torch.rand(len(images), 1, 1, 1, device=images.device)
-    for axis in (2, 3):
-        images = images + weight * (images.roll(1, axis) + images.roll(-1, axis) - 2 * images)
-    return images
 
 
 class ClassifyTask(Task):
@@ -56,7 +50,10 @@ class ClassifyTask(Task):
         posed = pose_images(
             images[indices], self.ranges, Group("affine"), distortion=self.distortion
         )
-        shown = _softened(posed.images, self.blur) if self.blur else posed.images
+        shown = posed.images
+        if self.blur:
+            weight = self.blur * torch.rand(len(shown), 1, 1, 1, device=shown.device)
+            shown = softened(shown, weight)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             logits = self.model(shown).float()
         return cross_entropy(logits, labels[indices], label_smoothing=0.05)

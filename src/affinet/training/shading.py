@@ -10,6 +10,13 @@ _PIXELS_A_KNOT = 7
 _DIGIT_VARIANCE = 50.0  # In px², of a full-size MNIST digit, summed over both axes.
 
 
+def softened(images: Tensor, weight: Tensor) -> Tensor:
+    """Each pixel takes this share of each neighbour. It wraps round the edges."""
+    for axis in (2, 3):
+        images = images + weight * (images.roll(1, axis) + images.roll(-1, axis) - 2 * images)
+    return images
+
+
 def shaded(images: Tensor, strength: float) -> Tensor:
     """Vary the gamma, light the object unevenly, and blur it in proportion to its size.
 
@@ -30,6 +37,5 @@ def shaded(images: Tensor, strength: float) -> Tensor:
     size = ((covariance[:, 0, 0] + covariance[:, 1, 1]) / _DIGIT_VARIANCE).clamp_max(1)
     for _ in range(2):
         weight = 0.3 * strength * size[:, None, None, None] * (1.6 * uniform() - 0.6).relu()
-        for axis in (2, 3):
-            images = images + weight * (images.roll(1, axis) + images.roll(-1, axis) - 2 * images)
+        images = softened(images, weight)
     return images
