@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-MAX_PIXELS = 80_000_000  # A3 at 600 dpi has 70 million.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _SURVEY_PIXELS = 1 << 18
 

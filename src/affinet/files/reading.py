@@ -16,9 +16,10 @@ from torch import Tensor
 
 from affinet.errors import AffinetError
 from affinet.files.formats import FORMAT_NAMES, FORMATS
-from affinet.files.formats.base import TOO_LARGE, Format, Refused
-from affinet.files.picture import MAX_PIXELS, Picture
+from affinet.files.formats.base import Format, Refused
+from affinet.files.picture import Picture
 from affinet.files.pillow_images import picture_of
+from affinet.files.pixel_limit import MAX_PIXELS, too_large
 
 __all__ = [
     "MAX_PIXELS",
@@ -42,7 +43,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, Refused):
         return str(error)
     if isinstance(error, Image.DecompressionBombError):
-        return f"the image is {TOO_LARGE}"
+        return f"the image is {too_large()}"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return f"cannot be decoded; it may be damaged or cut short ({str(error).strip()})"
@@ -99,7 +100,7 @@ def open_document(path: str | os.PathLike[str]) -> Iterator[Document]:
 
     Raises:
         BrokenImage: Here or from its pages, if the file is missing, damaged or no image, or a
-            page is past ``MAX_PIXELS``.
+            page is past the limit on pixels.
     """
     path = Path(path)
     with _blaming(path):

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from affinet.files.picture import MAX_PIXELS, Picture
+from affinet.files.picture import Picture
+from affinet.files.pixel_limit import pixel_limit
 from affinet.geometry.matrices import apply, invert_affine
 from affinet.geometry.resampling import resample
 
 _TILE_REACH = 1024  # Input pixels along the side of one tile.
-_LARGEST_CANVAS = 4 * MAX_PIXELS  # A page doubles at 45 degrees; a long strip has no bound.
+_MOST_GROWTH = 4  # A page doubles at 45 degrees; a long strip has no bound.
 _UNCUT = (-torch.inf, torch.inf)
 
 
@@ -88,9 +89,9 @@ def corrected(page: Picture, correction: Correction | None) -> Picture:
     if correction is None:
         return page
     matrix, (height, width), fill = correction
-    if height * width > _LARGEST_CANVAS:
+    if height * width > (most := _MOST_GROWTH * pixel_limit()):
         raise ValueError(
             f"straightened it would be {width:,} x {height:,}, past the limit of "
-            f"{_LARGEST_CANVAS:,} pixels; give a smaller size"
+            f"{most:,} pixels; give a smaller size, or raise --max-pixels"
         )
     return warp_picture(page, matrix, (height, width), page.sample_like(fill))

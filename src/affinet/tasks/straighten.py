@@ -16,7 +16,7 @@ from affinet.canonical.reasons import Reason
 from affinet.canonical.view import Estimate
 from affinet.files.naming import Inputs, gather_inputs
 from affinet.files.output import OutputFolder
-from affinet.files.picture import MAX_PIXELS
+from affinet.files.pixel_limit import MAX_PIXELS
 from affinet.files.reading import BrokenImage, open_document
 from affinet.files.warping import Correction
 from affinet.files.writing import Rewrite

@@ -6,10 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, ClassVar, NamedTuple
 
-from affinet.files.picture import MAX_PIXELS, Picture
+from affinet.files.picture import Picture
+from affinet.files.pixel_limit import pixel_limit, too_large
 from affinet.files.warping import Correction, corrected
-
-TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels a page; scale it down first"
 
 
 class Refused(ValueError):
@@ -18,8 +17,8 @@ class Refused(ValueError):
 
 def check_size(width: int, height: int) -> None:
     """Call before decoding a page."""
-    if width * height > MAX_PIXELS:
-        raise Refused(f"{width} x {height} is {TOO_LARGE}")
+    if width * height > pixel_limit():
+        raise Refused(f"{width} x {height} is {too_large()}")
 
 
 class Outcome(NamedTuple):
