@@ -40,6 +40,8 @@ class Proposal(NamedTuple):
     fill: Tensor
     reasons: dict[Reason, Tensor]
     placing: Any = None
+    up_confidence: Tensor | None = None
+    levelled_only: Tensor | None = None
 
 
 class BaseCanonicalizer(Configured, ABC):
@@ -115,16 +117,16 @@ class BaseCanonicalizer(Configured, ABC):
         """Find the pose, and resample nothing."""
         batches = as_batches(images, device_of(self.network))
         with _gradients_for(batches):
-            *fields, codes = _joined([self._estimates(x, 1, size, whole)[1][0] for x in batches])
+            *fields, notes = _joined([self._estimates(x, 1, size, whole)[1][0] for x in batches])
         estimate = Estimate(*fields)
-        estimate.codes = codes
+        vars(estimate).update(notes)
         return estimate
 
     def __prepare_scriptable__(self) -> NoReturn:
         refuse_scripting(self)
 
     def _view(self, given: list[Tensor], pixels: list[Tensor], estimates: list[tuple]) -> View:
-        _, shown, angle, confidence, valid, changed, _, codes = _joined(estimates)
+        _, shown, angle, confidence, valid, changed, _, notes = _joined(estimates)
         images, transforms = [], []
         for batch, floats, (matrix, *_, fill, _) in zip(given, pixels, estimates, strict=True):
             with without_autocast(floats.device):
@@ -133,12 +135,12 @@ class BaseCanonicalizer(Configured, ABC):
             transforms.append(Transform(matrix, as_size(floats.shape[-2:]), shown))
         if len(given) > 1:
             images, transforms = [torch.cat(images)], [joined(transforms)]
-        return View(images[0], transforms[0], confidence, valid, angle, changed, codes)
+        return View(images[0], transforms[0], confidence, valid, angle, changed, **notes)
 
     def _estimates(
         self, images: Tensor, count: int, size: Size | None, whole: bool
     ) -> tuple[Tensor, list[tuple]]:
-        """Finite float pixels; and for each pose the fields of an estimate, and then its codes."""
+        """Finite float pixels; and for each pose the fields of an estimate, and then its notes."""
         pixels, size = as_float_images(images), None if size is None else as_size(size)
         if (device := device_of(self.network)) not in (None, pixels.device):
             raise ValueError(f"the model is on {device}, the images on {pixels.device}")
@@ -158,7 +160,11 @@ class BaseCanonicalizer(Configured, ABC):
                 matrix, shown = self.frame(found, codes == 0, pixels.shape[-2:], size)
                 matrix = showing_all(matrix, pixels.shape[-2:], shown) if whole else matrix
                 facts = (found.angle, found.confidence, found.valid, codes == 0, found.fill)
-                estimates.append((matrix, shown, *facts, codes))
+                notes = {"codes": codes}
+                if found.up_confidence is not None and found.levelled_only is not None:
+                    notes["up_confidence"] = found.up_confidence
+                    notes["levelled_only"] = found.levelled_only
+                estimates.append((matrix, shown, *facts, notes))
         return pixels, estimates
 
     def _votes(self, inputs: Tensor) -> PoseField:
@@ -179,8 +185,9 @@ def _joined(estimates: list[tuple]) -> tuple:
     """Several batches' estimates as one. They share the largest view, each at its top left."""
     if len(estimates) == 1:
         return estimates[0]
-    matrices, sizes, *facts = zip(*estimates, strict=True)
-    return torch.cat(matrices), tuple(map(max, *sizes)), *map(torch.cat, facts)
+    matrices, sizes, *facts, notes = zip(*estimates, strict=True)
+    noted = {name: torch.cat([each[name] for each in notes]) for name in notes[0]}
+    return torch.cat(matrices), tuple(map(max, *sizes)), *map(torch.cat, facts), noted
 
 
 def check_canonicalizer(canon: Any, hint: str = "") -> None:

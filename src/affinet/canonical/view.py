@@ -26,6 +26,8 @@ class _Estimated(NamedTuple):
 
 class _Explained:
     codes: Tensor | None = None
+    up_confidence: Tensor | None = None
+    levelled_only: Tensor | None = None
 
     @property
     def reason(self) -> list[Reason | None]:
@@ -57,6 +59,10 @@ class View(_Explained):
         angle: ``(B,)`` degrees by which the content was turned counter-clockwise from upright.
         changed: ``(B,)``; false where the image was passed through uncorrected.
         codes: ``(B,)``; :attr:`reason` as numbers, which can be traced and moved.
+        up_confidence: ``(B,)`` in [0, 1], for pages: how sure it is which way is up, given the
+            angle of the lines. None for other families, and so is ``levelled_only``.
+        levelled_only: ``(B,)``; true where the lines were found but not which way is up. Then
+            ``angle`` is the smallest turn that levels them, and ``confidence`` is of that alone.
     """
 
     image: Tensor
@@ -66,6 +72,8 @@ class View(_Explained):
     angle: Tensor
     changed: Tensor
     codes: Tensor | None = None
+    up_confidence: Tensor | None = None
+    levelled_only: Tensor | None = None
 
     def restore(
         self,

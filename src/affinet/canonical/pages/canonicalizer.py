@@ -1,7 +1,7 @@
 """The canonicalizer for large images, such as pages, that show their pose all over."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ from affinet.geometry.groups import as_group
 from affinet.geometry.poses import PoseRanges, turn_of
 from affinet.geometry.warp import as_size, between, centre_of
 
+_CORRECTIONS = ("all", "skew", "quarter-turns")
 _LEAST_SHEAR = 1.0  # Degrees. Margins that are set by hand or by eye are no straighter.
 
 
@@ -29,6 +30,8 @@ class _Found(NamedTuple):
     confidence: float = 0.0
     valid: bool = False
     straight: bool = True
+    up_confidence: float = 0.0
+    levelled_only: bool = False
 
 
 def _linear(turn: float, shear: float) -> Tensor:
@@ -60,11 +63,14 @@ class TiledCanonicalizer(BaseCanonicalizer):
         shear: Correct shear as well as rotation.
         tolerance: An image within this many degrees of upright is left alone, and one within it
             of a quarter turn is turned by exactly that. It widens where lines are too short to
-            tell. This and ``shear`` are attributes that may be set later.
+            tell.
+        correct: ``all``; ``skew``, the part of the turn within 45 degrees; or ``quarter-turns``,
+            the rest. This, ``shear`` and ``tolerance`` are attributes that may be set later.
     """
 
-    SETTINGS = ("shear", "tolerance", "limits", "min_confidence")
+    SETTINGS = ("shear", "tolerance", "correct", "limits", "min_confidence")
     SHARP = True
+    _correct = "all"  # For older pickles.
 
     def __init__(
         self,
@@ -76,6 +82,7 @@ class TiledCanonicalizer(BaseCanonicalizer):
         refining: nn.Module | None = None,
         shear: bool = False,
         tolerance: float = 0.1,
+        correct: str = "all",
         limits: Limits | None = None,
         min_confidence: float = 0.75,
     ) -> None:
@@ -86,7 +93,25 @@ class TiledCanonicalizer(BaseCanonicalizer):
         self.pooling = ModePooling() if pooling is None else pooling
         self.size, self.ranges = None, PoseRanges(scale=(1.0, 1.0))
         self.judge, self.refining = judge, refining
-        self.shear, self.tolerance = shear, tolerance
+        self.shear, self.tolerance, self.correct = shear, tolerance, correct
+
+    @property
+    def config(self) -> dict[str, Any]:
+        config = super().config
+        # Saved runs are matched by their config, and older ones do not name it.
+        if self.correct == "all":
+            del config["correct"]
+        return config
+
+    @property
+    def correct(self) -> str:
+        return self._correct
+
+    @correct.setter
+    def correct(self, wanted: str) -> None:
+        if wanted not in _CORRECTIONS:
+            raise ValueError(f"correct must be one of {', '.join(_CORRECTIONS)}; got {wanted!r}")
+        self._correct = wanted
 
     @property
     def shear(self) -> bool:
@@ -153,7 +178,12 @@ class TiledCanonicalizer(BaseCanonicalizer):
             turn = quarter
         if abs(shear) <= max(self.tolerance, found.shear_slack, _LEAST_SHEAR):
             shear = 0
-        return _Found(_linear(turn, shear), angle, confidence, True, (turn % 360, shear) == (0, 0))
+        if self.correct == "skew":
+            turn -= quarter
+        elif self.correct == "quarter-turns":
+            turn, shear = quarter, 0
+        straight = (turn % 360, shear) == (0, 0)
+        return _Found(_linear(turn, shear), angle, confidence, True, straight, confidence)
 
     def extra_repr(self) -> str:
         return f"shear={self.shear}, tolerance={self.tolerance}"
@@ -166,4 +196,7 @@ def _batched(found: list[_Found], fill: Tensor) -> Proposal:
     poses = torch.stack([_linear(0, 0), *(one.linear for one in found)])[1:]
     valid = column("valid", torch.bool)
     reasons = {Reason.NO_TEXT: ~valid, Reason.STRAIGHT: column("straight", torch.bool)}
-    return Proposal(poses, column("angle"), column("confidence"), valid, fill, reasons)
+    way_up = column("up_confidence"), column("levelled_only", torch.bool)
+    return Proposal(
+        poses, column("angle"), column("confidence"), valid, fill, reasons, None, *way_up
+    )
