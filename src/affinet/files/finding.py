@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from affinet.files.formats import FORMAT_NAMES, FORMATS
+from affinet.files.formats import FORMATS, IMAGE_FORMAT_NAMES, IMAGE_FORMATS
 
-SUFFIXES = frozenset(suffix for kind in FORMATS.values() for suffix in kind.suffixes)
+SUFFIXES = frozenset(suffix for kind in IMAGE_FORMATS.values() for suffix in kind.suffixes)
 _SYSTEM_NAMES = frozenset(
     {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
     | {"lost+found", "system volume information"}
@@ -62,6 +62,11 @@ def has_image_suffix(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
+def has_document_suffix(path: Path) -> bool:
+    """Whether it is named like an image or a PDF."""
+    return any(path.suffix.lower() in kind.suffixes for kind in FORMATS.values())
+
+
 def find_images(folder: str | os.PathLike[str], on_problem: OnProblem = warn_of) -> list[Path]:
     """The image files at any depth under ``folder``, sorted. Finding none is an error."""
     folder = Path(folder)
@@ -71,5 +76,7 @@ def find_images(folder: str | os.PathLike[str], on_problem: OnProblem = warn_of)
         raise NotADirectoryError(f"{folder} is a file, but a folder of images is needed")
     paths = sorted(filter(has_image_suffix, visible_files(folder, on_problem)))
     if not paths:
-        raise ValueError(f"{folder} holds no images; looked at any depth for {FORMAT_NAMES} files")
+        raise ValueError(
+            f"{folder} holds no images; looked at any depth for {IMAGE_FORMAT_NAMES} files"
+        )
     return paths

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from affinet.files.finding import NO_FILE, has_image_suffix, visible_files
+from affinet.files.finding import NO_FILE, has_document_suffix, visible_files
 from affinet.files.formats import FORMAT_NAMES
 
 
@@ -44,10 +44,10 @@ def _images_in(folder: Path, output_folder: Path | None, inputs: Inputs) -> list
     images: list[Path] = []
     earlier_problems = len(inputs.problems)
     for path in sorted(files):
-        if path in problems and (has_image_suffix(path) or problems[path] != NO_FILE):
+        if path in problems and (has_document_suffix(path) or problems[path] != NO_FILE):
             inputs.problems[path] = f"{path}: {problems[path]}"
         else:
-            (images if has_image_suffix(path) else inputs.skipped).append(path)
+            (images if has_document_suffix(path) else inputs.skipped).append(path)
     if not images and len(inputs.problems) == earlier_problems:
         inputs.problems[folder] = f"{folder} holds no {FORMAT_NAMES} files"
     return images

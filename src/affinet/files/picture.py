@@ -6,9 +6,14 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from affinet.files.notes import Notes
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _SURVEY_PIXELS = 1 << 18
+_SQUARE = 1.002  # Resolutions as near as this differ by rounding.
+_MOST_ASPECT = 5  # A fax has up to 408 x 98 dpi. More is a header's mistake.
 
 
 def _range_of(samples: np.ndarray) -> tuple[float, float]:
@@ -44,6 +49,8 @@ class Picture:
         format: The name of the file's format.
         palette: ``(N, C)`` colours in use, if the file has a palette.
         options: What else its format needs to save it alike, such as a TIFF's compression.
+        transposed: Its rows were the file's columns.
+        upright: The file shows that the page is upright, as a PDF's typeset text does.
     """
 
     samples: np.ndarray
@@ -54,6 +61,9 @@ class Picture:
     dpi: tuple[float, float] | None = None
     icc: bytes | None = None
     options: dict[str, object] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
+    transposed: bool = False
+    upright: bool = False
 
     @property
     def size(self) -> tuple[int, int]:
@@ -62,6 +72,12 @@ class Picture:
     @property
     def has_alpha(self) -> bool:
         return self.mode.endswith("A")
+
+    @property
+    def aspect(self) -> float:
+        """A pixel's height over its width, on paper: about 2 in a fax."""
+        ratio = self.dpi[0] / self.dpi[1] if self.dpi else 1.0
+        return ratio if _SQUARE < max(ratio, 1 / ratio) <= _MOST_ASPECT else 1.0
 
     @cached_property
     def levels(self) -> tuple[float, float]:
@@ -77,20 +93,30 @@ class Picture:
         """Turned and mirrored as a value of EXIF's orientation tag asks."""
         if orientation not in range(2, 9):
             return self
-        samples, dpi = self.samples, self.dpi
-        if orientation in (5, 6, 7, 8):
-            samples, dpi = samples.swapaxes(0, 1), dpi and (dpi[1], dpi[0])
+        page = self.on_its_side(self.samples.swapaxes(0, 1)) if orientation in range(5, 9) else self
         down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
-        return replace(self, samples=samples[::down, ::across], dpi=dpi)
+        return replace(page, samples=page.samples[::down, ::across])
 
-    def to_tensor(self) -> Tensor:
-        """How the page looks: float ``(1 or 3, H, W)`` in [0, 1]."""
-        height, width = self.size
+    def on_its_side(self, samples: np.ndarray) -> "Picture":
+        """With samples whose rows were its columns. A fax's two resolutions turn with it."""
+        dpi = self.dpi and (self.dpi[1], self.dpi[0])
+        return replace(self, samples=samples, dpi=dpi, transposed=not self.transposed)
+
+    def to_tensor(self, shrink: int = 1) -> Tensor:
+        """How the page looks: float ``(1 or 3, H, W)`` in [0, 1].
+
+        Args:
+            shrink: Average squares of so many pixels a side.
+        """
+        height, width = (-(-side // shrink) for side in self.size)
         planes = np.empty((1 if self.mode.startswith("L") else 3, height, width), np.float32)
         rows = max(1, _SURVEY_PIXELS // width)  # Strips keep a large scan's temporaries small.
         for top in range(0, height, rows):
-            strip = self._appearance(self.samples[top : top + rows])
-            planes[:, top : top + rows] = strip.transpose(2, 0, 1)
+            strip = self._appearance(self.samples[top * shrink : (top + rows) * shrink])
+            strip = strip.transpose(2, 0, 1)
+            if shrink > 1:
+                strip = avg_pool2d(torch.from_numpy(strip), shrink, ceil_mode=True).numpy()
+            planes[:, top : top + rows] = strip
         return torch.from_numpy(planes)
 
     def sample_like(self, colour: Tensor) -> np.ndarray:

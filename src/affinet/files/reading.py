@@ -67,12 +67,20 @@ class Document:
 
     def pages(self) -> Generator[Picture, None, None]:
         """Decode the pages, or an animation's frames, one at a time."""
+        return (page for _, page in self.pages_near(1))
+
+    def pages_near(self, wanted: int) -> Generator[tuple[int, Picture], None, None]:
+        """The same with their numbers, less any before ``wanted`` that can be passed over."""
         with _blaming(self.path):
             self.file.seek(0)
-            for page in self.format.read(self.file):
+            for number, page in self.format.read_near(self.file, wanted):
                 if page.samples.dtype.kind == "f" and not np.isfinite(page.samples).all():
                     raise Refused("the image holds NaN or infinite values")
-                yield page
+                yield number, page
+
+    def check_rewritable(self) -> None:
+        with _blaming(self.path):
+            self.format.check_rewritable(self.file)
 
 
 def _without_waiting(path: str, flags: int) -> int:
@@ -91,7 +99,7 @@ def _recognised(path: Path, file: IO[bytes]) -> Document:
     for kind in FORMATS.values():
         if re.match(kind.signature, head, re.DOTALL):
             return Document(path, file if file.seekable() else io.BytesIO(head + file.read()), kind)
-    raise Refused(f"not a readable {FORMAT_NAMES} image")
+    raise Refused(f"not a readable {FORMAT_NAMES} file")
 
 
 @contextmanager
@@ -124,21 +132,21 @@ def read_picture(path: str | os.PathLike[str]) -> Picture:
 
 
 def read_image(path: str | os.PathLike[str], page: int = 1) -> Tensor:
-    """A page of an image file as it looks: float ``(1 or 3, H, W)`` in [0, 1].
+    """A page of an image file or a PDF as it looks: float ``(1 or 3, H, W)`` in [0, 1].
 
     Its orientation is applied, its depth is kept, and transparency is laid over a colour that
     contrasts with the ink.
 
     Args:
-        page: Of a TIFF's pages or an animation's frames, counted from 1.
+        page: Of a TIFF's or PDF's pages or an animation's frames, counted from 1.
 
     Raises:
         :class:`BrokenImage` if the file cannot be read, and ``ValueError`` if it has no such page.
     """
     if page < 1:
         raise ValueError(f"pages are counted from 1, got page={page}")
-    with closing(read_pages(path)) as pages:
-        for number, picture in enumerate(pages, 1):
+    with open_document(path) as document, closing(document.pages_near(page)) as pages:
+        for number, picture in pages:
             if number == page:
                 return picture.to_tensor()
     raise ValueError(f"{path} has no page {page}; its last is page {number}")

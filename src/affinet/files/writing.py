@@ -28,6 +28,7 @@ class Rewrite:
     """A document, and what is to be done to each of its pages. ``None`` leaves a page alone."""
 
     def __init__(self, document: Document) -> None:
+        document.check_rewritable()
         self._document = document
         self._corrections: list[Correction | None] = []
         self._longest_side = 0

@@ -12,7 +12,7 @@ import torch
 from affinet._progress import counting, note
 from affinet.canonical.base import BaseCanonicalizer, with_settings
 from affinet.canonical.limits import Limits
-from affinet.canonical.reasons import Reason
+from affinet.canonical.reasons import Reason, coded
 from affinet.canonical.view import Estimate
 from affinet.files.naming import Inputs, gather_inputs
 from affinet.files.output import OutputFolder
@@ -216,11 +216,23 @@ def _straighten_file(
     with open_document(source) as document:
         estimates, rewrite = [], Rewrite(document)
         for page in document.pages():
-            estimates.append(found := canon.estimate(page.to_tensor()[None].to(device), size=size))
+            if page.upright:
+                found = _known_upright(page.size)
+            else:
+                found = canon.estimate(page.to_tensor()[None].to(device), size=size)
+            estimates.append(found)
             correction = Correction(found.matrix[0], found.size, found.fill[0])
             rewrite.add(page, correction if found.changed else None)
         target = None if output is None else str(output.save(source, rewrite))
     return [_result(source, number, target, found) for number, found in enumerate(estimates, 1)]
+
+
+def _known_upright(size: tuple[int, int]) -> Estimate:
+    yes, one = torch.tensor([True]), torch.ones(1)
+    found = Estimate(torch.eye(3)[None], size, 0 * one, one, yes, ~yes, one[None])
+    found.codes = coded({Reason.STRAIGHT: yes})
+    found.up_confidence, found.levelled_only = one, ~yes
+    return found
 
 
 def _result(source: Path, page: int, output: str | None, estimate: Estimate) -> PageResult:

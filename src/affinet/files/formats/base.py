@@ -50,13 +50,21 @@ class Format(ABC):
     def read(self, file: IO[bytes]) -> Iterator[Picture]:
         """Decode the pages one at a time, each turned as its metadata asks."""
 
+    def read_near(self, file: IO[bytes], number: int) -> Iterator[tuple[int, Picture]]:
+        """Pages with their numbers from 1, starting as near before ``number`` as the format can."""
+        return enumerate(self.read(file), 1)
+
+    def check_rewritable(self, file: IO[bytes]) -> None:
+        """Raise :class:`Refused` for a file that can be read, but must not be changed."""
+        return
+
     def saved_as(self, outcome: Outcome) -> str:
         """The name of the format that a straightened file is written in."""
         return self.name if outcome.longest_side <= self.longest_side else "PNG"
 
     def write(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
         """Save pages as one file, with all of their depth and metadata that it can hold."""
-        raise ValueError(f"{self.name} files are read, but not written")
+        raise ValueError(f"{self.name} files are read, but not written; leave out --keep-format")
 
     def rewrite(
         self,

@@ -1,0 +1,41 @@
+"""PDF. PDFium shows the pages and pikepdf edits the file; both are imported on first use."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+from affinet.files.formats.base import Format
+from affinet.files.picture import Picture
+from affinet.files.warping import Correction
+
+
+class Pdf(Format):
+    name = "PDF"
+    suffixes = (".pdf",)
+    signature = rb".*%PDF-"  # Viewers allow junk before the header.
+
+    def read(self, file: IO[bytes]) -> Iterator[Picture]:
+        return (page for _, page in self.read_near(file, 1))
+
+    def read_near(self, file: IO[bytes], number: int) -> Iterator[tuple[int, Picture]]:
+        from affinet.files.formats.pdf.rendering import rendered_pages
+
+        return rendered_pages(file, number)
+
+    def check_rewritable(self, file: IO[bytes]) -> None:
+        from affinet.files.formats.pdf.opening import check_unlocked
+
+        check_unlocked(file)
+
+    def rewrite(
+        self,
+        source: IO[bytes],
+        pages: Iterable[Picture],
+        corrections: Sequence[Correction | None],
+        file: IO[bytes],
+    ) -> None:
+        from affinet.files.formats.pdf.rewriting import rewrite
+
+        if any(corrections):
+            rewrite(source, corrections, file)
+        else:
+            super().rewrite(source, pages, corrections, file)

@@ -1,0 +1,63 @@
+"""Saving a PDF with its pages corrected, and every image stream as it was."""
+
+from collections.abc import Sequence
+from typing import IO, Any
+
+import pikepdf
+from pikepdf import Matrix, Name, Rectangle, Stream
+
+from affinet.files.formats.pdf.annotations import move_annotations, unshare_annotations
+from affinet.files.formats.pdf.content import move_content
+from affinet.files.formats.pdf.geometry import plan, rectangle, sides, written
+from affinet.files.formats.pdf.opening import opened, reachable
+from affinet.files.formats.pdf.references import move_references
+from affinet.files.formats.pdf.rendering import surveys
+from affinet.files.warping import Correction
+
+
+def _move_boxes(page: Any, matrix: Matrix, before: Rectangle, after: Rectangle) -> None:
+    if after != before:
+        page.MediaBox = written(sides(after))
+        if "/CropBox" in page:
+            page.CropBox = written(sides(after))
+    left, bottom, right, top = sides(after)
+    for key in "/BleedBox", "/TrimBox", "/ArtBox":
+        if box := rectangle(page.get(key)):
+            x0, y0, x1, y1 = sides(matrix.transform(box))
+            x0, y0, x1, y1 = max(x0, left), max(y0, bottom), min(x1, right), min(y1, top)
+            page[key] = written((x0, y0, x1, y1) if x0 < x1 and y0 < y1 else sides(after))
+
+
+def _is_raw_image(part: Any) -> bool:
+    return isinstance(part, Stream) and part.get("/Subtype") == Name.Image and "/Filter" not in part
+
+
+def rewrite(source: IO[bytes], corrections: Sequence[Correction | None], file: IO[Any]) -> None:
+    wanted = {index: one for index, one in enumerate(corrections) if one}
+    moves = {
+        index: plan(found.frame, found.pixels, wanted[index])
+        for index, found in zip(wanted, surveys(source, list(wanted)), strict=True)
+    }
+    with opened(source) as pdf:
+        pages = list(pdf.pages)
+        move_references(pdf, {pages[index].obj.objgen: move for index, move in moves.items()})
+        if any(move.matrix for move in moves.values()):
+            unshare_annotations(pdf)
+        ends: dict[int, Stream] = {}
+        for index, (before, after, matrix) in moves.items():
+            page = pages[index]
+            if after.rotate != before.rotate:
+                page.obj.Rotate = after.rotate
+            if matrix:
+                move_content(pdf, page, matrix, before.box, ends)
+                move_annotations(pdf, page.obj, matrix, before.box)
+                _move_boxes(page.obj, matrix, before.box, after.box)
+        pdf.save(
+            file,  # type: ignore[arg-type]
+            # Object streams need compressing again, but qpdf would compress raw images with them.
+            compress_streams=not any(map(_is_raw_image, reachable(pdf))),
+            stream_decode_level=pikepdf.StreamDecodeLevel.none,
+            fix_metadata_version=False,
+            linearize=pdf.is_linearized,
+            deterministic_id=True,  # So that --skip-done knows a result by its bytes.
+        )
