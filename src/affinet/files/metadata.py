@@ -45,9 +45,3 @@ def as_dpi(across: Any, down: Any, units_per_inch: float = 1) -> tuple[float, fl
 def dpi_in(tags: Mapping[int, Any]) -> tuple[float, float] | None:
     across, unit = tags.get(_TAG.XResolution), tags.get(_TAG.ResolutionUnit, 2)
     return as_dpi(across, tags.get(_TAG.YResolution, across), _UNITS_PER_INCH.get(unit, 0))
-
-
-def exif_with(dpi: tuple[float, float]) -> bytes:
-    exif = Image.Exif()
-    exif.update({_TAG.XResolution: dpi[0], _TAG.YResolution: dpi[1], _TAG.ResolutionUnit: 2})
-    return exif.tobytes()

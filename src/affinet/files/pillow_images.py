@@ -20,6 +20,10 @@ def _samples(image: Image.Image) -> tuple[np.ndarray, str]:
         if wide or (key := image.info.get("transparency")) is None:
             return samples, "L"
         return np.dstack([samples, (samples != key) * np.uint16(65535)]), "LA"
+    if image.mode == "1" and not image.has_transparency_data:  # With no copy at a byte a pixel.
+        rows = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, -1)
+        bits = np.unpackbits(rows, axis=1, count=image.width)
+        return np.multiply(bits, 255, out=bits)[..., None], "L"
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     mode = "CMYK" if image.mode == "CMYK" else mode + "A" * image.has_transparency_data
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))), mode
@@ -80,9 +84,10 @@ def _with_palette(samples: np.ndarray, palette: np.ndarray) -> Image.Image:
 
 
 def to_pillow(picture: Picture) -> Image.Image:
-    samples = np.ascontiguousarray(picture.samples)
     if picture.bilevel:
-        return Image.fromarray(samples[..., 0] > 127)
+        rows = np.packbits(picture.samples[..., 0] > 127, axis=1)
+        return Image.frombytes("1", picture.size[::-1], rows.tobytes())
+    samples = np.ascontiguousarray(picture.samples)
     if picture.palette is not None:
         return _with_palette(samples, picture.palette)
     if picture.mode == "L":

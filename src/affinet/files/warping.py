@@ -36,6 +36,12 @@ def _to_samples(planes: Tensor, picture: Picture) -> np.ndarray:
     return (planes if picture.samples.dtype.kind == "f" else planes.round()).numpy()
 
 
+def is_sideways(matrix: Tensor, aspect: float = 1.0) -> bool:
+    """Whether, on paper, it is nearer to a quarter turn than to none or a half."""
+    # The margin gives 45 degrees one answer, whatever the rounding.
+    return bool(matrix[0, 1].abs() > matrix[0, 0].abs() * aspect * (1 + 1e-9))
+
+
 def warp_picture(
     picture: Picture, matrix: Tensor, size: tuple[int, int], background: np.ndarray
 ) -> Picture:
@@ -65,10 +71,9 @@ def warp_picture(
         planes = _to_planes(source, picture)[None]
         planes = resample(planes, local[None], (height, width), fill, sharp=True, levels=_UNCUT)
         tile[:] = _to_samples(planes[0], picture)
-    dpi = picture.dpi
-    if dpi and matrix[0, 1].abs() > matrix[0, 0].abs():  # A fax's two resolutions turn with it.
-        dpi = (dpi[1], dpi[0])
-    return replace(picture, samples=result, dpi=dpi)
+    if is_sideways(matrix, picture.aspect):
+        return picture.on_its_side(result)
+    return replace(picture, samples=result)
 
 
 class Correction(NamedTuple):

@@ -25,11 +25,15 @@ def _encoding(path: Path, kind: Format) -> Iterator[IO[bytes]]:
 
 
 class Rewrite:
-    """A document, and what is to be done to each of its pages. ``None`` leaves a page alone."""
+    """A document, and what is to be done to each of its pages. ``None`` leaves a page alone.
 
-    def __init__(self, document: Document) -> None:
+    Args:
+        keep_format: Write the document's own format, or fail.
+    """
+
+    def __init__(self, document: Document, keep_format: bool = False) -> None:
         document.check_rewritable()
-        self._document = document
+        self._document, self._keep_format = document, keep_format
         self._corrections: list[Correction | None] = []
         self._longest_side = 0
 
@@ -43,6 +47,13 @@ class Rewrite:
     def _format(self) -> Format:
         own = self._document.format
         if not (made := [correction for correction in self._corrections if correction]):
+            return own
+        if self._keep_format:
+            if self._longest_side > own.longest_side:
+                raise ValueError(
+                    f"straightened it has a side of {self._longest_side:,} pixels, and {own.name} "
+                    f"holds {own.longest_side:,}; leave out --keep-format"
+                )
             return own
         exact = all(moves_whole_pixels(correction.matrix) for correction in made)
         outcome = Outcome(self._last, len(self._corrections), self._longest_side, exact)

@@ -1,14 +1,13 @@
-"""AVIF, which is only read. Pillow opens 10 and 12 bits as 8, so imagecodecs decodes those."""
+"""AVIF, written only on request. Pillow opens 10 and 12 bits as 8, so imagecodecs decodes those."""
 
 import re
-from collections.abc import Iterable
 from typing import IO, Any
 
 import imagecodecs
 import numpy as np
 from PIL import AvifImagePlugin
 
-from affinet.files.formats.base import Format, Outcome
+from affinet.files.formats.base import Outcome
 from affinet.files.formats.heic import stand_in
 from affinet.files.formats.pillow import PillowFormat
 from affinet.files.metadata import exif_of, orientation_in
@@ -43,5 +42,9 @@ class Avif(PillowFormat):
     def saved_as(self, outcome: Outcome) -> str:
         return "PNG" if outcome.pages > 1 else stand_in(outcome)
 
-    def write(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
-        Format.write(self, pages, file)
+    def save_options(self, page: Picture) -> dict[str, Any]:
+        if page.samples.dtype != np.uint8:
+            raise ValueError("only 8 bits are written; leave out --keep-format")
+        exif = page.notes.exif_for(page.size, page.dpi, needs_dpi=True)  # Its only place.
+        # A file does not tell its quality. Threads would make the bytes depend on the machine.
+        return super().save_options(page) | {"quality": 90, "max_threads": 1, "exif": exif}

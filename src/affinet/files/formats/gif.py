@@ -17,7 +17,8 @@ class Gif(PillowFormat):
     longest_side = 65535
 
     def save_options(self, page: Picture) -> dict[str, Any]:
-        return {"disposal": 2}  # Clear each frame, or it shows through the next.
+        # Clear each frame, or it shows through the next.
+        return {"disposal": 2, "comment": page.notes.comment}
 
     def write_page(self, page: Picture, file: IO[bytes]) -> None:
         if page.mode == "LA":  # Pillow would drop the alpha.

@@ -9,6 +9,7 @@ import numpy as np
 from affinet.files.formats.base import Format, Outcome, check_size
 from affinet.files.formats.jpeg import Jpeg
 from affinet.files.metadata import dpi_in, exif_of, orientation_in
+from affinet.files.notes import Notes
 from affinet.files.picture import Picture, unpremultiplied, widened
 
 
@@ -32,7 +33,8 @@ def _decode(image: Any) -> Picture:
     exif = exif_of(image.info["exif"])
     picture = Picture(samples, mode, Heic.name, dpi=dpi_in(exif), icc=image.info.get("icc_profile"))
     # The decoder has applied the file's own orientation, which EXIF only repeats.
-    return replace(picture, dpi=picture.oriented(orientation_in(exif)).dpi)
+    dpi = picture.oriented(orientation_in(exif)).dpi
+    return replace(picture, dpi=dpi, notes=Notes.from_info(image.info))
 
 
 class Heic(Format):

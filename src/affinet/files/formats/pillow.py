@@ -9,6 +9,7 @@ from PIL import ImageFile
 
 from affinet.files.formats.base import Format, check_size
 from affinet.files.metadata import as_dpi, dpi_in, exif_of, orientation_in
+from affinet.files.notes import Notes
 from affinet.files.picture import Picture
 from affinet.files.pillow_images import stored_picture, to_pillow
 
@@ -31,12 +32,19 @@ class PillowFormat(Format):
                 format=self.name,
                 dpi=self.dpi(image),
                 icc=image.info.get("icc_profile"),
-                options={key: image.info[key] for key in ("duration", "loop") if key in image.info},
+                options=self.options(image, file),
+                notes=self.notes(image),
             ).oriented(self.orientation(image))
 
     def decode(self, image: Any, file: IO[bytes]) -> Picture:
         """The pixels of the frame that ``image`` is on."""
         return stored_picture(image)
+
+    def options(self, image: Any, file: IO[bytes]) -> dict[str, object]:
+        return {key: image.info[key] for key in ("duration", "loop") if key in image.info}
+
+    def notes(self, image: Any) -> Notes:
+        return Notes.from_info(image.info)
 
     def dpi(self, image: Any) -> tuple[float, float] | None:
         return as_dpi(*image.info.get("dpi", (0, 0))) or dpi_in(exif_of(image))
@@ -53,7 +61,13 @@ class PillowFormat(Format):
 
     def save_options(self, page: Picture) -> dict[str, Any]:
         """Arguments for Pillow's ``save``."""
-        options = {"dpi": page.dpi, "icc_profile": page.icc}
+        options = {
+            "dpi": page.dpi,
+            "icc_profile": page.icc,
+            "exif": page.notes.exif_for(page.size, page.dpi),
+            "xmp": page.notes.xmp_for(page.size),
+            "comment": page.notes.comment,
+        }
         return {key: value for key, value in options.items() if value}
 
     def write_page(self, page: Picture, file: IO[bytes]) -> None:
@@ -69,7 +83,7 @@ class PillowFormat(Format):
             if samples.dtype == np.uint16:  # Pillow would clip these, not scale them.
                 samples = (samples >> 8).astype(np.uint8)
             images.append(to_pillow(replace(frame, samples=samples, palette=None)).convert(mode))
-        options = self.save_options(frames[0])
+        options = self.save_options(replace(frames[0], samples=samples))  # At the canvas's size.
         options["duration"] = [frame.options.get("duration", 0) for frame in frames]
         if "loop" in frames[0].options:
             options["loop"] = frames[0].options["loop"]

@@ -12,7 +12,9 @@ import tifffile
 from PIL import ExifTags, TiffImagePlugin
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
+from affinet.files.directories import add_to_pages
 from affinet.files.formats.base import Format, Refused, check_size
+from affinet.files.formats.tiff_notes import notes_of, tags_of
 from affinet.files.metadata import dpi_in, orientation_in
 from affinet.files.picture import Picture, unpremultiplied, widened
 from affinet.files.pillow_images import picture_of, to_pillow
@@ -43,6 +45,7 @@ _VITAL_TAGS = frozenset(
     )
 )
 _MOST_CHANNELS = 8
+_LARGE = 1 << 25  # Pixels.
 
 
 def _is_cut(page: Any) -> bool:
@@ -184,16 +187,22 @@ class Tiff(Format):
                     picture = picture_of(in_pillow())
                     dpi = replace(picture, dpi=dpi_in(tags)).oriented(orientation).dpi
                     icc = None if in_pillow().mode == "LAB" else icc
+                    if page.imagewidth * page.imagelength > _LARGE:
+                        in_pillow.cache_clear()  # It holds the pixels too.
                 else:
                     picture = replace(_decode(page, mode), dpi=dpi_in(tags)).oriented(orientation)
                     dpi = picture.dpi
                 kept = [k for k, code in _KEPT_COMPRESSIONS.items() if code == page.compression]
                 options: dict[str, object] = {"compression": kept[0]} if kept else {}
-                yield replace(picture, dpi=dpi, icc=icc, options=options)
+                yield replace(
+                    picture, dpi=dpi, icc=icc, options=options, notes=notes_of(page, file)
+                )
 
     def write(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
         """Pages are encoded one by one, so each keeps its depth, resolution and compression."""
-        writer = TiffImagePlugin.AppendingTiffWriter(file)
+        writer, tags = TiffImagePlugin.AppendingTiffWriter(file), []
         for page in pages:
             writer.write(_encode(page))
             writer.newFrame()
+            tags.append(tags_of(page))
+        add_to_pages(file, tags)

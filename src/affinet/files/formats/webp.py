@@ -5,7 +5,6 @@ from typing import Any
 from PIL import WebPImagePlugin
 
 from affinet.files.formats.pillow import PillowFormat
-from affinet.files.metadata import exif_with
 from affinet.files.picture import Picture
 
 
@@ -17,5 +16,5 @@ class WebP(PillowFormat):
     longest_side = 16383
 
     def save_options(self, page: Picture) -> dict[str, Any]:
-        exif = exif_with(page.dpi) if page.dpi else b""  # The only place for a resolution.
+        exif = page.notes.exif_for(page.size, page.dpi, needs_dpi=True)  # Its only place.
         return super().save_options(page) | {"lossless": True, "exact": True, "exif": exif}
