@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 import subprocess
 from pathlib import Path
@@ -37,7 +38,8 @@ def test_a_fax_keeps_its_depth_and_its_resolutions_turn_with_it(straighten):
     first, second = upright.rotate(90, expand=True), turned(upright.convert("L"), 160).convert("1")
     first.save("a.tif", save_all=True, append_images=[second], dpi=(196, 204), compression="group4")
     lines = straighten("a.tif", "-o", "out")
-    assert miss(lines[1]["angle"], 160) < 0.1
+    on_paper = 180 - math.degrees(math.atan(math.tan(math.radians(20)) * 196 / 204))
+    assert miss(lines[1]["angle"], on_paper) < 0.1
     quarter, oblique = read_pages("out/a.tif")
     assert (quarter.dpi, oblique.dpi) == ((204, 196), (196, 204))
     assert quarter.bilevel

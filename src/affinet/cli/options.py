@@ -43,15 +43,15 @@ def reading_options() -> Iterator[None]:
 @reading_options()
 def read_size(text: str | None) -> tuple[int, int] | None:
     """``64`` or ``WIDTHxHEIGHT``, as (height, width)."""
-    from affinet.files.reading import MAX_PIXELS
+    from affinet.files.pixel_limit import pixel_limit
 
     if text is None:
         return None
     if not (match := re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text.strip())):
         raise ValueError(f"--size must be a side such as 64, or WIDTHxHEIGHT, got {text!r}")
     height, width = int(match[2] or match[1]), int(match[1])
-    if height * width > MAX_PIXELS:
-        raise ValueError(f"--size {text} is past the limit of {MAX_PIXELS:,} pixels")
+    if height * width > pixel_limit():
+        raise ValueError(f"--size {text} is past the limit of {pixel_limit():,} pixels")
     return height, width
 
 

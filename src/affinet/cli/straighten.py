@@ -6,19 +6,32 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from affinet.cli.options import Device, MinConfidence, Model, given, read_device, read_size
+from affinet.cli.options import Device, MinConfidence, Model, read_device, read_size
 from affinet.cli.printing import say
 
 if TYPE_CHECKING:
     from affinet.tasks.straighten import PageResult
 
 
-def _describe(result: "PageResult", pages: int) -> str:
+class Correct(StrEnum):
+    ALL = "all"
+    SKEW = "skew"
+    QUARTER_TURNS = "quarter-turns"
+
+
+class Canvas(StrEnum):
+    GROW = "grow"
+    KEEP = "keep"
+    CROP = "crop"
+
+
+def _describe(result: "PageResult", pages: int, cropping: bool) -> str:
     name = result.input if pages == 1 else f"{result.input}, page {result.page}"
     line = (
         f"{name}: turned {round(result.angle, 1) + 0.0:+.1f}°, confidence {result.confidence:.2f}"
@@ -26,14 +39,23 @@ def _describe(result: "PageResult", pages: int) -> str:
     if result.reason is not None:
         line = f"{line}, left alone" if result.confidence else f"{name}: left alone"
         line += f" ({result.reason})"
+    elif [row[:2] for row in result.matrix[:2]] == [[1, 0], [0, 1]] and cropping:
+        line = f"{line}, cropped only" if result.confidence else f"{name}: cropped only"
+    if result.levelled_only:
+        line += ", levelled only" * (result.reason is None) + ": cannot tell which way is up"
     return line if result.output is None else f"{line} -> {result.output}"
 
 
 def _as_json(result: "PageResult") -> str:
-    fields = asdict(result)
-    if result.reason is None:
-        del fields["reason"]
-    return json.dumps(fields)
+    fields = asdict(result).items()
+    return json.dumps({key: value for key, value in fields if value is not None or key == "output"})
+
+
+def _summary(tally: Counter[str], done: str) -> str:
+    line = f"{tally['changed']:,} {done}, {tally['alone']:,} left alone, {tally['failed']:,} failed"
+    if tally["levelled"]:
+        line += f"; {tally['levelled']:,} levelled only (cannot tell which way is up)"
+    return line
 
 
 def command(
@@ -66,6 +88,14 @@ def command(
             min=0, max=45, help="For pages: degrees that still count as straight.  [default: 0.1]"
         ),
     ] = None,
+    correct: Annotated[
+        Correct | None,
+        typer.Option(help="For pages: the part of the turn to correct.  [default: all]"),
+    ] = None,
+    canvas: Annotated[
+        Canvas,
+        typer.Option(help="For pages: lose nothing, keep the size, or crop to the paper."),
+    ] = Canvas.GROW,
     min_confidence: MinConfidence = None,
     max_angle: Annotated[
         float | None, typer.Option(min=0, max=180, help="Largest turn to correct, in degrees.")
@@ -76,12 +106,23 @@ def command(
     max_zoom: Annotated[
         float | None, typer.Option(min=1, help="Largest zoom to correct, in or out, as a factor.")
     ] = None,
+    keep_format: Annotated[
+        bool,
+        typer.Option("--keep-format", help="Never change a file's format, as a JPEG's to PNG."),
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files in DIR, though never an input.")
     ] = False,
     skip_done: Annotated[
         bool, typer.Option("--skip-done", help="Pass over files whose result is in DIR already.")
     ] = False,
+    jobs: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Files to do at once, each in a process.")
+    ] = 1,
+    max_pixels: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The most in a page.  [default: 80000000]"),
+    ] = None,
     device: Device = "cpu",
 ) -> None:
     """Find each image's pose and write it upright."""
@@ -90,15 +131,27 @@ def command(
     if skip_done and estimate_only:
         raise typer.BadParameter("--skip-done looks for results, so it needs -o DIR")
 
+    from affinet.files.pixel_limit import MAX_PIXELS, limited_to
     from affinet.tasks.loading import load_canonicalizer
     from affinet.tasks.straighten import Failure, straighten
 
-    output_size = read_size(size)
+    with limited_to(max_pixels or MAX_PIXELS):
+        output_size = read_size(size)
     canon = load_canonicalizer(model).to(read_device(device))
-    if given(shear=shear or None, tolerance=tolerance).keys() - canon.SETTINGS:
+    asked = {
+        "shear": shear,
+        "tolerance": tolerance is not None,
+        "correct": correct not in (None, Correct.ALL),
+    }
+    if foreign := [name for name in asked if asked[name] and name not in canon.SETTINGS]:
         raise typer.BadParameter(
-            f"--shear and --tolerance are for models of pages, such as text; {model} always "
-            f"corrects its whole group ({canon.group})"
+            f"--{foreign[0]} is for models of pages, such as text; {model} always corrects its "
+            f"whole group ({canon.group})"
+        )
+    if canvas != Canvas.GROW and canon.size is not None:
+        raise typer.BadParameter(
+            f"--canvas is for models of pages, such as text; {model} has a view of its own, whose "
+            "pixels --size sets"
         )
     tally: Counter[str] = Counter()
 
@@ -111,7 +164,9 @@ def command(
                     say(json.dumps(asdict(result)), sys.stdout)
             else:
                 tally["changed" if result.changed else "alone"] += 1
-                say(_as_json(result) if as_json else _describe(result, len(results)), sys.stdout)
+                tally["levelled"] += bool(result.levelled_only)
+                line = _describe(result, len(results), canvas == Canvas.CROP)
+                say(_as_json(result) if as_json else line, sys.stdout)
 
     # Its remarks name no file, and one that fails is reported here.
     logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -122,14 +177,18 @@ def command(
         size=output_size,
         shear=shear or None,
         tolerance=tolerance,
+        correct=None if correct is None else correct.value,
+        canvas=canvas.value,
         min_confidence=min_confidence,
         max_angle=max_angle,
         max_shear=max_shear,
         max_zoom=max_zoom,
+        keep_format=keep_format,
         overwrite=overwrite,
         skip_done=skip_done,
+        jobs=jobs,
+        max_pixels=max_pixels,
         on_file=report,
     )
-    done = "to straighten" if estimate_only else "straightened"
-    say(f"{tally['changed']:,} {done}, {tally['alone']:,} left alone, {tally['failed']:,} failed")
+    say(_summary(tally, "to straighten" if estimate_only else "straightened"))
     raise typer.Exit(1 if tally["failed"] else 0)

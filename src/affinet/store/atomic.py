@@ -25,21 +25,33 @@ def _flush(partial: Path) -> None:
         os.fsync(written.fileno())
 
 
+def hidden_beside(path: Path) -> Path:
+    return path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+
+
 @contextmanager
-def partial_path(path: Path) -> Iterator[Path]:
-    """Yield a hidden name beside ``path``, gone after the block. A failed write names ``path``."""
+def standing_in(partial: Path, path: Path) -> Iterator[None]:
+    """Make the folder of both. Inside, a failed write to ``partial`` names ``path``."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         cause = "is no folder" if error.errno == errno.EEXIST else f"({error.strerror})"
         raise _failed_write(error, path, f"{error.filename} {cause}") from error
-    partial = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
     try:
-        yield partial
+        yield
     except OSError as error:
         if _is_about(error, partial):
             raise _failed_write(error, path) from error
         raise
+
+
+@contextmanager
+def partial_path(path: Path) -> Iterator[Path]:
+    """Yield a hidden name beside ``path``, gone after the block. A failed write names ``path``."""
+    partial = hidden_beside(path)
+    try:
+        with standing_in(partial, path):
+            yield partial
     finally:
         with suppress(OSError):
             partial.unlink()

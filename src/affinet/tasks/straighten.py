@@ -3,7 +3,9 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -12,56 +14,20 @@ import torch
 from affinet._progress import counting, note
 from affinet.canonical.base import BaseCanonicalizer, with_settings
 from affinet.canonical.limits import Limits
-from affinet.canonical.reasons import Reason, coded
-from affinet.canonical.view import Estimate
 from affinet.files.naming import Inputs, gather_inputs
 from affinet.files.output import OutputFolder
 from affinet.files.pixel_limit import MAX_PIXELS
-from affinet.files.reading import BrokenImage, open_document
-from affinet.files.warping import Correction
-from affinet.files.writing import Rewrite
 from affinet.geometry.warp import as_size
 from affinet.store.replacing import check_folder
 from affinet.tasks.loading import load_canonicalizer
+from affinet.tasks.straightening.file import FileCorrector
+from affinet.tasks.straightening.page import CANVASES, PageCorrector
+from affinet.tasks.straightening.results import Failure, PageResult
+from affinet.tasks.straightening.run import in_order
+
+__all__ = ["Failure", "PageResult", "straighten"]
 
 Place = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class PageResult:
-    """What was found on one page, and done to it.
-
-    Attributes:
-        input: The file, as it was named or found.
-        page: Counted from 1.
-        output: The file written, if any.
-        changed: False if the page is passed through. Its matrix is then the identity.
-        matrix: 3 x 3, from input pixel (x, y, 1), after EXIF orientation, to output pixel.
-        angle: Degrees by which the content was turned counter-clockwise from upright.
-        confidence: From 0 to 1; higher is surer.
-        reason: Why the page was passed through, if it was.
-    """
-
-    input: str
-    page: int
-    output: str | None
-    changed: bool
-    matrix: list[list[float]]
-    angle: float
-    confidence: float
-    reason: Reason | None = None
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A file or folder for which nothing was written.
-
-    Attributes:
-        error: A message that names it, and the cause.
-    """
-
-    input: str
-    error: str
 
 
 def straighten(
@@ -72,12 +38,17 @@ def straighten(
     size: int | Sequence[int] | None = None,
     shear: bool | None = None,
     tolerance: float | None = None,
+    correct: str | None = None,
+    canvas: str = "grow",
     min_confidence: float | None = None,
     max_angle: float | None = None,
     max_shear: float | None = None,
     max_zoom: float | None = None,
+    keep_format: bool = False,
     overwrite: bool = False,
     skip_done: bool = False,
+    jobs: int = 1,
+    max_pixels: int | None = None,
     device: str | torch.device | None = None,
     on_file: Callable[[Sequence[PageResult | Failure]], object] | None = None,
     quiet: bool = False,
@@ -93,14 +64,21 @@ def straighten(
         size: Of the output: one side, or (height, width).
         shear: For pages: correct shear as well as rotation.
         tolerance: For pages: degrees that still count as straight.
+        correct: For pages: ``all``; ``skew``, the part of the turn within 45 degrees; or
+            ``quarter-turns``, the rest.
+        canvas: For pages: ``grow`` loses nothing, ``keep`` has the input's size, and ``crop`` is
+            the paper alone.
         min_confidence: Leave a page alone if its confidence is lower.
         max_angle: Leave a page alone if it needs a larger turn, in degrees.
         max_shear: The same for shear, in degrees.
         max_zoom: The same for zoom, in or out, as a factor.
+        keep_format: Write each file in its own format, even where another would lose less.
         overwrite: Replace files in ``out``, though never an input. Otherwise a name that is
             taken gets a number.
         skip_done: Pass over the files whose result is in ``out`` already. They are not reported.
-        on_file: Is called with each file's results as soon as it is done.
+        jobs: Files to do at once, each in a process. The results and their order are the same.
+        max_pixels: The most that a page may have; by default 80,000,000.
+        on_file: Is called with each file's results as soon as it and those before it are done.
         quiet: Show no progress.
 
     Returns:
@@ -113,9 +91,11 @@ def straighten(
             f"sources must be paths of files or folders, got {type(strays[0]).__name__}; for "
             "images in memory, call the canonicalizer itself"
         )
+    jobs = _counted("jobs", jobs)
+    max_pixels = MAX_PIXELS if max_pixels is None else _counted("max_pixels", max_pixels)
     shape = None if size is None else as_size(size)
-    if shape and shape[0] * shape[1] > MAX_PIXELS:
-        raise ValueError(f"size {shape} is past the limit of {MAX_PIXELS:,} pixels")
+    if shape and shape[0] * shape[1] > max_pixels:
+        raise ValueError(f"size {shape} is past the limit of {max_pixels:,} pixels (max_pixels)")
     folder = None if out is None else Path(out)
     if folder is not None:
         check_folder(folder)
@@ -124,24 +104,43 @@ def straighten(
     canon = _configured(
         _loaded(model, device),
         _given(angle=max_angle, shear=max_shear, zoom=max_zoom),
-        **_given(shear=shear, tolerance=tolerance, min_confidence=min_confidence),
+        **_given(shear=shear, tolerance=tolerance, correct=correct, min_confidence=min_confidence),
     )
+    _check_canvas(canvas, canon)
+    corrector = FileCorrector(PageCorrector(canon, shape, canvas), keep_format, max_pixels)
 
     inputs = gather_inputs(list(map(Path, named)), folder)
     output = None if folder is None else OutputFolder(folder, inputs.images, overwrite, skip_done)
     waiting = _waiting(inputs, output.done if output else set(), quiet)
     results: list[PageResult | Failure] = []
-    with counting("Straightening", len(waiting), quiet) as advance:
-        for source in waiting:
-            problem = inputs.problems.get(source)
-            found = (
-                [Failure(str(source), problem)] if problem else _try(canon, source, output, shape)
-            )
+    with (
+        counting("Straightening", len(waiting), quiet) as advance,
+        closing(in_order(corrector, waiting, inputs.problems, output, jobs)) as files,
+    ):
+        for found in files:
             results += found
             if on_file is not None:
                 on_file(found)
             advance(1)
     return results
+
+
+def _counted(name: str, value: Any) -> int:
+    if not (isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())):
+        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be at least 1, got {value}")
+    return int(value)
+
+
+def _check_canvas(canvas: str, canon: BaseCanonicalizer) -> None:
+    if canvas not in CANVASES:
+        raise ValueError(f"canvas must be one of {', '.join(CANVASES)}; got {canvas!r}")
+    if canvas != "grow" and canon.size is not None:
+        raise ValueError(
+            "canvas is for models of pages, such as text; this one has a view of its own, whose "
+            "pixels size sets"
+        )
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -164,7 +163,8 @@ def _loaded(model: Any, device: str | torch.device | None) -> BaseCanonicalizer:
 def _configured(
     canon: BaseCanonicalizer, limits: dict[str, float], **settings: Any
 ) -> BaseCanonicalizer:
-    if foreign := [name for name in settings if name not in canon.SETTINGS and settings[name]]:
+    asked = [name for name, value in settings.items() if value not in (False, "all")]
+    if foreign := [name for name in asked if name not in canon.SETTINGS]:
         raise ValueError(
             f"{foreign[0]} is for models of pages, such as text; this one always corrects its "
             f"whole group ({canon.group})"
@@ -184,65 +184,4 @@ def _waiting(inputs: Inputs, done: set[Path], quiet: bool) -> list[Path]:
             note(f"Skipping {count} {why}, such as {files[0]}", quiet)
     return list(
         dict.fromkeys(path for path in (*inputs.problems, *inputs.images) if path not in done)
-    )
-
-
-def _try(
-    canon: BaseCanonicalizer,
-    source: Path,
-    output: OutputFolder | None,
-    size: tuple[int, int] | None,
-) -> Sequence[PageResult | Failure]:
-    try:
-        return _straighten_file(canon, source, output, size)
-    except BrokenImage as error:
-        message = str(error)
-    except OSError as error:
-        cause = f"{error.filename} {error.strerror}" if error.filename else error
-        message = f"{source}: {cause}"
-    except (ValueError, RuntimeError, MemoryError) as error:
-        message = f"{source}: {str(error) or 'out of memory'}"
-    return [Failure(str(source), message)]
-
-
-@torch.no_grad()
-def _straighten_file(
-    canon: BaseCanonicalizer,
-    source: Path,
-    output: OutputFolder | None,
-    size: tuple[int, int] | None,
-) -> list[PageResult]:
-    device = next(canon.parameters(), torch.empty(0)).device
-    with open_document(source) as document:
-        estimates, rewrite = [], Rewrite(document)
-        for page in document.pages():
-            if page.upright:
-                found = _known_upright(page.size)
-            else:
-                found = canon.estimate(page.to_tensor()[None].to(device), size=size)
-            estimates.append(found)
-            correction = Correction(found.matrix[0], found.size, found.fill[0])
-            rewrite.add(page, correction if found.changed else None)
-        target = None if output is None else str(output.save(source, rewrite))
-    return [_result(source, number, target, found) for number, found in enumerate(estimates, 1)]
-
-
-def _known_upright(size: tuple[int, int]) -> Estimate:
-    yes, one = torch.tensor([True]), torch.ones(1)
-    found = Estimate(torch.eye(3)[None], size, 0 * one, one, yes, ~yes, one[None])
-    found.codes = coded({Reason.STRAIGHT: yes})
-    found.up_confidence, found.levelled_only = one, ~yes
-    return found
-
-
-def _result(source: Path, page: int, output: str | None, estimate: Estimate) -> PageResult:
-    return PageResult(
-        input=str(source),
-        page=page,
-        output=output,
-        changed=bool(estimate.changed),
-        matrix=(estimate.matrix[0] if estimate.changed else torch.eye(3)).tolist(),
-        angle=round(float(estimate.angle), 4) + 0.0,  # No minus zero.
-        confidence=round(float(estimate.confidence), 6),
-        reason=estimate.reason[0],
     )

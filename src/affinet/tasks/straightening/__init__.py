@@ -1,0 +1,1 @@
+"""The steps of ``straighten``: a page, a file, and several files at once."""

@@ -1,0 +1,87 @@
+"""From one page to its correction: estimated on square pixels, and applied on paper."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.inputs import device_of
+from affinet.canonical.reasons import Reason, coded
+from affinet.canonical.view import Estimate
+from affinet.files.picture import Picture
+from affinet.files.warping import Correction, is_sideways
+from affinet.geometry.warp import as_size, between, centre_of
+from affinet.tasks.straightening.paper import paper_box
+
+CANVASES = ("grow", "keep", "crop")
+_MOST_SEEN = 40_000_000  # Pixels that are held as floats. A4 at 600 dpi has 35 million.
+# Any other reason is a doubt or a limit, and then the page is not touched.
+_MAY_BE_CROPPED = (None, Reason.STRAIGHT, Reason.NO_TEXT)
+
+
+def _known_upright(size: tuple[int, int]) -> Estimate:
+    yes, one = torch.tensor([True]), torch.ones(1)
+    found = Estimate(torch.eye(3)[None], size, 0 * one, one, yes, ~yes, one[None])
+    found.codes = coded({Reason.STRAIGHT: yes})
+    found.up_confidence, found.levelled_only = one, ~yes
+    return found
+
+
+def _on_square_pixels(page: Picture) -> Tensor:
+    """At the finer of its two resolutions, or a fraction of that if it is huge."""
+    height, width = page.size[0] * max(page.aspect, 1), page.size[1] / min(page.aspect, 1)
+    shrink = math.ceil(math.sqrt(height * width / _MOST_SEEN))
+    image = page.to_tensor(shrink)
+    if page.aspect == 1:
+        return image
+    size = [max(1, round(side / shrink)) for side in (height, width)]
+    return interpolate(image[None], size, mode="bilinear")[0]
+
+
+@dataclass(frozen=True)
+class PageCorrector:
+    """Gives a page's estimate, and its correction if it is to be changed."""
+
+    canon: BaseCanonicalizer
+    size: tuple[int, int] | None = None
+    canvas: str = "grow"
+
+    @torch.no_grad()
+    def __call__(self, page: Picture) -> tuple[Estimate, Correction | None]:
+        if page.upright:
+            return _known_upright(page.size), None
+        # A view of a fixed size has no resolution, and is the model's to frame.
+        image = _on_square_pixels(page) if self.canon.size is None else page.to_tensor()
+        as_viewed = self.canvas == "grow" and image.shape[1:] == page.size
+        seen = image[None].to(device_of(self.canon))
+        found = self.canon.estimate(seen, size=self.size if as_viewed else None)
+        if not (found.changed or (self.canvas == "crop" and found.reason[0] in _MAY_BE_CROPPED)):
+            return found, None
+        if as_viewed:
+            return found, Correction(found.matrix[0], found.size, found.fill[0])
+        return found, self._framed(page, image, found)
+
+    def _framed(self, page: Picture, image: Tensor, found: Estimate) -> Correction | None:
+        turn, fill = found.matrix[0, :2, :2].cpu().double(), found.fill[0].cpu()
+        sides, pixel = turn.new_tensor(page.size[::-1]), turn.new_tensor([1, page.aspect])
+        swap = [1, 0] if is_sideways(turn) else [0, 1]  # The two resolutions swap with the sides.
+        linear = turn * pixel / pixel[swap, None]
+        extents, middle = (linear.abs() @ sides - 1e-6).ceil(), turn.new_zeros(2)
+        if self.canvas == "keep":
+            extents = sides[swap]
+        elif self.canvas == "crop":
+            scale = (sides / turn.new_tensor(image.shape[:0:-1]))[swap]
+            middle, half = paper_box(image, fill, turn) * scale
+            # On the grid of the whole canvas, so that an exact turn stays lossless.
+            low = (middle - half + extents / 2).round()
+            high = torch.maximum((middle + half + extents / 2).round(), low + 1)
+            extents, middle = high - low, (low + high - extents) / 2
+            if not found.changed and torch.equal(extents, sides):
+                return None
+        size = self.size or as_size(extents.long().tolist()[::-1])
+        zoom = (turn.new_tensor(size[::-1]) / extents).min()
+        source, target = centre_of(page.size, turn), centre_of(size, turn) - zoom * middle
+        return Correction(between(zoom * linear[None], source, target)[0], size, fill)
