@@ -80,12 +80,14 @@ class Move(NamedTuple):
     """What happens to a page.
 
     Attributes:
-        matrix: From its old user space to its new; None if ``/Rotate`` does all.
+        matrix: From its old user space to its new.
+        shifts: False if ``/Rotate`` does all, and the matrix is the identity.
     """
 
     before: Frame
     after: Frame
-    matrix: Matrix | None
+    matrix: Matrix
+    shifts: bool
 
 
 def plan(before: Frame, pixels: tuple[int, int], correction: Correction) -> Move:
@@ -110,5 +112,5 @@ def plan(before: Frame, pixels: tuple[int, int], correction: Correction) -> Move
     matrix = before.to_screen @ on_screen @ after.to_screen.inverse()
 
     turns = max(abs(matrix.a - 1), abs(matrix.b), abs(matrix.c), abs(matrix.d - 1)) > 1e-6
-    shifts = max(abs(matrix.e), abs(matrix.f)) > pixel
-    return Move(before, after, matrix if turns or shifts or box is not before.box else None)
+    shifts = turns or max(abs(matrix.e), abs(matrix.f)) > pixel or box is not before.box
+    return Move(before, after, matrix if shifts else Matrix(), shifts)

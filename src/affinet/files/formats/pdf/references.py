@@ -36,7 +36,7 @@ def _is_start(point: Point, frame: Frame) -> bool:
 
 def _move_destination(destination: Any, move: Move) -> None:
     kind, values = str(destination[1]), list(destination)[2:]
-    if kind == "/FitR" and move.matrix and (box := rectangle(Array(values))):
+    if kind == "/FitR" and move.shifts and (box := rectangle(Array(values))):
         for index, value in enumerate(written(sides(move.matrix.transform(box))), 2):
             destination[index] = value
     axes = _AXES.get(kind, ())
@@ -49,7 +49,7 @@ def _move_destination(destination: Any, move: Move) -> None:
         target = _corner(move.after)
         if (move.after.rotate - move.before.rotate) % 180 or move.after.rotate % 180:
             point, axes = dict(enumerate(target)), (0, 1)
-    elif move.matrix:
+    elif move.shifts:
         x, y = centre(move.before.box)
         x, y = move.matrix.transform((point.get(0, x), point.get(1, y)))
         left, bottom, right, top = sides(move.after.box)
@@ -84,14 +84,11 @@ def move_references(pdf: pikepdf.Pdf, moves: Mapping[tuple[int, int], Move]) -> 
     def move_of(page: Any) -> Move | None:
         return moves.get(page.objgen) if isinstance(page, Dictionary) else None
 
-    def matrix_of(page: Any) -> Matrix | None:
-        return move.matrix if (move := move_of(page)) else None
-
     for part in reachable(pdf):
         if isinstance(part, Array):
             if len(part) > 2 and isinstance(part[1], Name) and (move := move_of(part[0])):
                 _move_destination(part, move)
-        elif "/S" in part and "/A" in part and (matrix := matrix_of(part.get("/Pg"))):
-            part.A = _with_moved_box(part.A, matrix)
-        elif (box := rectangle(part.get("/R"))) and (matrix := matrix_of(part.get("/P"))):
-            part.R = written(sides(matrix.transform(box)))  # A bead of an article.
+        elif (move := move_of(part.get("/Pg"))) and move.shifts and "/A" in part:
+            part.A = _with_moved_box(part.A, move.matrix)
+        elif (move := move_of(part.get("/P"))) and (box := rectangle(part.get("/R"))):
+            part.R = written(sides(move.matrix.transform(box)))  # A bead of an article.

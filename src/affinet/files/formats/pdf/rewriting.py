@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 import pikepdf
-from pikepdf import Matrix, Name, Rectangle, Stream
+from pikepdf import Array, Matrix, Name, Rectangle, Stream
 
 from affinet.files.formats.pdf.annotations import move_annotations, unshare_annotations
 from affinet.files.formats.pdf.content import move_content
@@ -13,6 +13,8 @@ from affinet.files.formats.pdf.opening import opened, reachable
 from affinet.files.formats.pdf.references import move_references
 from affinet.files.formats.pdf.rendering import surveys
 from affinet.files.warping import Correction
+
+_NEVER_DECODED = ("/DCTDecode", "/JPXDecode", "/JBIG2Decode", "/CCITTFaxDecode")
 
 
 def _move_boxes(page: Any, matrix: Matrix, before: Rectangle, after: Rectangle) -> None:
@@ -28,8 +30,13 @@ def _move_boxes(page: Any, matrix: Matrix, before: Rectangle, after: Rectangle) 
             page[key] = written((x0, y0, x1, y1) if x0 < x1 and y0 < y1 else sides(after))
 
 
-def _is_raw_image(part: Any) -> bool:
-    return isinstance(part, Stream) and part.get("/Subtype") == Name.Image and "/Filter" not in part
+def _would_be_recoded(part: Any) -> bool:
+    """Whether it is an image that qpdf encodes anew when asked to compress streams."""
+    if not isinstance(part, Stream) or part.get("/Subtype") != Name.Image:
+        return False
+    filters = part.get("/Filter", Array())
+    codecs = set(map(str, filters if isinstance(filters, Array) else [filters]))
+    return filters != Name.FlateDecode and codecs.isdisjoint(_NEVER_DECODED)
 
 
 def rewrite(source: IO[bytes], corrections: Sequence[Correction | None], file: IO[Any]) -> None:
@@ -41,21 +48,21 @@ def rewrite(source: IO[bytes], corrections: Sequence[Correction | None], file: I
     with opened(source) as pdf:
         pages = list(pdf.pages)
         move_references(pdf, {pages[index].obj.objgen: move for index, move in moves.items()})
-        if any(move.matrix for move in moves.values()):
+        if any(move.shifts for move in moves.values()):
             unshare_annotations(pdf)
         ends: dict[int, Stream] = {}
-        for index, (before, after, matrix) in moves.items():
+        for index, (before, after, matrix, shifts) in moves.items():
             page = pages[index]
             if after.rotate != before.rotate:
                 page.obj.Rotate = after.rotate
-            if matrix:
+            if shifts:
                 move_content(pdf, page, matrix, before.box, ends)
                 move_annotations(pdf, page.obj, matrix, before.box)
                 _move_boxes(page.obj, matrix, before.box, after.box)
         pdf.save(
             file,  # type: ignore[arg-type]
-            # Object streams need compressing again, but qpdf would compress raw images with them.
-            compress_streams=not any(map(_is_raw_image, reachable(pdf))),
+            # Object streams need compressing again, but qpdf has one switch for all streams.
+            compress_streams=not any(map(_would_be_recoded, reachable(pdf))),
             stream_decode_level=pikepdf.StreamDecodeLevel.none,
             fix_metadata_version=False,
             linearize=pdf.is_linearized,
