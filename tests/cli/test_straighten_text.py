@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import torch
+from PIL import Image, ImageOps
 from text_pages import miss, page, sheared, turned
 
+from affinet.canonical.base import BaseCanonicalizer
 from affinet.files.reading import read_pages
 
 SCANS = Path(__file__).parents[3] / "shared" / "data" / "pages"
@@ -82,3 +84,45 @@ def test_a_real_scan_comes_back_from_any_angle(straighten):
     unturned, crooked = straighten(SCANS / "zanotti-78.jpg", "a.bmp", "--estimate-only")
     assert abs(unturned["angle"]) < 3
     assert miss(crooked["angle"], unturned["angle"] - 147) < 0.1
+
+
+def test_a_pipelines_options_are_flags(straighten):
+    turned(page(), 183).save("a.jpg")
+    flags = "--correct", "quarter-turns", "--canvas", "keep", "--keep-format", "--jobs", 2
+    (line,) = straighten("a.jpg", "-o", "out", *flags, "--max-pixels", 200_000)
+    assert miss(line["angle"], 183) < 0.2
+    assert (line["output"], line["matrix"][0][:2]) == ("out/a.jpg", [-1, 0])
+    assert (line["levelled_only"], line["up_confidence"] > 0.5) == (False, True)
+
+
+@pytest.mark.parametrize("flag", [("--correct", "skew"), ("--canvas", "crop")])
+def test_a_flag_for_pages_is_refused_for_other_models(affinet, flag):
+    status, _, err = affinet("straighten", "a.png", "-m", "digits", "-o", "out", *flag)
+    assert status == 2
+    assert f"{flag[0]} is for models of pages" in err
+
+
+def test_a_straight_page_is_said_to_be_cropped_only(affinet):
+    ImageOps.expand(page(), 30, 0).save("a.png")
+    out = affinet("straighten", "a.png", "-m", "text", "-o", "out", "--canvas", "crop").out
+    assert out.endswith(", cropped only -> out/a.png\n")
+
+
+def test_a_page_whose_top_is_unknown_is_said_to_be_levelled_only(affinet, monkeypatch):
+    turned(page(), 3).save("a.png")
+    page().save("b.png")
+    command = "straighten", "a.png", "b.png", "-m", "text", "--estimate-only"
+    assert affinet(*command).err.endswith("1 to straighten, 1 left alone, 0 failed\n")
+    estimate = BaseCanonicalizer.estimate
+
+    def unsure(*arguments, **options):
+        found = estimate(*arguments, **options)
+        found.levelled_only = torch.tensor([True])
+        return found
+
+    monkeypatch.setattr(BaseCanonicalizer, "estimate", unsure)
+    _, out, err = affinet(*command)
+    crooked, level = out.splitlines()
+    assert crooked.endswith(", levelled only: cannot tell which way is up")
+    assert level.endswith(", left alone (straight): cannot tell which way is up")
+    assert err.endswith("0 failed; 2 levelled only (cannot tell which way is up)\n")

@@ -28,6 +28,7 @@ _RESOLUTION = _TAG.XResolution, _TAG.YResolution, _TAG.ResolutionUnit
 _DESCRIPTIVE = {
     *(_TAG.Orientation, *_RESOLUTION, _TAG.PageNumber, _TAG.Rating, _TAG.RatingPercent),
     *(_TAG.WhitePoint, _TAG.PrimaryChromaticities, *range(_TAG.XPTitle, _TAG.XPSubject + 1)),
+    *(_TAG.UserComment, _TAG.ColorSpace, _TAG.ImageNumber),  # Some programs put EXIF's here.
 }
 _TEXT_ABOUT_STORAGE = {_TAG.InkNames, 34737}  # The latter is GeoTIFF's.
 _PLACES = 0x9214, 0xA214  # Of the subject, in pixels.

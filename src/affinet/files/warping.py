@@ -83,20 +83,25 @@ class Correction(NamedTuple):
         matrix: ``(3, 3)``, from the page's pixels to the result's.
         size: The result's (height, width).
         fill: The background, as a colour of ``Picture.to_tensor``.
+        margins: Rows and columns, at each end of the result, that show only the background.
     """
 
     matrix: Tensor
     size: tuple[int, int]
     fill: Tensor
+    margins: tuple[int, int] = (0, 0)
 
 
 def corrected(page: Picture, correction: Correction | None) -> Picture:
     if correction is None:
         return page
-    matrix, (height, width), fill = correction
+    matrix, (height, width), fill, (rows, columns) = correction
     if height * width > (most := _MOST_GROWTH * pixel_limit()):
         raise ValueError(
             f"straightened it would be {width:,} x {height:,}, past the limit of "
             f"{most:,} pixels; give a smaller size, or raise --max-pixels"
         )
-    return warp_picture(page, matrix, (height, width), page.sample_like(fill))
+    result = warp_picture(page, matrix, (height, width), background := page.sample_like(fill))
+    for samples, margin in (result.samples, rows), (result.samples.swapaxes(0, 1), columns):
+        samples[:margin] = samples[len(samples) - margin :] = background
+    return result

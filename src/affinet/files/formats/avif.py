@@ -1,11 +1,12 @@
 """AVIF, written only on request. Pillow opens 10 and 12 bits as 8, so imagecodecs decodes those."""
 
 import re
+from dataclasses import replace
 from typing import IO, Any
 
 import imagecodecs
 import numpy as np
-from PIL import AvifImagePlugin
+from PIL import AvifImagePlugin, ExifTags
 
 from affinet.files.formats.base import Outcome
 from affinet.files.formats.heic import stand_in
@@ -45,6 +46,8 @@ class Avif(PillowFormat):
     def save_options(self, page: Picture) -> dict[str, Any]:
         if page.samples.dtype != np.uint8:
             raise ValueError("only 8 bits are written; leave out --keep-format")
-        exif = page.notes.exif_for(page.size, page.dpi, needs_dpi=True)  # Its only place.
+        # To take an orientation out, Pillow would write all the tags anew, and spoil accents.
+        tags = {k: v for k, v in page.notes.tags.items() if k != ExifTags.Base.Orientation}
+        exif = replace(page.notes, tags=tags).exif_for(page.size, page.dpi, needs_dpi=True)
         # A file does not tell its quality. Threads would make the bytes depend on the machine.
         return super().save_options(page) | {"quality": 90, "max_threads": 1, "exif": exif}

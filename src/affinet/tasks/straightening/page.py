@@ -84,4 +84,7 @@ class PageCorrector:
         size = self.size or as_size(extents.long().tolist()[::-1])
         zoom = (turn.new_tensor(size[::-1]) / extents).min()
         source, target = centre_of(page.size, turn), centre_of(size, turn) - zoom * middle
-        return Correction(between(zoom * linear[None], source, target)[0], size, fill)
+        matrix = between(zoom * linear[None], source, target)[0]
+        # Where a size has another shape than the canvas, the bed must not show again.
+        columns, rows = ((turn.new_tensor(size[::-1]) - zoom * extents) / 2).long().tolist()
+        return Correction(matrix, size, fill, (rows, columns))
