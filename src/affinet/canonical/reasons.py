@@ -17,6 +17,8 @@ class Reason(StrEnum):
         UNSURE: The confidence is under ``min_confidence``.
         STRAIGHT: It is within the tolerance of upright already.
         PAST_LIMIT: The pose lies beyond the ``limits``.
+        WAY_UP_UNKNOWN: A page's lines are level already, and which way is up cannot be told.
+        LINES_DISAGREE: Parts of a page lie at different angles, so a turn would spoil some.
     """
 
     NOT_FINITE = "not finite"
@@ -26,6 +28,8 @@ class Reason(StrEnum):
     UNSURE = "unsure"
     STRAIGHT = "straight"
     PAST_LIMIT = "past a limit"
+    WAY_UP_UNKNOWN = "way up unknown"
+    LINES_DISAGREE = "lines disagree"
 
 
 _CODED = (None, *Reason)

@@ -1,7 +1,7 @@
 """The canonicalizer for large images, such as pages, that show their pose all over."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +10,11 @@ from affinet._modes import evaluating
 from affinet.canonical.base import BaseCanonicalizer, Proposal
 from affinet.canonical.limits import Limits
 from affinet.canonical.pages.judge import TileJudge
+from affinet.canonical.pages.lines import DISAGREEMENT, Alignment
+from affinet.canonical.pages.rules import Rules, find_rules, off_axis
 from affinet.canonical.pages.tiling import Tiling
-from affinet.canonical.pages.votes import Candidate, background_at, confidences, judged, pool_tiles
+from affinet.canonical.pages.votes import Candidate, background_at, confidences, pool_tiles
+from affinet.canonical.pages.way_up import Reading, by_judge, by_votes, directions_of, joined_crosswise
 from affinet.canonical.pooling import ModePooling
 from affinet.canonical.reasons import Reason
 from affinet.geometry.groups import as_group
@@ -19,6 +22,7 @@ from affinet.geometry.poses import PoseRanges, turn_of
 from affinet.geometry.warp import as_size, between, centre_of
 
 _CORRECTIONS = ("all", "skew", "quarter-turns")
+_NATURAL_SKEW, _OBLIQUE = 5.0, 12.0  # Degrees from the axes.
 _LEAST_SHEAR = 1.0  # Degrees. Margins that are set by hand or by eye are no straighter.
 
 
@@ -29,7 +33,7 @@ class _Found(NamedTuple):
     angle: float = 0.0
     confidence: float = 0.0
     valid: bool = False
-    straight: bool = True
+    reason: Reason | None = Reason.STRAIGHT
     up_confidence: float = 0.0
     levelled_only: bool = False
 
@@ -49,6 +53,9 @@ class TiledCanonicalizer(BaseCanonicalizer):
     second stage may refine the result. The image keeps its resolution. Its view is just large
     enough to lose nothing; a batch shares the largest, with each image at the top left. With
     ``size=``, that view is resized to fit.
+
+    The angle of the lines and the way up are answered apart. Where ``up_confidence`` is under
+    ``min_confidence``, the lines are levelled by the smallest turn and ``levelled_only`` is true.
 
     An image in which nothing is readable has ``valid`` false, angle 0 and confidence 0. Gradients
     reach the images through the resampling, but not the network.
@@ -94,14 +101,6 @@ class TiledCanonicalizer(BaseCanonicalizer):
         self.size, self.ranges = None, PoseRanges(scale=(1.0, 1.0))
         self.judge, self.refining = judge, refining
         self.shear, self.tolerance, self.correct = shear, tolerance, correct
-
-    @property
-    def config(self) -> dict[str, Any]:
-        config = super().config
-        # Saved runs are matched by their config, and older ones do not name it.
-        if self.correct == "all":
-            del config["correct"]
-        return config
 
     @property
     def correct(self) -> str:
@@ -152,41 +151,114 @@ class TiledCanonicalizer(BaseCanonicalizer):
         """The likeliest poses of one ``(C, H, W)`` image, and its background's colour."""
         pyramid = self.centring.pyramid((image[0] if len(image) == 1 else image.mean(0)).float())
         tiles = self.centring(pyramid, self._votes)
-        candidates = [] if tiles is None else pool_tiles(tiles, self.pooling)
-        if self.judge is not None:
-            candidates = judged(candidates, self.judge, pyramid)
-        ranked = list(zip(candidates, confidences(candidates), strict=True))[:count]
-        found = [self._decide(*pair, pyramid) for pair in ranked]
-        found += [_Found(_linear(0, 0), valid=bool(found))] * (count - len(found))
-        if not candidates:
+        directions = directions_of([] if tiles is None else pool_tiles(tiles, self.pooling))
+        strong = [pair for pair in directions if pair[0].support >= 0.3 * directions[0][0].support]
+        readings, disputed = self._read(strong, pyramid), False
+        if tiles is not None and not readings:
+            readings = _ruled(find_rules(pyramid))
+        elif readings and (rules := _against(readings[0], pyramid)):
+            agreeing = [pair for pair in directions if not _is_oblique(pair[0], rules.turn)]
+            second_choice = self._read(agreeing, pyramid)
+            readings, disputed = second_choice or readings, not second_choice
+        found: list[_Found] = []
+        for pair in zip(readings, confidences([each.lines for each in readings]), strict=True):
+            found += self._ways_up(*pair, pyramid) if len(found) < count else []
+        found = [one._replace(reason=Reason.LINES_DISAGREE) if disputed else one for one in found]
+        found += [_Found(_linear(0, 0), valid=bool(found))] * count
+        if not readings:
             return found, background_at(image)
-        best = candidates[0]
+        best = readings[0].lines
         return found, background_at(
             image, best.places, self.centring.side / float(best.zooms.median())
         )
 
-    def _decide(self, candidate: Candidate, confidence: float, pyramid: list[Tensor]) -> _Found:
-        found = candidate.alignment
-        if self.refining is not None:
-            ideal = math.floor(0.3 - math.log2(candidate.zooms.median()))
-            level = min(max(ideal, 0), len(pyramid) - 1)
-            places = (candidate.places + 0.5) / 2**level - 0.5
-            found = self.refining(pyramid[level], places, found, self.shear)
-        turn, shear = found.turn, found.shear if self.shear else 0.0
+    def _read(
+        self, directions: list[tuple[Candidate, float]], pyramid: list[Tensor]
+    ) -> list[Reading]:
+        readings = [
+            by_votes(lines, flipped) if self.judge is None else by_judge(lines, self.judge, pyramid)
+            for lines, flipped in directions
+        ]
+        return joined_crosswise([reading for reading in readings if reading is not None])
+
+    def _refined(self, lines: Candidate, pyramid: list[Tensor]) -> Alignment:
+        if self.refining is None:
+            return lines.alignment
+        level = min(max(math.floor(0.3 - math.log2(lines.zooms.median())), 0), len(pyramid) - 1)
+        places = (lines.places + 0.5) / 2**level - 0.5
+        return self.refining(pyramid[level], places, lines.alignment, self.shear)
+
+    def _ways_up(self, reading: Reading, confidence: float, pyramid: list[Tensor]) -> list[_Found]:
+        """The two likeliest poses of lines at one angle."""
+        level, sure = self._refined(reading.lines, pyramid), reading.up_confidence
+        ways: list[int] = reading.ways.argsort(descending=True, stable=True).tolist()
+        levelled_only = sure < self.min_confidence <= confidence or not reading.ways.any()
+        if levelled_only:
+            ways.insert(0, least := _smallest_turn(level.turn, reading.ways))
+            ways[1] = next(way for way in ways if way != least)
+        first = confidence if levelled_only else min(confidence, sure)
+        beliefs = first, min(confidence, 1 - sure) / 2
+        return [
+            self._decide(level, way, levelled_only)._replace(confidence=belief, up_confidence=up)
+            for way, belief, up in zip(ways, beliefs, (sure, 1 - sure), strict=False)
+        ]
+
+    def _decide(self, level: Alignment, quarters: int, levelled_only: bool) -> _Found:
+        """The correction that the settings allow, of lines made level and then turned further."""
+        turn, shear = level.turn + 90 * quarters, level.shear if self.shear else 0.0
+        # Shear runs along the lines, so columns are sheared before their last quarter turn.
+        before = 90 * (quarters % 2)
         angle = float(turn_of(_linear(turn, shear)))
-        if abs(turn - (quarter := 90 * round(turn / 90))) <= max(self.tolerance, found.turn_slack):
+        off = abs(turn - (quarter := 90 * round(turn / 90)))
+        if off <= max(self.tolerance, level.turn_slack):
             turn = quarter
-        if abs(shear) <= max(self.tolerance, found.shear_slack, _LEAST_SHEAR):
+        if abs(shear) <= max(self.tolerance, level.shear_slack, _LEAST_SHEAR):
             shear = 0
         if self.correct == "skew":
-            turn -= quarter
+            turn, before = turn - quarter, (before - quarter) % 180
         elif self.correct == "quarter-turns":
-            turn, shear = quarter, 0
-        straight = (turn % 360, shear) == (0, 0)
-        return _Found(_linear(turn, shear), angle, confidence, True, straight, confidence)
+            turn, shear = 0 if levelled_only else quarter, 0
+        reason = None
+        if (turn % 360, shear) == (0, 0):
+            reason = Reason.STRAIGHT
+            if level.turn_slack > DISAGREEMENT and self.correct != "quarter-turns":
+                reason = Reason.LINES_DISAGREE
+            elif levelled_only and self.correct != "skew":
+                reason = Reason.WAY_UP_UNKNOWN
+        linear = _linear(before, 0) @ _linear(turn - before, shear)
+        return _Found(linear, angle, valid=True, reason=reason, levelled_only=levelled_only)
 
     def extra_repr(self) -> str:
         return f"shear={self.shear}, tolerance={self.tolerance}"
+
+
+def _is_oblique(lines: Candidate, to: float = 0.0) -> bool:
+    return off_axis(lines.alignment.turn - to) > _OBLIQUE
+
+
+def _against(reading: Reading, pyramid: list[Tensor]) -> Rules | None:
+    """Rules that speak against an oblique turn, as a chart's do against its slanted labels."""
+    rules = find_rules(pyramid) if _is_oblique(reading.lines) else None
+    return rules if rules and rules.share > 0.25 and _is_oblique(reading.lines, rules.turn) else None
+
+
+def _ruled(rules: Rules | None) -> list[Reading]:
+    """For an image with no text. Hatching is made of rules too, so only a small turn is trusted."""
+    if not rules or rules.share < 0.4 or rules.thin < 4 or off_axis(rules.turn) > _OBLIQUE:
+        return []
+    zooms = torch.full_like(rules.places[:, 0], 2.0**-rules.level)
+    lines = Candidate(Alignment(rules.turn, 0), rules.places, zooms, len(zooms))
+    return [Reading(lines, torch.zeros(4), 0.0)]
+
+
+def _smallest_turn(level: float, ways: Tensor) -> int:
+    """The further quarter turns after which lines are level, and the page has turned least.
+
+    Lines that stand upright already, or may well be columns, are made to stand upright.
+    """
+    may_be_columns = 3 * ways[1::2].sum() >= ways[::2].sum() or off_axis(level) < _NATURAL_SKEW
+    options = range(4) if may_be_columns else (0, 2)
+    return min(options, key=lambda quarters: abs((level + 90 * quarters + 180) % 360 - 180))
 
 
 def _batched(found: list[_Found], fill: Tensor) -> Proposal:
@@ -195,7 +267,8 @@ def _batched(found: list[_Found], fill: Tensor) -> Proposal:
 
     poses = torch.stack([_linear(0, 0), *(one.linear for one in found)])[1:]
     valid = column("valid", torch.bool)
-    reasons = {Reason.NO_TEXT: ~valid, Reason.STRAIGHT: column("straight", torch.bool)}
+    reasons = {why: valid.new_tensor([one.reason is why for one in found]) for why in Reason}
+    reasons[Reason.NO_TEXT] = ~valid
     way_up = column("up_confidence"), column("levelled_only", torch.bool)
     return Proposal(
         poses, column("angle"), column("confidence"), valid, fill, reasons, None, *way_up

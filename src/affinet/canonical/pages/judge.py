@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,28 @@ from torch.nn.functional import avg_pool2d, grid_sample, max_pool2d
 from affinet.canonical.pages.tiling import standardised
 from affinet.models.pose_net import PoseNet
 
-UPRIGHT, UPSIDE_DOWN, NEITHER = range(3)
+UPRIGHT, UPSIDE_DOWN, NEITHER, UNKNOWN = range(4)
+UNKNOWN_SCRIPT = "unknown"
+VERTICAL = "-vertical"
+
+
+class Beliefs(NamedTuple):
+    """What a judge makes of ``N`` tiles. The chances of a tile add up to 1.
+
+    Attributes:
+        ways: ``(N, scripts, 2)``: a script that it knows, upright or upside down.
+        unknown: ``(N,)``: level lines of something else.
+        neither: ``(N,)``: no level lines, or mirrored ones.
+    """
+
+    ways: Tensor
+    unknown: Tensor
+    neither: Tensor
+
+
+def ways_among(classes: Tensor) -> Tensor:
+    """From ``(N, classes)`` to ``(N, scripts, 2)``: each script's two ways up."""
+    return torch.cat([classes[:, :NEITHER], classes[:, UNKNOWN + 1 :]], 1).unflatten(1, (-1, 2))
 
 
 class TileJudge(nn.Module):
@@ -24,6 +46,9 @@ class TileJudge(nn.Module):
         size: (height, width) of a tile.
         zoom: How much larger than the pose network's scale the tiles are shown.
         widths: Channels of each stage; ``depths`` gives the layers of each.
+        scripts: The ISO 15924 codes of those that it tells apart, from each other and from ones
+            that it does not know. One that ends in ``-vertical`` is upright when its columns
+            have been turned a quarter counter-clockwise. With none, all text is of one kind.
     """
 
     def __init__(
@@ -32,14 +57,40 @@ class TileJudge(nn.Module):
         zoom: float = 1.15,
         widths: Sequence[int] = (16, 32, 64),
         depths: Sequence[int] = (1, 2, 2),
+        scripts: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.size, self.zoom = (size[0], size[1]), zoom
         self.config = {"size": self.size, "zoom": zoom, "widths": widths, "depths": depths}
+        self.config["scripts"] = list(scripts)
+        # The first has no name. It is for whatever script the judge is taught later.
+        self.scripts = ("", *scripts)
         self.stages = PoseNet(1, "scale", widths, depths, sigma=0.7, invariants="paper").stages
-        self.classifier = nn.Linear(widths[-1], 3)
+        self.classifier = nn.Linear(widths[-1], 2 * len(self.scripts) + 1 + bool(scripts))
 
     def forward(self, tiles: Tensor) -> Tensor:
+        if len(self.scripts) == 1:
+            return self.logits(tiles)
+        ways, unknown, neither = self.beliefs(tiles)
+        in_columns = self.in_columns(ways.device)
+        level = ways[:, ~in_columns].sum(1) + unknown[:, None] / 2
+        rest = neither + ways[:, in_columns].sum((1, 2))
+        return torch.cat([level, rest[:, None]], 1).clamp_min(1e-30).log()
+
+    def in_columns(self, device: torch.device) -> Tensor:
+        return torch.tensor([name.endswith(VERTICAL) for name in self.scripts], device=device)
+
+    def class_of(self, script: str) -> int:
+        """Of a script's upright tiles; those that are upside down have the next."""
+        return 2 * self.scripts.index(script) + 2 if script in self.scripts[1:] else UPRIGHT
+
+    def beliefs(self, tiles: Tensor) -> Beliefs:
+        chances = self.logits(tiles).softmax(1)
+        unknown = chances[:, UNKNOWN : UNKNOWN + 1].sum(1)
+        return Beliefs(ways_among(chances), unknown, chances[:, NEITHER])
+
+    def logits(self, tiles: Tensor) -> Tensor:
+        """Of all classes: the four that have names, and then two for each script."""
         x = tiles.to(self.classifier.weight.dtype, memory_format=torch.channels_last)
         for index, stage in enumerate(self.stages):
             x = stage(max_pool2d(x, 2) if index else x)

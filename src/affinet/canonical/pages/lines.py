@@ -14,7 +14,9 @@ from affinet.store.architecture import Configured
 _STRIP, _BAND = 8, 48
 _FREQUENCIES = slice(2, 17)  # Periods from 24 px down to 3, short of where the grid interferes.
 _REACH = 768
+_ENOUGH_PIECES = 40  # For each half of them to give a turn of its own.
 _MOST_SHEAR = 30
+DISAGREEMENT = 1.0  # Degrees by which two halves of a page may each differ from its turn.
 
 
 class Alignment(NamedTuple):
@@ -30,6 +32,15 @@ class Alignment(NamedTuple):
     shear: float
     turn_slack: float = 0.0
     shear_slack: float = 0.0
+
+
+class _Tilt(NamedTuple):
+    """In degrees. ``least`` and ``most`` are the extremes among the image's four halves."""
+
+    turn: float
+    slack: float
+    least: float
+    most: float
 
 
 def _levelled(image: Tensor, places: Tensor, turn: float, pitch: int = 1) -> tuple[Tensor, ...]:
@@ -98,8 +109,8 @@ def _peak(scores: Tensor, angles: Tensor) -> tuple[float, float]:
     return float(angles[best]) + step * offset, step * math.sqrt(0.04 * top / bend)
 
 
-def _tilt(image: Tensor, places: Tensor, turn: float, fine: bool) -> tuple[float, float]:
-    """The further turn at which profiles along the lines are sharpest, and its slack.
+def _tilt(image: Tensor, places: Tensor, turn: float, fine: bool) -> _Tilt:
+    """The further turn at which profiles along the lines are sharpest.
 
     Narrow strips are slid past each other as Fourier series. That is exact for fractions of a
     pixel, so no angle is favoured by the grid.
@@ -144,7 +155,12 @@ def _tilt(image: Tensor, places: Tensor, turn: float, fine: bool) -> tuple[float
     # The shapes of letters tilt a single line a little; over many lines that cancels.
     heights = scores.amax(1)
     effective = float(heights.sum().square() / heights.square().sum().clamp_min(1e-12))
-    return tilt, slack * (14 / max(effective, 1)) ** 0.33
+    halves = [tilt]
+    for position in (band_of, first + last) if effective > _ENOUGH_PIECES else ():
+        order = position.argsort()
+        before = heights[order].cumsum(0) < heights.sum() / 2
+        halves += [_peak(scores[order[part]].sum(0), angles)[0] for part in (before, ~before)]
+    return _Tilt(tilt, slack * (14 / max(effective, 1)) ** 0.33, min(halves), max(halves))
 
 
 def _margin_shear(ink: Tensor) -> tuple[float, float] | None:
@@ -207,8 +223,12 @@ class LineAlignment(Configured):
     """
 
     def forward(self, image: Tensor, places: Tensor, rough: Alignment, shear: bool) -> Alignment:
-        turn = rough.turn + _tilt(image, places, rough.turn, fine=False)[0]
-        further, slack = _tilt(image, places, turn, fine=True)
-        turn += further
+        coarse = _tilt(image, places, rough.turn, fine=False)
+        turn, slack = rough.turn + coarse.turn, (coarse.most - coarse.least) / 2
+        if slack > DISAGREEMENT:  # As on facing pages. No turn suits all, so take the middle.
+            turn = rough.turn + coarse.least + slack
+        else:
+            further, slack, *_ = _tilt(image, places, turn, fine=True)
+            turn, slack = turn + further, min(slack, DISAGREEMENT)
         slant, slant_slack = _shear(image, places, turn) if shear else (0.0, 0.0)
         return Alignment(turn, slant, slack, slant_slack)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from affinet.canonical.pages.judge import NEITHER, TileJudge
 from affinet.canonical.pages.lines import Alignment
 from affinet.canonical.pages.tiling import Tiles
 from affinet.geometry.matrices import det2
@@ -14,8 +13,7 @@ from affinet.models.pose_field import PoseField
 
 _BALLOTS = 160
 _MODES = 4
-_PARALLEL = math.cos(math.radians(20))
-_FIRST_LOOK, _SECOND_LOOK = 24, 72  # Tiles shown to the judge.
+PARALLEL = math.cos(math.radians(20))
 
 
 class Candidate(NamedTuple):
@@ -55,7 +53,7 @@ def pool_tiles(tiles: Tiles, pooling: nn.Module) -> list[Candidate]:
     for mode in pooling(PoseField(ballots[None]), _MODES):
         (a, b), (c, d) = mode.pose[0].tolist()
         turn, shear = math.atan2(c, d), math.atan2(a * c + b * d, a * d - b * c)
-        along = (normals @ normals.new_tensor([math.sin(turn), math.cos(turn)])).abs() > _PARALLEL
+        along = (normals @ normals.new_tensor([math.sin(turn), math.cos(turn)])).abs() > PARALLEL
         backing, order = (weights * along).sum(1).sort(descending=True, stable=True)
         chosen = order[backing >= 0.5 * backing[0]]
         if backing[0] > 0:
@@ -69,59 +67,6 @@ def confidences(candidates: list[Candidate]) -> list[float]:
     """A lead counts in units of its chance spread, so many tiles are surer than a few."""
     supports = torch.tensor([candidate.support for candidate in candidates] + [0.0])
     return (2 * supports / (supports.sum() + 1).sqrt()).softmax(0).tolist()[:-1]
-
-
-def judged(candidates: list[Candidate], judge: TileJudge, pyramid: list[Tensor]) -> list[Candidate]:
-    """Each well-backed direction of lines, both ways up, with the judge's support. Best first."""
-    directions: list[Candidate] = []
-    for candidate in candidates:
-        gaps = [math.radians(candidate.alignment.turn - d.alignment.turn) for d in directions]
-        is_new = all(abs(math.cos(gap)) < _PARALLEL for gap in gaps)
-        if is_new and candidate.support >= 0.3 * candidates[0].support:
-            directions.append(candidate)
-    found = [way for direction in directions for way in _both_ways(direction, judge, pyramid)]
-    return sorted(found, key=lambda candidate: -candidate.support)
-
-
-def _both_ways(direction: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> list[Candidate]:
-    """Nothing if the judge cannot read the tiles."""
-    turn = direction.alignment.turn
-    along = direction.places.new_tensor(
-        [math.cos(math.radians(turn)), -math.sin(math.radians(turn))]
-    )
-    step = along * judge.size[1] / (3 * judge.zoom * direction.zooms[:, None])
-    # Should the tiles run out, their neighbours along the lines follow.
-    places = torch.cat([direction.places + shift * step for shift in (0, 1, -1)])
-    zooms = direction.zooms.repeat(3)
-
-    def look(part: slice) -> Tensor:
-        return judge(judge.cut(pyramid, places[part], zooms[part], turn)).softmax(1)[:, :NEITHER]
-
-    beliefs = look(slice(_FIRST_LOOK))
-    if len(places) > _FIRST_LOOK and beliefs.sum(0).diff().abs() < _FIRST_LOOK / 2:
-        beliefs = torch.cat([beliefs, look(slice(_FIRST_LOOK, _FIRST_LOOK + _SECOND_LOOK))])
-    if not _is_readable(beliefs):
-        return []
-    keep = torch.ones(len(direction.places), dtype=torch.bool, device=places.device)
-    keep[: len(beliefs)] = beliefs.sum(1)[: len(keep)] > 0.5
-    keep |= ~keep.any()
-    # The looks stand for all of the direction's tiles. Squaring lets the clear ones decide.
-    supports = (beliefs.square().mean(0) * len(keep)).tolist()
-    return [
-        Candidate(
-            direction.alignment._replace(turn=turn + half_turn),
-            direction.places[keep],
-            direction.zooms[keep],
-            support,
-        )
-        for half_turn, support in zip((0, 180), supports, strict=True)
-    ]
-
-
-def _is_readable(beliefs: Tensor) -> bool:
-    """Specks and pictures may look a little like text, but hardly ever clearly one way up."""
-    clear = (beliefs.amax(1) > 0.85).float()
-    return bool(clear.mean() > 0.04 and beliefs.sum(1).mean() > 0.35)
 
 
 def background_at(image: Tensor, places: Tensor | None = None, reach: float = 0) -> Tensor:

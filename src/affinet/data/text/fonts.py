@@ -3,19 +3,24 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ImageFont, features
 
+from affinet.data.text.scripts import LATIN, SQUARE, UNSHAPED, Vocabulary, texts_in
 from affinet.files.finding import is_special
 
 FONT_SUFFIXES = frozenset({".ttf", ".otf", ".ttc"})
 # The mean height of "x" and "H", as a share of the size. It is about this in common fonts.
 _LETTER_HEIGHT = 0.58
+# In other scripts, the height of the band that holds nine tenths of the ink.
+_BAND_HEIGHTS = {"Cyrl": 0.5, "Grek": 0.54, "Hebr": 0.56, "Arab": 0.74, "Khmr": 0.8}
+_BAND_HEIGHTS |= dict.fromkeys(SQUARE, 0.8)
+_USUAL_BAND_HEIGHT = 0.66
 
 
 class Glyph(NamedTuple):
@@ -27,45 +32,79 @@ class Glyph(NamedTuple):
     advance: float
 
 
-def _open(path: Path | None, size: float) -> Any:
-    return ImageFont.load_default(size) if path is None else ImageFont.truetype(path, size)
+def _open(path: Path | None, size: float, script: str = LATIN) -> Any:
+    if path is None:
+        return ImageFont.load_default(size)
+    layout = ImageFont.Layout.BASIC if script in UNSHAPED else ImageFont.Layout.RAQM
+    return ImageFont.truetype(path, size, layout_engine=layout)
+
+
+def _draw(font: Any, text: str) -> Glyph:
+    mask, (left, top) = font.getmask2(text, "L", anchor="ls")
+    ink = np.frombuffer(bytes(mask), np.uint8).reshape(mask.size[::-1])
+    return Glyph(ink, left, top, font.getlength(text))
+
+
+@cache
+def _sample(script: str) -> str:
+    rng = Random(0)
+    return " ".join(Vocabulary(script, rng).word(rng) for _ in range(8))
+
+
+@cache
+def _size_of_type(path: Path | None, script: str) -> float:
+    """The size of a font's letters, as a share of the size that it is opened at."""
+    if script == LATIN:
+        probe = _open(path, 100)
+        height = -sum(probe.getbbox(letter, anchor="ls")[1] for letter in "xH") / 200
+        return max(height, 0.2) / _LETTER_HEIGHT
+    rows = _draw(_open(path, 40, script), _sample(script)).ink.sum(1).cumsum()
+    top, bottom = np.searchsorted(rows, rows[-1:] * [0.05, 0.95]) if len(rows) else (0, 0)
+    return max((bottom - top) / 40, 0.2) / _BAND_HEIGHTS.get(script, _USUAL_BAND_HEIGHT)
 
 
 class Face:
     """One font at one size. Keeping its glyphs makes a page far quicker than drawing strings."""
 
-    def __init__(self, path: Path | None, size: float) -> None:
-        probe = _open(path, 100)
-        height = -sum(probe.getbbox(letter, anchor="ls")[1] for letter in "xH") / 200
+    def __init__(self, path: Path | None, size: float, script: str = LATIN) -> None:
         self.size = size
-        self._font = _open(path, size * _LETTER_HEIGHT / max(height, 0.2))
+        self._font = _open(path, size / _size_of_type(path, script), script)
         self._glyphs: dict[str, Glyph] = {}
-        self._missing = self._draw("\U0010fffd").ink
-
-    def _draw(self, letter: str) -> Glyph:
-        left, top, right, bottom = self._font.getbbox(letter, anchor="ls")
-        image = Image.new("L", (right - left, bottom - top))
-        ImageDraw.Draw(image).text((-left, -top), letter, 255, self._font, anchor="ls")
-        return Glyph(np.asarray(image), left, top, self._font.getlength(letter))
+        self._has = {" ": True}
+        self._missing = _draw(self._font, "\U0010fffd").ink
 
     def has(self, letter: str) -> bool:
-        return letter == " " or not np.array_equal(self._draw(letter).ink, self._missing)
+        if letter not in self._has:
+            self._has[letter] = not np.array_equal(_draw(self._font, letter).ink, self._missing)
+        return self._has[letter]
 
     def glyph(self, letter: str) -> Glyph:
-        """A letter that the font lacks loses its accent, or becomes a space."""
+        """Of a letter or a shaped word. What the font lacks loses its accent, or is left out."""
         if letter not in self._glyphs:
-            choices = (letter, unicodedata.normalize("NFD", letter)[0], " ")
-            self._glyphs[letter] = self._draw(next(filter(self.has, choices)))
+            bare = (x if self.has(x) else unicodedata.normalize("NFD", x)[0] for x in letter)
+            self._glyphs[letter] = _draw(self._font, "".join(filter(self.has, bare)) or " ")
         return self._glyphs[letter]
 
 
-@lru_cache(maxsize=512)
-def face_of(path: Path | None, size: float) -> Face:
-    return Face(path, size)
+@lru_cache(maxsize=2048)
+def face_of(path: Path | None, size: float, script: str = LATIN) -> Face:
+    return Face(path, size, script)
+
+
+def _check(path: Path | None, script: str) -> None:
+    if path is not None and is_special(path):
+        raise OSError("it is not a regular file")
+    if script == LATIN:
+        if not all(map(Face(path, 20).has, "aeHT")):
+            raise OSError(
+                "it has no Latin letters; put it in a folder named for its script, such as Hebr"
+            )
+    elif np.mean([*map(Face(path, 20, script).has, _sample(script)[:20])]) < 0.7:
+        raise OSError(f"it lacks the letters of {script}")
 
 
 class Fonts:
-    """Font files to draw from: families equally often, and italics seldom.
+    """Font files of one script to draw from: families equally often, and italics seldom.
 
     With no files, it holds the one font that Pillow carries.
 
@@ -73,17 +112,19 @@ class Fonts:
         broken: Why each file that is left out could not be used.
     """
 
-    def __init__(self, paths: Sequence[Path] = ()) -> None:
+    def __init__(self, paths: Sequence[Path] = (), script: str = LATIN) -> None:
+        if script != LATIN and not texts_in(script):
+            raise ValueError(f"there are no words to set in {script}; give scans of it instead")
+        if script not in UNSHAPED and not features.check("raqm"):
+            raise ValueError(f"Pillow cannot shape {script} until FriBiDi (libfribidi0) is installed")
+        self.script = script
         self.paths: list[Path | None] = []
         self.broken: list[str] = []
         names = []
         candidates: Sequence[Path | None] = paths or [None]
         for path in candidates:
             try:
-                if path is not None and is_special(path):
-                    raise OSError("it is not a regular file")
-                if not all(map(Face(path, 20).has, "aeHT")):
-                    raise OSError("it has no Latin letters")
+                _check(path, script)
                 names.append(_open(path, 20).getname())
                 self.paths.append(path)
             except OSError as error:

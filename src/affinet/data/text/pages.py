@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from affinet.data.text.fonts import Fonts
+from affinet.data.text.foreign import setter_for
 from affinet.data.text.pictures import as_image, as_ink, photograph, picture, specks
-from affinet.data.text.setting import BLOCKS, Box, Setter, prose, table
+from affinet.data.text.setting import BLOCKS, Box, prose, table
 from affinet.data.text.wear import printed, scanned, show_through
-from affinet.data.text.words import label
 
 TEXT_KINDS = ("prose", "columns", "illustrated", "table", "form", "boxed", "receipt", "sparse")
 EMPTY_KINDS = ("blank", "picture")
@@ -30,10 +30,10 @@ def _compose(kind: str, ink: np.ndarray, size: float, fonts: Fonts, rng: Random)
     height, width = ink.shape
     margin = width * rng.uniform(0.06, 0.14)
     box = Box(margin, margin, width - margin, height - margin)
-    setter = Setter(ink, fonts.pick(rng), size, rng)
-    heading = Setter(ink, fonts.pick(rng), round(size * 1.7), rng)
+    setter = setter_for(ink, fonts, size, rng)
+    heading = setter_for(ink, fonts, round(size * 1.7), rng)
     if kind in ("prose", "columns", "illustrated", "table", "form", "boxed"):
-        heading.write(heading.fitted(label(rng, 4), width - 2 * margin), margin, margin + size)
+        heading.write(heading.fitted(heading.label(4), width - 2 * margin), margin, margin + size)
         box = box._replace(top=margin + 2.5 * size)
     if kind == "illustrated":
         top, left = round(box.top), round(margin)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from affinet.data.text.fonts import face_of
+from affinet.data.text.fonts import Glyph, face_of
 from affinet.data.text.words import label, number, sentence
 
 
@@ -35,11 +35,21 @@ class Setter:
         self.lines: list[str] = []
         self.places: list[tuple[float, float]] = []
 
+    def label(self, most: int = 3) -> str:
+        return label(self.rng, most)
+
+    def sentence(self, english: bool = True) -> list[str]:
+        return sentence(self.rng, english)
+
+    def glyphs(self, text: str) -> list[tuple[str, Glyph]]:
+        """The pieces that a text is set in."""
+        return [(letter, self.face.glyph(letter)) for letter in text]
+
     def _cased(self, text: str) -> str:
         return text.upper() if self.capitals else text
 
     def width(self, text: str) -> float:
-        return sum(self.face.glyph(letter).advance + self.tracking for letter in self._cased(text))
+        return sum(glyph.advance + self.tracking for _, glyph in self.glyphs(self._cased(text)))
 
     def fitted(self, text: str, room: float) -> str:
         while text and self.width(text) > room:
@@ -49,8 +59,7 @@ class Setter:
     def write(self, text: str, x: float, baseline: float, space: float = 0.0) -> None:
         """``space`` widens each gap between words."""
         self.lines.append(self._cased(text))
-        for letter in self.lines[-1]:
-            glyph = self.face.glyph(letter)
+        for letter, glyph in self.glyphs(self.lines[-1]):
             ink, y = glyph.ink, baseline
             if self.typed:
                 ink = (ink * self.rng.uniform(0.6, 1)).astype(np.uint8)
@@ -59,7 +68,7 @@ class Setter:
             under = self.ink[top : top + ink.shape[0], left : left + ink.shape[1]]
             if min(top, left) >= 0 and under.shape == ink.shape:
                 np.maximum(under, ink, out=under)
-                if letter.isalnum():
+                if letter[0].isalnum():
                     self.places.append((x + glyph.advance / 2, y - 0.3 * self.size))
             x += glyph.advance + self.tracking + space * (letter == " ")
 
@@ -81,7 +90,7 @@ def prose(setter: Setter, box: Box, english: bool | None = None) -> None:
     for baseline in setter.baselines(box):
         left = box.left
         if not words:
-            words = [word for _ in range(rng.randint(2, 7)) for word in sentence(rng, english)]
+            words = [word for _ in range(rng.randint(2, 7)) for word in setter.sentence(english)]
             left += indent
         line, room = words.pop(0), box.right - left
         used = setter.width(line)
@@ -101,7 +110,7 @@ def table(setter: Setter, box: Box) -> None:
     across, down = rng.random() < 0.5, rng.random() < 0.5
     for row, baseline in enumerate(setter.baselines(box, 1.25 if across else 1)):
         for left, right, kind in zip(edges, edges[1:], kinds, strict=False):
-            text = label(rng, 2) if kind is None or row == 0 else number(rng, kind)
+            text = setter.label(2) if kind is None or row == 0 else number(rng, kind)
             text = setter.fitted(text, right - left - 0.8 * size)
             x = left + 0.4 * size if kind is None else right - 0.4 * size - setter.width(text)
             setter.write(text, x, baseline)
@@ -117,13 +126,13 @@ def receipt(setter: Setter, box: Box) -> None:
     for row, baseline in enumerate(setter.baselines(box)):
         draw = rng.random()
         if row < 3 or draw < 0.12:
-            text = setter.fitted(f"{label(rng)} {number(rng)}", room)
+            text = setter.fitted(f"{setter.label()} {number(rng)}", room)
             setter.write(text, box.left + (room - setter.width(text)) / 2, baseline)
         elif draw < 0.22:
             setter.write(setter.fitted(rng.choice("-=*") * 90, room), box.left, baseline)
         elif draw < 0.93:
             price = number(rng, prices)
-            item = f"{number(rng, rng.choice((3, 9)))} " * (draw < 0.45) + label(rng)
+            item = f"{number(rng, rng.choice((3, 9)))} " * (draw < 0.45) + setter.label()
             setter.write(setter.fitted(item, room - setter.width(f" {price}")), box.left, baseline)
             setter.write(price, box.right - setter.width(price), baseline)
 
@@ -133,7 +142,7 @@ def form(setter: Setter, box: Box) -> None:
     for baseline in setter.baselines(box, 1.5):
         x = box.left
         while x < box.right - 5 * size:
-            text = setter.fitted(label(rng), box.right - x - size) + rng.choice(("", ":", ":"))
+            text = setter.fitted(setter.label(), box.right - x - size) + rng.choice(("", ":", ":"))
             setter.write(text, x, baseline)
             start = x + setter.width(text) + size / 2
             end, draw = min(start + size * rng.uniform(1, 14), box.right), rng.random()
@@ -159,10 +168,11 @@ def boxed_form(setter: Setter, box: Box) -> None:
             right = left + size * rng.uniform(4, 18)
             right = box.right if right > box.right - 4 * size else right
             x, room = left + size * rng.uniform(0.15, 0.5), right - left - size
-            caption = f"{rng.randint(1, 30)}. " * (rng.random() < 0.5) + label(rng, 4)
+            caption = f"{rng.randint(1, 30)}. " * (rng.random() < 0.5) + setter.label(4)
             setter.write(setter.fitted(caption, room), x, top + size * rng.uniform(0.85, 1.1))
             if rng.random() < 0.6:
-                entry, indent = rng.choice((number, label))(rng), size * rng.uniform(0, 1.5)
+                entry = number(rng) if rng.choice((True, False)) else setter.label()
+                indent = size * rng.uniform(0, 1.5)
                 baseline = rng.uniform(top + 2.1 * size, bottom - 0.3 * size)
                 setter.write(setter.fitted(entry, room - indent), x + indent, baseline)
             for edge in (left, right):
@@ -177,7 +187,7 @@ def lone_lines(setter: Setter, box: Box) -> None:
     """One or two lines near the middle, as on a title page."""
     rng, room = setter.rng, box.right - box.left
     for row in range(rng.randint(1, 2)):
-        words = sentence(rng) if rng.random() < 0.6 else [label(rng), label(rng), number(rng)]
+        words = setter.sentence() if rng.random() < 0.6 else [setter.label(), setter.label(), number(rng)]
         text = setter.fitted(" ".join(words), room)
         baseline = (box.top + box.bottom) / 2 + row * setter.leading
         setter.write(text, box.left + (room - setter.width(text)) / 2, baseline)

@@ -3,7 +3,9 @@
 from random import Random
 
 import numpy as np
+import torch
 from PIL import Image
+from torch.nn.functional import grid_sample
 
 from affinet.data.text.pictures import as_image, as_ink, blurred, numpy_rng, smooth_noise, specks
 
@@ -12,6 +14,18 @@ def show_through(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
     """The other side of the sheet, at full strength."""
     shift = (rng.randrange(int(size) + 1), rng.randrange(int(size) + 1))
     return blurred(np.roll(ink[:, ::-1], shift, (0, 1)), size * rng.uniform(0.06, 0.14))
+
+
+def unsteady(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
+    """As if written by hand: no two letters alike, on lines that wander."""
+    shape = (ink.shape[0], ink.shape[1])
+    ys, xs = np.indices(shape, np.float32)
+    shaky, wavy = size * rng.uniform(0.02, 0.075), size * rng.uniform(0, 0.15)
+    xs = xs + shaky * smooth_noise(shape, size / 2, rng)
+    ys = ys + shaky * smooth_noise(shape, size / 2, rng) + wavy * smooth_noise(shape, 3 * size, rng)
+    grid = np.dstack([(xs + 0.5) / shape[1], (ys + 0.5) / shape[0]]) * 2 - 1
+    planes = torch.from_numpy(ink)[None, None]
+    return grid_sample(planes, torch.from_numpy(grid)[None], align_corners=False)[0, 0].numpy()
 
 
 def printed(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
 
-from affinet.canonical.pages.judge import NEITHER, UPRIGHT, UPSIDE_DOWN
+from affinet.canonical.pages.judge import NEITHER, UNKNOWN, UNKNOWN_SCRIPT, UPRIGHT, VERTICAL, TileJudge
 from affinet.canonical.pages.tiling import standardised
 from affinet.data.text.sheets import SIDE, TEXT_SIZE, Sheet
 from affinet.geometry.matrices import inverse2, matrix2, multiply
@@ -38,26 +39,53 @@ def _coarsened(tiles: Tensor, jagged: Tensor) -> Tensor:
     return standardised(tiles + 0.2 * draw().clamp_min(0) ** 2 * torch.randn_like(tiles))
 
 
-class SheetStack:
-    """Sheets, held on a device."""
+def _answers(judge: TileJudge, script: str, is_text: bool) -> Tensor:
+    """``(5, classes)``: which are right after 0 to 3 quarter turns, and when mirrored."""
+    answers = torch.zeros(5, judge.classifier.out_features, dtype=torch.bool)
+    crosswise = script.removesuffix(VERTICAL) if script.endswith(VERTICAL) else script + VERTICAL
+    if script == UNKNOWN_SCRIPT:
+        answers[[0, 2, 4], UNKNOWN] = True
+    elif is_text:
+        # Text of no given script may be in any that runs in level lines.
+        level = [name for name in judge.scripts if not name.endswith(VERTICAL)]
+        for name in [script] if script in judge.scripts[1:] else level:
+            answers[0, judge.class_of(name)] = answers[2, judge.class_of(name) + 1] = True
+        if (first := judge.class_of(crosswise)) != UPRIGHT:
+            # Square characters have a way up whether or not their lines are level.
+            turns = (3, 1) if script.endswith(VERTICAL) else (1, 3)
+            answers[turns[0], first] = answers[turns[1], first + 1] = True
+    answers[:, NEITHER] = ~answers.any(1)
+    return answers
 
-    def __init__(self, sheets: Sequence[Sheet], device: torch.device) -> None:
-        self.images, self.places, self.is_text = (
-            torch.from_numpy(np.stack(part)).to(device) for part in zip(*sheets, strict=True)
-        )
+
+class SheetStack:
+    """Sheets, held on a device, with a judge's right answers to them."""
+
+    def __init__(self, sheets: Sequence[Sheet], judge: TileJudge, device: torch.device) -> None:
+        images, places, is_text, scripts = zip(*sheets, strict=True)
+        kinds = list(zip(scripts, is_text, strict=True))
+        answers = {kind: _answers(judge, *kind) for kind in set(kinds)}
+        self.parts = [
+            torch.from_numpy(np.stack(part)).to(device) for part in (images, places, is_text)
+        ]
+        self.parts.append(torch.stack([answers[kind] for kind in kinds]).to(device))
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self.parts[0])
 
     def __getitem__(self, indices: Tensor) -> "SheetBatch":
-        indices = indices.to(self.images.device)
-        images = self.images[indices, None].float()
-        return SheetBatch(images, self.places[indices], self.is_text[indices])
+        images, *rest = (part[indices.to(part.device)] for part in self.parts)
+        return SheetBatch(images[:, None].float(), *rest)
 
 
-class SheetBatch:
-    def __init__(self, images: Tensor, places: Tensor, is_text: Tensor) -> None:
-        self.images, self.places, self.is_text = images, places, is_text
+class SheetBatch(NamedTuple):
+    images: Tensor
+    places: Tensor
+    is_text: Tensor
+    answers: Tensor
+
+    def first(self, count: int) -> "SheetBatch":
+        return SheetBatch._make(part[:count] for part in self)
 
     def posed(self, side: int) -> tuple[Tensor, Tensor]:
         """For the pose network: a tile of each sheet in any pose, and that pose."""
@@ -66,19 +94,21 @@ class SheetBatch:
         return self._cut(truth, (side, side)), truth
 
     def levelled(self, size: tuple[int, int], zoom: float) -> tuple[Tensor, Tensor]:
-        """For the judge: a tile of each sheet that is roughly level, and its class.
+        """For the judge: a tile of each sheet that is roughly level, and its right classes.
 
-        Some text is shown mirrored, as through the paper, or on its side. That is "neither".
+        Some text is shown mirrored, as through the paper, or on its side.
         """
         spread, shear = partial(_spread, self.images), _shears(self.images)
-        flipped, kind = spread() > 0, spread()
-        sideways = torch.where(self.is_text, kind > 0.88, kind > 0)
-        mirrored = kind < -0.84
-        angle = 180 * flipped + 4 * (spread() + spread()) + sideways * (90 + 60 * spread() ** 3)
-        truth = pose_matrix(angle, zoom * 2 ** (0.2 * (spread() + spread())), shear, 0 * shear)
+        kind, is_square = spread(), ~self.answers[:, 1, NEITHER]
+        sideways = torch.where(self.is_text, kind > 0.9, kind > 0)
+        mirrored = kind < -0.88
+        quarters = 2 * (spread() > 0) + sideways
+        angle = 90 * quarters + 4 * (spread() + spread())
+        angle = angle + (sideways & ~is_square) * 60 * spread() ** 3
+        truth = pose_matrix(angle, zoom * 2 ** (0.25 * (spread() + spread())), shear, 0 * shear)
         truth[:, :, 0] *= 1 - 2 * mirrored[:, None].float()
-        way_up = torch.where(flipped, UPSIDE_DOWN, UPRIGHT)
-        return self._cut(truth, size), way_up.where(self.is_text & ~sideways & ~mirrored, NEITHER)
+        answers = self.answers[torch.arange(len(kind)), quarters.masked_fill(mirrored, 4)]
+        return self._cut(truth, size), answers
 
     def _cut(self, truth: Tensor, size: tuple[int, int]) -> Tensor:
         count, (height, width) = len(truth), size

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from affinet.canonical.pages.canonicalizer import TiledCanonicalizer
-from affinet.canonical.pages.judge import NEITHER, TileJudge
+from affinet.canonical.pages.judge import TileJudge, ways_among
 from affinet.canonical.pages.tiling import readability
 from affinet.data.text.sheets import Sheet
 from affinet.geometry.matrices import multiply
@@ -35,8 +35,8 @@ class TileTask(Task):
         super().__init__()
         device = next(model.parameters()).device
         self.model, self.examples, self.identity = model, len(training), identity
-        self.training_stack = SheetStack(training, device)
-        self.validation_stack = SheetStack(validation, device)
+        self.training_stack = SheetStack(training, self.judge, device)
+        self.validation_stack = SheetStack(validation, self.judge, device)
 
     @property
     def judge(self) -> TileJudge:
@@ -45,10 +45,13 @@ class TileTask(Task):
 
     def forward(self, indices: Tensor) -> Tensor:
         sheets, judge = self.training_stack[indices], self.judge
-        level, classes = sheets.levelled(judge.size, judge.zoom)
+        level, answers = sheets.levelled(judge.size, judge.zoom)
+        chances = judge.logits(level).log_softmax(1)
+        loss = -chances.masked_fill(~answers, -math.inf).logsumexp(1).mean()
+        # The direction of lines is learned from far fewer tiles than the shapes of letters are.
+        sheets = sheets.first(max(len(indices) // 4, 16))
         tiles, truth = sheets.posed(self.model.centring.side)
         field, is_text = self.model.network(tiles), sheets.is_text
-        loss = cross_entropy(judge(level), classes)
         loss = loss + binary_cross_entropy_with_logits(readability(field), is_text.float())
         if not is_text.any():
             return loss + 0 * field.poses.sum()  # DDP wants a gradient for every weight.
@@ -65,8 +68,10 @@ class TileTask(Task):
             turns = turn_of(multiply(model.pooling(field, 1)[0].pose, truth))
             errors.append(((turns + 90) % 180 - 90)[sheets.is_text].abs())
             told.append((readability(field) > 0) == sheets.is_text)
-            level, classes = sheets.levelled(judge.size, judge.zoom)
-            way_up.append((judge(level)[:, :NEITHER].argmax(1) == classes)[classes != NEITHER])
+            level, answers = sheets.levelled(judge.size, judge.zoom)
+            right = ways_among(answers).any(1)
+            found = judge.beliefs(level).ways.sum(1).argmax(1, keepdim=True)
+            way_up.append(right.gather(1, found)[right.any(1), 0])
         return {
             "lines_within_15_degrees": (torch.cat(errors) <= 15).float().mean().item(),
             "right_way_up": torch.cat(way_up).float().mean().nan_to_num().item(),
