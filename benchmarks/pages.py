@@ -93,9 +93,9 @@ def pair_angle(image: Image.Image) -> float:
 
 
 def our_angle(canon: an.Canonicalizer, image: Image.Image) -> float:
-    """A page that is left alone for want of confidence counts as not turned back at all."""
+    """A page that is left alone counts as not turned back at all."""
     found = canon.estimate(as_tensor(image))
-    return float(found.angle) if found.confidence >= canon.min_confidence else 0.0
+    return float(found.angle) if found.changed or found.reason[0] is an.Reason.STRAIGHT else 0.0
 
 
 def straightened(canon: an.Canonicalizer, image: Image.Image, shear: bool) -> Image.Image:

@@ -44,7 +44,7 @@ def opened(path: Path) -> Image.Image:
 
 
 def own_skew(page: Image.Image, vertical: bool) -> float:
-    """Within 8 degrees, by plain projection profiles, which none of the methods uses as they are."""
+    """Within 8 degrees, by plain projection profiles, in code that none of the methods shares."""
     small = page.reduce(max(1, round(max(page.size) / 1000)))
     small = small.transpose(Image.Transpose.ROTATE_90) if vertical else small
     values = np.asarray(small, np.float32)

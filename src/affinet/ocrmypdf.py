@@ -69,8 +69,7 @@ class _Engine:
         found = _estimate(input_file, options, "quarter-turns")
         if found.levelled_only or found.reason[0] not in (None, Reason.STRAIGHT):
             return OrientationConfidence(0, 0.0)
-        confidence = min(float(found.confidence), float(found.up_confidence))
-        return OrientationConfidence(round(_turn(found)) % 360, _SURE * confidence)
+        return OrientationConfidence(round(_turn(found)) % 360, _SURE * float(found.confidence))
 
     @staticmethod
     def get_deskew(input_file: Path, options: Any) -> float:

@@ -14,8 +14,8 @@ from affinet.canonical.pages.tiling import standardised
 from affinet.cli.main import main
 from affinet.data.text.fonts import Fonts
 from affinet.data.text.pages import EMPTY_KINDS, TEXT_KINDS, render_page
-from affinet.data.text.setting import Box, Setter, prose
 from affinet.data.text.scans import text_size_of
+from affinet.data.text.setting import Box, Setter, prose
 from affinet.geometry.poses import turn_of
 from affinet.store.checkpoint import CheckpointError
 

@@ -1,7 +1,6 @@
 """The canonicalizer for large images, such as pages, that show their pose all over."""
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,41 +8,27 @@ from torch import Tensor, nn
 from affinet._modes import evaluating
 from affinet.canonical.base import BaseCanonicalizer, Proposal
 from affinet.canonical.limits import Limits
+from affinet.canonical.pages.corrections import Found, Scope, batched, linear_of, smallest_turn
 from affinet.canonical.pages.judge import TileJudge
-from affinet.canonical.pages.lines import DISAGREEMENT, Alignment
+from affinet.canonical.pages.lines import Alignment
 from affinet.canonical.pages.rules import Rules, find_rules, off_axis
 from affinet.canonical.pages.tiling import Tiling
 from affinet.canonical.pages.votes import Candidate, background_at, confidences, pool_tiles
-from affinet.canonical.pages.way_up import Reading, by_judge, by_votes, directions_of, joined_crosswise
+from affinet.canonical.pages.way_up import (
+    Reading,
+    by_judge,
+    by_votes,
+    directions_of,
+    joined_crosswise,
+)
 from affinet.canonical.pooling import ModePooling
 from affinet.canonical.reasons import Reason
 from affinet.geometry.groups import as_group
-from affinet.geometry.poses import PoseRanges, turn_of
+from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import as_size, between, centre_of
 
 _CORRECTIONS = ("all", "skew", "quarter-turns")
-_NATURAL_SKEW, _OBLIQUE = 5.0, 12.0  # Degrees from the axes.
-_LEAST_SHEAR = 1.0  # Degrees. Margins that are set by hand or by eye are no straighter.
-
-
-class _Found(NamedTuple):
-    """One pose of one image. ``linear`` is the correction; it is on the CPU, in float64."""
-
-    linear: Tensor
-    angle: float = 0.0
-    confidence: float = 0.0
-    valid: bool = False
-    reason: Reason | None = Reason.STRAIGHT
-    up_confidence: float = 0.0
-    levelled_only: bool = False
-
-
-def _linear(turn: float, shear: float) -> Tensor:
-    cos, sin = math.cos(math.radians(turn)), math.sin(math.radians(turn))
-    if turn % 90 == 0:
-        cos, sin = round(cos), round(sin)
-    k = math.tan(math.radians(shear))
-    return torch.tensor([[cos + k * sin, k * cos - sin], [sin, cos]], dtype=torch.float64)
+_OBLIQUE = 12.0  # Degrees from the axes.
 
 
 class TiledCanonicalizer(BaseCanonicalizer):
@@ -132,12 +117,12 @@ class TiledCanonicalizer(BaseCanonicalizer):
         fill = images.new_zeros(images.shape[:2])
         for index, (_, colour) in enumerate(results):
             fill[index] = colour
-        return [_batched([poses[rank] for poses, _ in results], fill) for rank in range(count)]
+        return [batched([poses[rank] for poses, _ in results], fill) for rank in range(count)]
 
     def frame(
         self, found: Proposal, changed: Tensor, given: torch.Size, size: tuple[int, int] | None
     ) -> tuple[Tensor, tuple[int, int]]:
-        linear = torch.where(changed.cpu()[:, None, None], found.pose, _linear(0, 0))
+        linear = torch.where(changed.cpu()[:, None, None], found.pose, linear_of(0, 0))
         extents = (linear.abs() @ linear.new_tensor(given[::-1]) - 1e-6).ceil()
         middle = (extents - 1) / 2
         if size is None:
@@ -147,7 +132,7 @@ class TiledCanonicalizer(BaseCanonicalizer):
             middle = centre_of(size, linear)
         return between(linear, centre_of(given, linear), middle).to(found.fill), size
 
-    def _search(self, image: Tensor, count: int) -> tuple[list[_Found], Tensor]:
+    def _search(self, image: Tensor, count: int) -> tuple[list[Found], Tensor]:
         """The likeliest poses of one ``(C, H, W)`` image, and its background's colour."""
         pyramid = self.centring.pyramid((image[0] if len(image) == 1 else image.mean(0)).float())
         tiles = self.centring(pyramid, self._votes)
@@ -160,11 +145,11 @@ class TiledCanonicalizer(BaseCanonicalizer):
             agreeing = [pair for pair in directions if not _is_oblique(pair[0], rules.turn)]
             second_choice = self._read(agreeing, pyramid)
             readings, disputed = second_choice or readings, not second_choice
-        found: list[_Found] = []
+        found: list[Found] = []
         for pair in zip(readings, confidences([each.lines for each in readings]), strict=True):
             found += self._ways_up(*pair, pyramid) if len(found) < count else []
         found = [one._replace(reason=Reason.LINES_DISAGREE) if disputed else one for one in found]
-        found += [_Found(_linear(0, 0), valid=bool(found))] * count
+        found += [Found(linear_of(0, 0), valid=bool(found))] * count
         if not readings:
             return found, background_at(image)
         best = readings[0].lines
@@ -188,45 +173,23 @@ class TiledCanonicalizer(BaseCanonicalizer):
         places = (lines.places + 0.5) / 2**level - 0.5
         return self.refining(pyramid[level], places, lines.alignment, self.shear)
 
-    def _ways_up(self, reading: Reading, confidence: float, pyramid: list[Tensor]) -> list[_Found]:
+    def _ways_up(self, reading: Reading, confidence: float, pyramid: list[Tensor]) -> list[Found]:
         """The two likeliest poses of lines at one angle."""
         level, sure = self._refined(reading.lines, pyramid), reading.up_confidence
         ways: list[int] = reading.ways.argsort(descending=True, stable=True).tolist()
         levelled_only = sure < self.min_confidence <= confidence or not reading.ways.any()
         if levelled_only:
-            ways.insert(0, least := _smallest_turn(level.turn, reading.ways))
+            ways.insert(0, least := smallest_turn(level.turn, reading.ways))
             ways[1] = next(way for way in ways if way != least)
+        scope = Scope(self.correct, self.shear, self.tolerance)
         first = confidence if levelled_only else min(confidence, sure)
         beliefs = first, min(confidence, 1 - sure) / 2
         return [
-            self._decide(level, way, levelled_only)._replace(confidence=belief, up_confidence=up)
+            scope.correction(level, way, levelled_only)._replace(
+                confidence=belief, up_confidence=up
+            )
             for way, belief, up in zip(ways, beliefs, (sure, 1 - sure), strict=False)
         ]
-
-    def _decide(self, level: Alignment, quarters: int, levelled_only: bool) -> _Found:
-        """The correction that the settings allow, of lines made level and then turned further."""
-        turn, shear = level.turn + 90 * quarters, level.shear if self.shear else 0.0
-        # Shear runs along the lines, so columns are sheared before their last quarter turn.
-        before = 90 * (quarters % 2)
-        angle = float(turn_of(_linear(turn, shear)))
-        off = abs(turn - (quarter := 90 * round(turn / 90)))
-        if off <= max(self.tolerance, level.turn_slack):
-            turn = quarter
-        if abs(shear) <= max(self.tolerance, level.shear_slack, _LEAST_SHEAR):
-            shear = 0
-        if self.correct == "skew":
-            turn, before = turn - quarter, (before - quarter) % 180
-        elif self.correct == "quarter-turns":
-            turn, shear = 0 if levelled_only else quarter, 0
-        reason = None
-        if (turn % 360, shear) == (0, 0):
-            reason = Reason.STRAIGHT
-            if level.turn_slack > DISAGREEMENT and self.correct != "quarter-turns":
-                reason = Reason.LINES_DISAGREE
-            elif levelled_only and self.correct != "skew":
-                reason = Reason.WAY_UP_UNKNOWN
-        linear = _linear(before, 0) @ _linear(turn - before, shear)
-        return _Found(linear, angle, valid=True, reason=reason, levelled_only=levelled_only)
 
     def extra_repr(self) -> str:
         return f"shear={self.shear}, tolerance={self.tolerance}"
@@ -239,7 +202,9 @@ def _is_oblique(lines: Candidate, to: float = 0.0) -> bool:
 def _against(reading: Reading, pyramid: list[Tensor]) -> Rules | None:
     """Rules that speak against an oblique turn, as a chart's do against its slanted labels."""
     rules = find_rules(pyramid) if _is_oblique(reading.lines) else None
-    return rules if rules and rules.share > 0.25 and _is_oblique(reading.lines, rules.turn) else None
+    return (
+        rules if rules and rules.share > 0.25 and _is_oblique(reading.lines, rules.turn) else None
+    )
 
 
 def _ruled(rules: Rules | None) -> list[Reading]:
@@ -249,27 +214,3 @@ def _ruled(rules: Rules | None) -> list[Reading]:
     zooms = torch.full_like(rules.places[:, 0], 2.0**-rules.level)
     lines = Candidate(Alignment(rules.turn, 0), rules.places, zooms, len(zooms))
     return [Reading(lines, torch.zeros(4), 0.0)]
-
-
-def _smallest_turn(level: float, ways: Tensor) -> int:
-    """The further quarter turns after which lines are level, and the page has turned least.
-
-    Lines that stand upright already, or may well be columns, are made to stand upright.
-    """
-    may_be_columns = 3 * ways[1::2].sum() >= ways[::2].sum() or off_axis(level) < _NATURAL_SKEW
-    options = range(4) if may_be_columns else (0, 2)
-    return min(options, key=lambda quarters: abs((level + 90 * quarters + 180) % 360 - 180))
-
-
-def _batched(found: list[_Found], fill: Tensor) -> Proposal:
-    def column(name: str, dtype: torch.dtype = fill.dtype) -> Tensor:
-        return fill.new_tensor([getattr(one, name) for one in found], dtype=dtype)
-
-    poses = torch.stack([_linear(0, 0), *(one.linear for one in found)])[1:]
-    valid = column("valid", torch.bool)
-    reasons = {why: valid.new_tensor([one.reason is why for one in found]) for why in Reason}
-    reasons[Reason.NO_TEXT] = ~valid
-    way_up = column("up_confidence"), column("levelled_only", torch.bool)
-    return Proposal(
-        poses, column("angle"), column("confidence"), valid, fill, reasons, None, *way_up
-    )

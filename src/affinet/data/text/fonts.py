@@ -116,7 +116,9 @@ class Fonts:
         if script != LATIN and not texts_in(script):
             raise ValueError(f"there are no words to set in {script}; give scans of it instead")
         if script not in UNSHAPED and not features.check("raqm"):
-            raise ValueError(f"Pillow cannot shape {script} until FriBiDi (libfribidi0) is installed")
+            raise ValueError(
+                f"Pillow cannot shape {script} until FriBiDi (libfribidi0) is installed"
+            )
         self.script = script
         self.paths: list[Path | None] = []
         self.broken: list[str] = []

@@ -59,7 +59,9 @@ class ScriptSetter(Setter):
     def _glyph(self, piece: str) -> Glyph:
         glyph = self.face.glyph(piece)
         if piece == " ":
-            return glyph._replace(advance=self._gap * (glyph.advance + self.tracking) - self.tracking)
+            return glyph._replace(
+                advance=self._gap * (glyph.advance + self.tracking) - self.tracking
+            )
         if not self._in_columns:
             return glyph
         ink = np.rot90(glyph.ink)

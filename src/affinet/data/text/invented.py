@@ -83,6 +83,8 @@ def staves(shape: tuple[int, int], size: float, rng: Random) -> tuple[np.ndarray
             stem, end = x + 0.6 * way * gap, y - 3.5 * way * gap
             draw.line([(stem, y), (stem, end)], 255, thin)
             if rng.random() < 0.4:
-                draw.line([(stem, end), (stem + 3 * gap, end + rng.uniform(-gap, gap))], 255, 4 * thin)
+                draw.line(
+                    [(stem, end), (stem + 3 * gap, end + rng.uniform(-gap, gap))], 255, 4 * thin
+                )
             places.append((x, y))
     return np.asarray(image), np.array(places).reshape(-1, 2)

@@ -11,9 +11,9 @@ from affinet.canonical.pages.judge import UNKNOWN_SCRIPT, VERTICAL
 
 LATIN = "Latn"
 # Listed, since a folder of fonts may as well be called "Sans" or "Bold".
-_SCRIPTS = """Adlm Arab Armn Bali Beng Cans Cham Cher Copt Cyrl Deva Ethi Geor Glag Grek Gujr Guru Hani
-Hebr Java Jpan Khmr Knda Kore Lana Laoo Latn Mlym Mong Mtei Mymr Newa Nkoo Olck Orya Sinh Syrc Taml
-Telu Tfng Thaa Thai Tibt Vaii Yiii"""
+_SCRIPTS = """Adlm Arab Armn Bali Beng Cans Cham Cher Copt Cyrl Deva Ethi Geor Glag Grek Gujr Guru
+Hani Hebr Java Jpan Khmr Knda Kore Lana Laoo Latn Mlym Mong Mtei Mymr Newa Nkoo Olck Orya Sinh Syrc
+Taml Telu Tfng Thaa Thai Tibt Vaii Yiii"""
 SCRIPTS = frozenset(_SCRIPTS.split())
 # Each has square characters that may be set in columns; and the codes of its commonest ones.
 SQUARE = {

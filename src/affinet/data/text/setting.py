@@ -187,7 +187,11 @@ def lone_lines(setter: Setter, box: Box) -> None:
     """One or two lines near the middle, as on a title page."""
     rng, room = setter.rng, box.right - box.left
     for row in range(rng.randint(1, 2)):
-        words = setter.sentence() if rng.random() < 0.6 else [setter.label(), setter.label(), number(rng)]
+        words = (
+            setter.sentence()
+            if rng.random() < 0.6
+            else [setter.label(), setter.label(), number(rng)]
+        )
         text = setter.fitted(" ".join(words), room)
         baseline = (box.top + box.bottom) / 2 + row * setter.leading
         setter.write(text, box.left + (room - setter.width(text)) / 2, baseline)

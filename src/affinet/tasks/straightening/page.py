@@ -19,7 +19,7 @@ from affinet.tasks.straightening.paper import paper_box
 CANVASES = ("grow", "keep", "crop")
 _MOST_SEEN = 40_000_000  # Pixels that are held as floats. A4 at 600 dpi has 35 million.
 # Any other reason is a doubt or a limit, and then the page is not touched.
-_MAY_BE_CROPPED = (None, Reason.STRAIGHT, Reason.NO_TEXT)
+_MAY_BE_CROPPED = (None, Reason.STRAIGHT, Reason.NO_TEXT, Reason.WAY_UP_UNKNOWN)
 
 
 def _known_upright(size: tuple[int, int]) -> Estimate:

@@ -9,7 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
 
-from affinet.canonical.pages.judge import NEITHER, UNKNOWN, UNKNOWN_SCRIPT, UPRIGHT, VERTICAL, TileJudge
+from affinet.canonical.pages.judge import (
+    NEITHER,
+    UNKNOWN,
+    UNKNOWN_SCRIPT,
+    UPRIGHT,
+    VERTICAL,
+    TileJudge,
+)
 from affinet.canonical.pages.tiling import standardised
 from affinet.data.text.sheets import SIDE, TEXT_SIZE, Sheet
 from affinet.geometry.matrices import inverse2, matrix2, multiply
