@@ -79,7 +79,7 @@ def test_a_vertical_scan_is_laid_on_its_side(tmp_path):
     sheet, *_ = Corpus(tmp_path).text_sheets(4, Random(0), doubts=False, quiet=True)
     image = torch.tensor(sheet.image).float()
     assert sheet.script == "Hani-vertical"
-    assert image.mean(1).diff().abs().mean() > 1.3 * image.mean(0).diff().abs().mean()
+    assert image.mean(1).std() > 1.3 * image.mean(0).std()
 
 
 def test_invented_writing_is_never_given_a_way_up():
