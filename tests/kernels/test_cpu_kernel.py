@@ -2,7 +2,9 @@
 
 import pytest
 import torch
+from field_layers import FIELD_CASES, field_results
 
+import affinet as an
 from affinet.invariants.tables import TABLES
 from affinet.kernels import cpu
 from affinet.kernels.dispatch import Derivatives, mix_invariants
@@ -139,3 +141,26 @@ def test_the_thread_count_changes_only_rounding(shape, threads):
     shared = results("cpu", x, out=None)
     assert torch.equal(shared[0], alone[0])
     assert_agree(shared, alone, 1e-5)
+
+
+@pytest.mark.parametrize("case", FIELD_CASES, ids=str)
+def test_an_equivar_layer_with_its_frame_and_product(case):
+    assert_agree(*field_results("cpu", *case), tolerance=2e-4)
+
+
+def test_a_frame_without_a_gradient_by_the_input():
+    assert_agree(*field_results("cpu", (2, 3, 5, 6), "2 vector", {}, input_grad=False), 2e-4)
+
+
+def test_threads_share_an_images_frame(threads):
+    threads(3)
+    assert_agree(*field_results("cpu", (1, 5, 60, 300), "1 scalar + 9 covector", {}), 5e-4)
+
+
+def test_silu_holds_over_its_whole_range():
+    inputs = torch.tensor([-1e4, -90, -20, -3, -1e-3, 0, 0.3, 7, 25, 100, 1e4])
+    layer = an.InvarLayer(1, len(inputs), activation="silu", backend="cpu").requires_grad_(False)
+    layer.first.weight.zero_(), layer.first.bias.copy_(inputs), layer.second.bias.zero_()
+    layer.second.weight.copy_(torch.eye(len(inputs))[..., None, None])
+    found = layer(noise(1, 1, 1, 1)).flatten()
+    torch.testing.assert_close(found, torch.nn.functional.silu(inputs), rtol=1e-5, atol=1e-30)

@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 
 import affinet as an
 from affinet.kernels import cpu, operator
+from affinet.kernels.steer_operator import steer
 
 
 @pytest.fixture
@@ -43,6 +44,27 @@ def test_opcheck(x, second):
     weights = [torch.randn(shape, requires_grad=True) for shape in shapes]
     weights[2:] = weights[2:] if second else [None, None]
     torch.library.opcheck(operator.mix.default, (x, *weights, "affine", 0.85, "replicate", "cpu"))
+
+
+def test_opcheck_with_a_frame_and_its_product(x):
+    weights = [torch.randn(s, requires_grad=True) for s in [(4, 15), (4,), (2, 4), (2,), (3,)]]
+    settings = "affine", 0.85, "replicate", "cpu"
+    torch.library.opcheck(operator.mix.default, (x, *weights[:4], *settings, weights[4], True))
+    matrices = torch.randn(2, 4, 6, 7, requires_grad=True)
+    torch.library.opcheck(steer.default, (x, matrices, [1, 1], "cpu"))
+
+
+def test_an_equivar_layer_compiles_and_has_a_double_backward(x):
+    fused = an.EquivarLayer(3, "1 scalar + 2 vector")
+    reference = an.EquivarLayer(3, "1 scalar + 2 vector", backend="reference")
+    reference.load_state_dict(fused.state_dict())
+
+    def penalty_gradients(layer):
+        (slope,) = torch.autograd.grad(layer(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *layer.parameters()])
+
+    assert_near(penalty_gradients(fused), penalty_gradients(reference))
+    assert_near(torch.compile(fused, fullgraph=True, backend="aot_eager")(x), reference(x))
 
 
 def test_gradcheck():

@@ -13,6 +13,7 @@ from affinet.invariants.tables import TABLES
 from affinet.kernels import operator
 from affinet.kernels import triton as engine
 from affinet.kernels.dispatch import Derivatives, mix_invariants
+from affinet.kernels.steer_operator import steer
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 needs_compiler = pytest.mark.skipif(
@@ -68,7 +69,9 @@ def test_every_kernel_of_a_step_compiles_for_a_gpu(monkeypatch, tmp_path):
     x = torch.zeros(1, 16, 4, 4, dtype=torch.bfloat16, requires_grad=True)
     weights = (torch.zeros(16, 93), torch.zeros(16), torch.zeros(16, 16), torch.zeros(16))
     operator.mix(x, *weights, "affine", 0.85, "replicate", "triton")[0].sum().backward()
-    assert len(compiled) == 5
+    pairs = torch.zeros(1, 6, 2, 2, requires_grad=True)
+    steer(pairs, torch.zeros(1, 4, 2, 2), [2, 2], "triton").sum().backward()
+    assert len(compiled) == 7
     for kernel in compiled:
         assert kernel.asm["cubin"]
         # Every CUDA device has this much.

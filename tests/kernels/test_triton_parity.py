@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from field_layers import FIELD_CASES, field_results
 
 from affinet.invariants.tables import TABLES
 from affinet.kernels.dispatch import Derivatives, mix_invariants
@@ -92,6 +93,12 @@ def test_every_table_matches_the_reference(table):
 )
 def test_awkward_shapes_match_the_reference(shape, widths, settings):
     assert_matches_reference(noise(*shape), widths=widths, **settings)
+
+
+@pytest.mark.parametrize("case", FIELD_CASES, ids=str)
+def test_an_equivar_layer_matches_the_reference(case):
+    for found, expected in zip(*field_results("triton", *case, device=DEVICE), strict=True):
+        assert (found - expected).abs().max() <= 2e-4 * expected.abs().max()
 
 
 def test_samples_of_any_magnitude_and_blank_ones_match_the_reference():

@@ -16,13 +16,18 @@ def scaled(jet: Jet, amplitude: Tensor) -> Jet:
     return Jet(*(divide(part, amplitude) for part in jet))
 
 
-def relative_invariants(table: Table, jet: Jet) -> list[Tensor]:
-    """Every member of the table, as ``(B, C, H, W)``, or ``(B, C - 1, H, W)`` for a pair."""
+def symbols_of(table: Table, jet: Jet) -> dict[str, Tensor]:
+    """What the table's polynomials are written in. The last channel's next is the first."""
     symbols = dict(zip(JET, jet, strict=True))
     if any(table.paired):
         for name, part in zip(NEXT_JET, jet, strict=True):
             symbols[name] = torch.cat([part[:, 1:], part[:, :1]], 1)
-    members = table.program.evaluate(symbols)
+    return symbols
+
+
+def relative_invariants(table: Table, jet: Jet) -> list[Tensor]:
+    """Every member of the table, as ``(B, C, H, W)``, or ``(B, C - 1, H, W)`` for a pair."""
+    members = table.program.evaluate(symbols_of(table, jet))
     return [m[:, :-1] if paired else m for m, paired in zip(members, table.paired, strict=True)]
 
 
@@ -38,7 +43,8 @@ def normalised_invariants(table: Table, jet: Jet, unit: bool = False) -> Tensor:
     values = {}
     for pool in table.pools:
         own, members = members[: len(pool.members)], members[len(pool.members) :]
-        values[pool.name] = torch.cat([member for member in own if member.shape[1]] or own[:1], 1)
+        own = [member for member in own if member.shape[1]] or own[:1]
+        values[pool.name] = torch.cat(own, 1) if own[1:] else own[0]
     norms = {pool.name: sup_norm(values[pool.name]) for pool in table.pools if pool.measured}
     if unit:
         norms["u"] = torch.ones_like(norms["u"])

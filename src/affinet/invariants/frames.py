@@ -30,6 +30,17 @@ class Frame(NamedTuple):
         first, second = self.covectors()
         return turned(first), turned(second)
 
+    def matrix(self, kind: Kind) -> Tensor:
+        """What :func:`build` multiplies a pair of coefficients by, column by column."""
+        matrix = self.columns
+        if kind.upper:
+            first, second = self.vectors()
+            matrix = torch.stack([*first, *second], -1).squeeze(1).movedim(-1, 1)
+        power = kind.weight / 2 - kind.upper
+        if self.density is None or power == 0:
+            return matrix
+        return matrix * norm_power(self.density, power)
+
 
 def frame_of(columns: Tensor, keeps_areas: bool) -> Frame:
     if keeps_areas:

@@ -32,6 +32,8 @@ def _padded(images: Tensor, radius: int, padding: str) -> Tensor:
             places = torch.arange(-radius, images.shape[dim] + radius, device=images.device)
             images = images.index_select(dim, places % images.shape[dim])
         return images
+    if not torch.compiler.is_compiling() or torch.compiler.is_exporting():
+        return pad(images, [radius] * 4, "replicate")
     # Inductor gets the strides of replication_pad2d's gradient wrong for channels-last input.
     for dim in (-2, -1):
         first, last = images.narrow(dim, 0, 1), images.narrow(dim, -1, 1)
@@ -59,7 +61,7 @@ def _weigh(taps: tuple[float, ...], terms: list[Tensor]) -> Tensor:
 
 
 def _by_convolutions(images: Tensor, padded: Tensor, stencil: Stencil) -> Jet:
-    """The same jet in a tenth as many operations, since exporters take long over each one.
+    """The same jet in a tenth as many operations, for CPUs and for exporters.
 
     A derivative's taps sum to zero, so it is a filter of the steps between pixels. Filtering those
     keeps it exactly 0 along a constant line.
@@ -88,6 +90,12 @@ def _by_convolutions(images: Tensor, padded: Tensor, stencil: Stencil) -> Jet:
     )
 
 
+def _convolves_exactly(images: Tensor) -> bool:
+    """GPUs and autocast round a convolution's input, and ONNX Runtime has none in float64."""
+    eagerly = images.is_cpu and not torch.is_autocast_enabled("cpu")
+    return images.dtype == torch.float32 and (eagerly or torch.compiler.is_exporting())
+
+
 def _chained(jet: Jet, stencil: Stencil, padding: str) -> Tensor:
     """``uxy`` as the papers' code has it. The order shows only within 3 pixels of the border.
 
@@ -104,8 +112,7 @@ def jet_of(images: Tensor, stencil: Stencil, padding: str = "replicate") -> Jet:
     """Differentiate ``(B, C, H, W)`` images. ``u`` is the image itself, not smoothed."""
     radius = len(stencil.smooth)
     padded = _padded(images, radius, padding)
-    # ONNX Runtime has no float64 convolution.
-    if torch.compiler.is_exporting() and images.dtype == torch.float32 and not stencil.chained:
+    if _convolves_exactly(images) and not stencil.chained:
         return _by_convolutions(images, padded, stencil)
     centre, even, odd = _differences(padded, radius, -2)
     along_y = (

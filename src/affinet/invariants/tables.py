@@ -5,7 +5,7 @@ The reference evaluates these tables, and the kernels are generated from them.
 
 from dataclasses import dataclass, field
 
-from affinet.invariants.polynomials import Polynomial, Program, symbol
+from affinet.invariants.polynomials import Polynomial, Program, pull_back, symbol
 
 JET = ("u", "ux", "uy", "uxx", "uxy", "uyy")
 NEXT_JET = ("v", "vx", "vy", "vxx", "vxy", "vyy")
@@ -66,6 +66,12 @@ class Table:
     @property
     def members(self) -> tuple[Polynomial, ...]:
         return tuple(member for pool in self.pools for member in pool.members)
+
+    def derivatives(self) -> dict[str, Polynomial]:
+        """Of the sum of ``seed[m]`` times member ``m``, by each part of the jets that occurs."""
+        seeds = [symbol(f"seed[{place}]") for place in range(len(self.members))]
+        found = pull_back(self.members, seeds)
+        return {name: found[name] for name in JET + NEXT_JET if name in found}
 
     def count(self, channels: int) -> int:
         """How many features the table makes from so many channels."""
@@ -142,6 +148,12 @@ _ALL = (
     ),
 )
 TABLES = {table.name: table for table in _ALL}
+
+WITH_FRAME = {
+    f"{name}+frame": Table(f"{name}+frame", TABLES[name].pools + TABLES["affine_frame"].pools[2:])
+    for name in ("affine", "affine_mirror")
+}
+"""An affine layer's invariants and then its frame, for a GPU to make in one sweep."""
 
 # Fixing the determinant changes nothing once every pool is normalised.
 _SHARED = {"equiaffine": "affine", "rotation": "similarity"}

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from affinet.invariants.polynomials import Polynomial, Program, pull_back, symbol
+from affinet.invariants.polynomials import Polynomial, Program
 from affinet.invariants.tables import JET, NEGLIGIBLE, NEXT_JET, TABLES, Pool, Table
 
 
@@ -38,7 +38,7 @@ def _pool_rule(table: Table, pool: Pool) -> str:
 
 def _struct(table: Table) -> str:
     members = table.members
-    derivatives = pull_back(members, [symbol(f"seed[{m}]") for m in range(len(members))])
+    derivatives = table.derivatives()
     gradients = {
         f"{target}[{i}]": derivatives[name]
         for target, names in (("by_jet", JET), ("by_next", NEXT_JET))

@@ -3,8 +3,9 @@
 import ctypes
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import torch
@@ -14,10 +15,13 @@ import affinet.kernels
 from affinet.invariants.stencils import stencil_of
 from affinet.invariants.tables import TABLES
 from affinet.kernels.cpp_source import tables_digest
+from affinet.kernels.reference import Layer
 
 _BUILDS = ("avx512", "avx2", "portable")
 _SIZES = "batch height width channels hidden_width out_width radius flags threads"
 _POINTERS = "parallel_for taps x w1 b1 w2 b2 grad out hidden norms dx dw1 db1 dw2 db2 sums norm"
+_FRAME_POINTERS = "frame by_columns columns dframe"
+_STEER_POINTERS = "parallel_for spans coefficients matrices grad out by_matrices"
 _STEP_SWEEPS = ("moments", "update", "correlate", "pull_back")
 
 
@@ -27,11 +31,13 @@ class Feature(IntEnum):
     LAYERS = 1
     PUBLISHED_STENCILS = 2
     PDE_STEPS = 3
+    FRAMES_AND_SILU = 4
 
 
 _SYMBOLS = {
     Feature.LAYERS: ("affinet_tables_digest", "affinet_forward", "affinet_backward"),
     Feature.PDE_STEPS: tuple(f"affinet_step_{sweep}" for sweep in _STEP_SWEEPS),
+    Feature.FRAMES_AND_SILU: ("affinet_steer_forward", "affinet_steer_backward"),
 }
 
 
@@ -41,7 +47,16 @@ class _Call(ctypes.Structure):
     _fields_ = (
         ("table", ctypes.c_char_p),
         *((name, ctypes.c_int64) for name in _SIZES.split()),
-        *((name, ctypes.c_void_p) for name in _POINTERS.split()),
+        *((name, ctypes.c_void_p) for name in f"{_POINTERS} {_FRAME_POINTERS}".split()),
+    )
+
+
+class _SteerCall(ctypes.Structure):
+    """Mirrors ``SteerCall`` in csrc/steer.h."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("pixels", "channels", "blocks", "threads")),
+        *((name, ctypes.c_void_p) for name in _STEER_POINTERS.split()),
     )
 
 
@@ -136,15 +151,17 @@ def _taps(sigma: float | None) -> ctypes.Array:
     return (ctypes.c_float * len(taps))(*taps)
 
 
-def addresses(tensors: dict[str, Tensor | None]) -> dict[str, int | None]:
+def addresses(tensors: Mapping[str, Tensor | None]) -> dict[str, int | None]:
     """The pointer fields of a call. The tensors must outlive it."""
-    given = {key: tensor for key, tensor in tensors.items() if tensor is not None}
-    for key, tensor in given.items():
+    pointers = {"parallel_for": _parallel_for()}
+    for key, tensor in tensors.items():
+        if tensor is None:
+            continue
         if tensor.dtype != (torch.float64 if key == "sums" else torch.float32) or not tensor.is_cpu:
             found = f"{tensor.dtype} on {tensor.device}"
             raise TypeError(f"the CPU kernel needs float32 on the CPU, but {key} is {found}")
-    pointers = {key: tensor.data_ptr() for key, tensor in given.items()}
-    return {"parallel_for": _parallel_for(), **pointers}
+        pointers[key] = tensor.data_ptr()
+    return pointers
 
 
 def invoke(name: str, call: ctypes.Structure) -> None:
@@ -152,20 +169,25 @@ def invoke(name: str, call: ctypes.Structure) -> None:
         raise MemoryError("the fused CPU kernel could not allocate its working memory")
 
 
-def run(name: str, table: str, sigma: float | None, padding: str, **tensors: Tensor | None) -> None:
+def run(name: str, layer: Layer, **tensors: Tensor | None) -> None:
     """One pass of a layer. The keywords are the fields of ``Call`` in csrc/call.h."""
-    x, w1, w2 = tensors["x"], tensors["w1"], tensors["w2"]
+    x, w1, w2, frame = tensors["x"], tensors["w1"], tensors["w2"], tensors.get("frame")
     assert x is not None
     assert w1 is not None
     pointers = addresses(tensors)
-    batch, channels, height, width = x.shape
-    if w1.shape[1] != TABLES[table].count(channels) or (w2 is not None and w2.shape[1] != len(w1)):
-        raise ValueError(f"the weights do not fit the {table} invariants of {channels} channels")
-    taps = _taps(sigma)
-    flags = (padding == "zeros", stencil_of(sigma).chained, "sums" in pointers, "norm" in pointers)
+    (batch, channels, height, width), (hidden, features) = x.shape, w1.shape
+    outputs, taken = (hidden, hidden) if w2 is None else w2.shape
+    misfit = frame is not None and frame.shape != (channels,)
+    if misfit or features != TABLES[layer.table].count(channels) or taken != hidden:
+        raise ValueError(
+            f"the weights do not fit the {layer.table} invariants of {channels} channels"
+        )
+    taps = _taps(layer.sigma)
+    given = "sums" in pointers, "norm" in pointers, frame is not None
+    flags = layer.padding == "zeros", stencil_of(layer.sigma).chained, *given, layer.smooth
     call = _Call(
-        table.encode(),
-        *(batch, height, width, channels, len(w1), len(w1 if w2 is None else w2), len(taps) // 3),
+        layer.table.encode(),
+        *(batch, height, width, channels, hidden, outputs, len(taps) // 3),
         sum(flag << bit for bit, flag in enumerate(flags)),
         torch.get_num_threads(),
         taps=ctypes.addressof(taps),
@@ -174,36 +196,14 @@ def run(name: str, table: str, sigma: float | None, padding: str, **tensors: Ten
     invoke(name, call)
 
 
-def forward(
-    results: tuple[Tensor, ...],
-    x: Tensor,
-    w1: Tensor,
-    b1: Tensor,
-    w2: Tensor | None,
-    b2: Tensor | None,
-    table: str,
-    sigma: float | None,
-    padding: str,
-) -> None:
-    outputs = dict(zip(("out", "hidden", "norms"), results, strict=True))
-    run("affinet_forward", table, sigma, padding, x=x, w1=w1, b1=b1, w2=w2, b2=b2, **outputs)
+forward = partial(run, "affinet_forward")
+backward = partial(run, "affinet_backward")
 
 
-def backward(
-    gradients: tuple[Tensor, ...],
-    grad: Tensor,
-    x: Tensor,
-    w1: Tensor,
-    w2: Tensor | None,
-    hidden: Tensor,
-    norms: Tensor,
-    input_grad: bool,
-    table: str,
-    sigma: float | None,
-    padding: str,
-) -> None:
-    tensors = {"grad": grad, "x": x, "w1": w1, "w2": w2, "hidden": hidden, "norms": norms}
-    tensors.update(zip(("dx", "dw1", "db1", "dw2", "db2"), gradients, strict=True))
-    if not input_grad:
-        del tensors["dx"]
-    run("affinet_backward", table, sigma, padding, **tensors)
+def steer(spans: Sequence[int], **tensors: Tensor) -> None:
+    """Backward if there is a ``grad``. The keywords are the fields of ``SteerCall``."""
+    batch, channels, height, width = tensors["coefficients"].shape
+    listed = (ctypes.c_int64 * len(spans))(*spans)
+    sizes = batch * height * width, channels, len(spans) // 2, torch.get_num_threads()
+    call = _SteerCall(*sizes, spans=ctypes.addressof(listed), **addresses(tensors))
+    invoke("affinet_steer_backward" if "grad" in tensors else "affinet_steer_forward", call)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from affinet.kernels import cpu
-from affinet.kernels.reference import StepWeights
+from affinet.kernels.reference import Layer, StepWeights
 
 _SIZES = "pixels channels hidden_width rectify threads"
 _POINTERS = "parallel_for activation weight feedback x hidden grad out dx by_hidden sums"
@@ -67,7 +67,8 @@ class Step:
 
     def _mix(self, name: str, **tensors: Tensor | None) -> None:
         tensors.update(x=self.x, w1=self.w1, w2=None, norms=self.record.norms)
-        cpu.run(name, self.settings.table, self.settings.sigma, self.settings.padding, **tensors)
+        layer = Layer(self.settings.table, self.settings.sigma, self.settings.padding)
+        cpu.run(name, layer, **tensors)
 
     def _sweep(self, name: str, shape: tuple[int, int], **tensors: Tensor | None) -> Tensor:
         """Run a sweep of csrc/step.h, and return its sums."""

@@ -1,7 +1,6 @@
 """The choice between the reference and the fused kernels."""
 
 from dataclasses import dataclass, field
-from importlib import import_module
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from affinet.invariants.features import image_invariants
 from affinet.invariants.jets import PADDINGS
 from affinet.invariants.stencils import PUBLISHED_SIGMA, STENCILS, Stencil, stencil_of
 from affinet.invariants.tables import TABLES, Table
-from affinet.kernels import cpu, operator, reference, step_operator
+from affinet.kernels import cpu, operator, recomputing, reference, step_operator
 from affinet.kernels.cpu_step import Record
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
@@ -66,17 +65,19 @@ def _transforming() -> bool:
     return dual or torch._C._are_functorch_transforms_active()
 
 
-@torch.compiler.assume_constant_result
 def _engine_refusal(engine: str, device: str, feature: int) -> str | None:
-    if engine == "cpu":
-        return cpu.refusal(device, feature)
-    if feature == cpu.Feature.PUBLISHED_STENCILS:
-        return "the Triton kernels have only the corrected stencils"
-    return import_module("affinet.kernels.triton").refusal(device)
+    if torch.compiler.is_compiling():
+        from affinet.kernels.constant_checks import refusal
+
+        return refusal(engine, device, feature)
+    return operator.engine_named(engine).refusal(device, feature)
 
 
-@torch.compiler.assume_constant_result
 def _cpu_kernel_ready(feature: int) -> bool:
+    if torch.compiler.is_compiling():
+        from affinet.kernels.constant_checks import cpu_is_ready
+
+        return cpu_is_ready(feature)
     return cpu.ready_or_warn(feature)
 
 
@@ -123,19 +124,48 @@ def mix_invariants(
     ``I`` is the table's normalised features, and weights are ``(out, in)``. As with a
     convolution, the result follows autocast, and is channels-last if ``x`` is.
     """
-    b1 = w1.new_zeros(w1.shape[0]) if b1 is None else b1
-    b2 = w2.new_zeros(w2.shape[0]) if w2 is not None and b2 is None else b2
     backend = choose_backend(derivatives, x, table)
-    if backend == "reference":
-        out = reference.mix(x, w1, b1, w2, b2, table, derivatives.stencil, derivatives.padding)
-    else:
-        autocast = torch.is_autocast_enabled(x.device.type)
-        dtype = torch.get_autocast_dtype(x.device.type) if autocast else x.dtype
-        weights = [None if w is None else w.float() for w in (w1, b1, w2, b2)]
-        source = x.float() if backend == "cpu" else x
-        settings = (table.name, derivatives.kernel_sigma, derivatives.padding, backend)
-        out = operator.mix(source, *weights, *settings)[0].to(dtype)
-    return in_layout_of(x, out)
+    if backend != "reference":
+        return mix_on_kernel(backend, x, table, derivatives, w1, b1, w2, b2)[0]
+    as_written = table.separate or table.pivot or x.is_meta or torch.compiler.is_compiling()
+    mix = reference.mix if as_written or _transforming() else recomputing.mix
+    weights = w1, _bias(w1, b1), w2, b2
+    return in_layout_of(x, mix(x, *weights, table, derivatives.stencil, derivatives.padding))
+
+
+def _bias(weight: Tensor, bias: Tensor | None) -> Tensor:
+    return weight.new_zeros(weight.shape[0]) if bias is None else bias
+
+
+def kernel_for_fields(x: Tensor, table: Table, derivatives: Derivatives) -> str | None:
+    """The engine that is to run this input, if that also fuses SiLU, frames and their product."""
+    backend = choose_backend(derivatives, x, table)
+    is_older = backend == "cpu" and not _cpu_kernel_ready(cpu.Feature.FRAMES_AND_SILU)
+    return None if is_older or backend == "reference" else backend
+
+
+def mix_on_kernel(
+    engine: str,
+    x: Tensor,
+    table: Table,
+    derivatives: Derivatives,
+    w1: Tensor,
+    b1: Tensor | None,
+    w2: Tensor | None = None,
+    b2: Tensor | None = None,
+    frame: Tensor | None = None,
+    smooth: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """``reference.mix_and_frame``. The frame's columns are empty if it has no weights."""
+    device = x.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+    given = w1, _bias(w1, b1), w2, None if w2 is None else _bias(w2, b2), frame
+    *weights, frame = (w if w is None or w.dtype == torch.float32 else w.float() for w in given)
+    source = x.float() if engine == "cpu" or frame is not None else x
+    settings = table.name, derivatives.kernel_sigma, derivatives.padding, engine
+    mix = operator.mix_eagerly if operator.is_eager(x, w1) else operator.mix
+    out, _, _, columns = mix(source, *weights, *settings, frame, smooth)
+    return in_layout_of(x, out if out.dtype == dtype else out.to(dtype)), columns
 
 
 def in_layout_of(x: Tensor, out: Tensor) -> Tensor:

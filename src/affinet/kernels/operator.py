@@ -1,40 +1,61 @@
 """The fused kernels as PyTorch operators, so that autograd and ``torch.compile`` see them.
 
-An engine is a module with ``forward`` and ``backward``, which take the operators' arguments
-(less ``engine``) and fill the tensors that are allocated here. Images are channels-last, in the
-input's dtype; weights, their gradients and ``norms`` are contiguous float32. A ``sigma`` of
-``None`` stands for the published stencils.
+An engine is a module with ``forward`` and ``backward``. They take a ``Layer``, and by name the
+tensors to read and those to fill, which are allocated here. Images are channels-last, in the
+input's dtype; weights, their gradients and ``norms`` are contiguous float32.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from affinet.invariants.stencils import stencil_of
 from affinet.invariants.tables import TABLES
 from affinet.kernels import reference
+from affinet.kernels.reference import Layer
 
-_SETTINGS = "str table, float? sigma, str padding, str engine"
+_SETTINGS = (
+    "str table, float? sigma, str padding, str engine, Tensor? frame=None, bool smooth=False"
+)
 _library = torch.library.Library("affinet", "DEF")
 _library.define(
     f"mix(Tensor x, Tensor w1, Tensor b1, Tensor? w2, Tensor? b2, {_SETTINGS})"
-    " -> (Tensor, Tensor, Tensor)"
+    " -> (Tensor, Tensor, Tensor, Tensor)"
 )
 _library.define(
-    "mix_backward(Tensor grad, Tensor x, Tensor w1, Tensor? w2, Tensor hidden, Tensor norms,"
-    f" bool input_grad, {_SETTINGS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
+    "mix_backward(Tensor grad, Tensor? by_columns, Tensor x, Tensor w1, Tensor? w2, Tensor hidden,"
+    f" Tensor norms, bool input_grad, {_SETTINGS})"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)"
 )
+
+
+@cache
+def engine_named(name: str) -> Any:
+    return import_module(f"affinet.kernels.{name}")
 
 
 def image_like(x: Tensor, channels: int) -> Tensor:
-    shape = (x.shape[0], channels, *x.shape[2:])
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
+    batch, _, height, width = x.shape
+    return torch.empty(
+        (batch, channels, height, width),
+        dtype=x.dtype,
+        device=x.device,
+        memory_format=torch.channels_last,
+    )
 
 
 def packed(image: Tensor) -> Tensor:
     return image.contiguous(memory_format=torch.channels_last)
+
+
+def is_eager(*tensors: Tensor) -> bool:
+    """Whether nothing is watching, so that the dispatcher, a tenth of a layer's time, can go."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return False
+    return all(type(given) in (Tensor, torch.nn.Parameter) for given in tensors)
 
 
 def _dense(weight: Tensor | None) -> Tensor | None:
@@ -42,78 +63,140 @@ def _dense(weight: Tensor | None) -> Tensor | None:
 
 
 def _results(
-    x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor | None, b2: Tensor | None, table: str, *_: Any
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The output; the activations that feed ``w2``; each sample's peak and its pools' norms."""
-    out = image_like(x, (w1 if w2 is None else w2).shape[0])
-    hidden = x.new_empty(0) if w2 is None else image_like(x, w1.shape[0])
-    return out, hidden, w1.new_empty(x.shape[0], 1 + len(TABLES[table].pools))
+    x: Tensor,
+    w1: Tensor,
+    b1: Tensor,
+    w2: Tensor | None,
+    b2: Tensor | None,
+    table: str,
+    sigma: float | None,
+    padding: str,
+    engine: str,
+    frame: Tensor | None = None,
+    smooth: bool = False,
+    *,
+    fill: bool,
+) -> tuple[Tensor, ...]:
+    """The output; what ``w2`` is fed from; each sample's peak and its pools' norms; the frame."""
+    batch, width = x.shape[0], w1.shape[0]
+    results = {
+        "out": image_like(x, width if w2 is None else w2.shape[0]),
+        "hidden": x.new_empty(0) if w2 is None else image_like(x, width),
+        "norms": w1.new_empty((batch, 1 + len(TABLES[table].pools))),
+        "columns": x.new_empty(0) if frame is None else image_like(x, 4),
+    }
+    if fill:
+        engine_named(engine).forward(
+            Layer(table, sigma, padding, smooth),
+            x=packed(x),
+            w1=_dense(w1),
+            b1=_dense(b1),
+            w2=_dense(w2),
+            b2=_dense(b2),
+            frame=_dense(frame),
+            **results,
+        )
+    return tuple(results.values())
 
 
 def _gradients(
     grad: Tensor,
+    by_columns: Tensor | None,
     x: Tensor,
     w1: Tensor,
     w2: Tensor | None,
     hidden: Tensor,
     norms: Tensor,
     input_grad: bool,
-    *_: Any,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Gradients by x, w1, b1, w2 and b2; empty where there is none to give."""
-    second = (0, 0) if w2 is None else w2.shape
+    table: str,
+    sigma: float | None,
+    padding: str,
+    engine: str,
+    frame: Tensor | None = None,
+    smooth: bool = False,
+    *,
+    fill: bool,
+) -> tuple[Tensor, ...]:
+    """Gradients by x, w1, b1, w2, b2 and the frame's weights; empty where there is none to give."""
+    empty, second = w1.new_empty, (0, 0) if w2 is None else w2.shape
     dx = image_like(x, x.shape[1]) if input_grad else x.new_empty(0)
-    empty = w1.new_empty
-    return dx, empty(w1.shape), empty(w1.shape[0]), empty(second), empty(second[0])
-
-
-def _run_forward(*arguments: Any) -> tuple[Tensor, ...]:
-    x, *weights, table, sigma, padding, engine = arguments
-    results = _results(*arguments)
-    run = import_module(f"affinet.kernels.{engine}").forward
-    run(results, packed(x), *map(_dense, weights), table, sigma, padding)
-    return results
-
-
-def _run_backward(*arguments: Any) -> tuple[Tensor, ...]:
-    grad, x, w1, w2, hidden, norms, *settings, engine = arguments
-    gradients = _gradients(*arguments)
-    run = import_module(f"affinet.kernels.{engine}").backward
-    run(gradients, packed(grad), packed(x), _dense(w1), _dense(w2), hidden, norms, *settings)
-    return gradients
+    by_weights = {
+        "dw1": empty(w1.shape),
+        "db1": empty(w1.shape[0]),
+        "dw2": empty(second),
+        "db2": empty(second[0]),
+        "dframe": empty(0 if frame is None else frame.shape),
+    }
+    if fill:
+        engine_named(engine).backward(
+            Layer(table, sigma, padding, smooth),
+            grad=packed(grad),
+            by_columns=None if by_columns is None else packed(by_columns),
+            x=packed(x),
+            w1=_dense(w1),
+            w2=_dense(w2),
+            frame=_dense(frame),
+            hidden=hidden,
+            norms=norms,
+            dx=dx if input_grad else None,
+            **by_weights,
+        )
+    return dx, *by_weights.values()
 
 
 def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    ctx.save_for_backward(*inputs[:5], *output[1:])
-    ctx.settings = inputs[5:]
-    ctx.mark_non_differentiable(*output[1:])
+    *settings, frame, ctx.smooth = inputs[5:]
+    ctx.save_for_backward(*inputs[:5], frame, *output[1:3])
+    ctx.settings = settings
+    ctx.mark_non_differentiable(*output[1 : 4 if frame is None else 3])
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    x, w1, b1, w2, b2, hidden, norms = ctx.saved_tensors
-    inputs = (x, w1, b1, w2, b2)
-    needed = [given is not None and given.requires_grad for given in inputs]
+def _differentiate(backward: Callable, ctx: Any, *grads: Tensor | None) -> tuple:
+    *inputs, hidden, norms = ctx.saved_tensors
+    (x, w1, _, w2, _, frame), (grad, *_, by_columns) = inputs, grads
     if grad is None:
-        return (None,) * 9
+        grad = image_like(x, (w1 if w2 is None else w2).shape[0]).zero_()
+    if frame is not None and by_columns is None:
+        by_columns = image_like(x, 4).zero_()
     # Grad mode is on only for a double backward, which the kernels cannot record.
     if torch.is_grad_enabled():
-        table, sigma, padding, _engine = ctx.settings
-        out = reference.mix(*inputs, TABLES[table], stencil_of(sigma), padding)
-        wanted = [given for given, need in zip(inputs, needed, strict=True) if need]
-        found = iter(torch.autograd.grad(out, wanted, grad, create_graph=True))
-        return *(next(found) if need else None for need in needed), None, None, None, None
-    gradients = torch.ops.affinet.mix_backward(
-        grad, x, w1, w2, hidden, norms, needed[0], *ctx.settings
-    )
-    kept = (g if need else None for g, need in zip(gradients, needed, strict=True))
-    return *kept, None, None, None, None
+        layer = Layer(*ctx.settings[:3])._replace(smooth=ctx.smooth)
+        seeds = [grad] if frame is None else [grad, by_columns]
+        found = reference.gradients(partial(reference.mix_and_frame, layer=layer), inputs, seeds)
+    else:
+        saved = x, w1, w2, hidden, norms, x.requires_grad
+        every = backward(grad, by_columns, *saved, *ctx.settings, frame, ctx.smooth)
+        pairs = zip(every, inputs, strict=True)
+        found = [by if given is not None and given.requires_grad else None for by, given in pairs]
+    return *found[:5], None, None, None, None, found[5], None
 
 
-_library.impl("mix", _run_forward, "CompositeExplicitAutograd")
-_library.impl("mix_backward", _run_backward, "CompositeExplicitAutograd")
-torch.library.register_fake("affinet::mix", _results, lib=_library)
-torch.library.register_fake("affinet::mix_backward", _gradients, lib=_library)
-torch.library.register_autograd("affinet::mix", _differentiate, setup_context=_save, lib=_library)
-
+_forward, _backward = partial(_results, fill=True), partial(_gradients, fill=True)
+_library.impl("mix", _forward, "CompositeExplicitAutograd")
+_library.impl("mix_backward", _backward, "CompositeExplicitAutograd")
+torch.library.register_fake("affinet::mix", partial(_results, fill=False), lib=_library)
+torch.library.register_fake("affinet::mix_backward", partial(_gradients, fill=False), lib=_library)
+torch.library.register_autograd(
+    "affinet::mix",
+    partial(_differentiate, torch.ops.affinet.mix_backward),
+    setup_context=_save,
+    lib=_library,
+)
 mix = torch.ops.affinet.mix
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+        _save(ctx, inputs, output := _forward(*inputs))
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple:
+        plain = is_eager(*(grad for grad in grads if grad is not None))
+        return _differentiate(_backward if plain else torch.ops.affinet.mix_backward, ctx, *grads)
+
+
+_Eager.__name__ = "affinet::mix"  # So that a profile names both ways in alike.
+mix_eagerly = _Eager.apply

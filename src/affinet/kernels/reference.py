@@ -1,13 +1,28 @@
 """What every kernel computes, in plain PyTorch."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
-from torch.nn.functional import batch_norm, conv2d
+from torch.nn.functional import batch_norm, conv2d, pad, silu
 
 from affinet.invariants.features import image_invariants
-from affinet.invariants.stencils import Stencil
-from affinet.invariants.tables import Table
+from affinet.invariants.stencils import Stencil, stencil_of
+from affinet.invariants.tables import TABLES, Table
+
+
+def gradients(
+    function: Callable[..., Any], inputs: Sequence[Tensor | None], grads: Any
+) -> list[Tensor | None]:
+    """Of a function by its inputs, recorded for a double backward, as no kernel can."""
+    # Views, so that an input which is given twice does not get its whole gradient twice.
+    views = [None if given is None else given.view_as(given) for given in inputs]
+    wanted = [view for view in views if view is not None and view.requires_grad]
+    found = iter(
+        torch.autograd.grad(function(*views), wanted, grads, create_graph=True, allow_unused=True)
+    )
+    return [next(found) if view is not None and view.requires_grad else None for view in views]
 
 
 def mix(
@@ -24,6 +39,61 @@ def mix(
     features = image_invariants(x, table, stencil, padding).to(w1.dtype)
     hidden = conv2d(features, w1[:, :, None, None], b1)
     return hidden if w2 is None else conv2d(hidden.relu(), w2[:, :, None, None], b2)
+
+
+class Layer(NamedTuple):
+    """A layer's settings, as kernels take them.
+
+    Attributes:
+        sigma: ``None`` for the published stencils.
+        smooth: SiLU stands between the two 1 x 1s, and not ReLU.
+    """
+
+    table: str
+    sigma: float | None
+    padding: str
+    smooth: bool = False
+
+
+def frame_weights(frame: Tensor, table: Table) -> Tensor:
+    """A ``w1`` that mixes each of the table's last four members over the channels by ``frame``."""
+    picks = torch.eye(4, dtype=frame.dtype, device=frame.device)[:, :, None] * frame
+    return pad(picks.flatten(1), [table.count(len(frame)) - 4 * len(frame), 0])
+
+
+def mix_and_frame(
+    x: Tensor,
+    w1: Tensor,
+    b1: Tensor,
+    w2: Tensor | None,
+    b2: Tensor | None,
+    frame: Tensor | None,
+    layer: Layer,
+) -> list[Tensor]:
+    """:func:`mix`; and with ``frame``, the four columns of the affine frame too."""
+    derivatives = stencil_of(layer.sigma), layer.padding
+    out = mix(x, w1, b1, None, None, TABLES[layer.table], *derivatives)
+    if w2 is not None:
+        out = conv2d(silu(out) if layer.smooth else out.relu(), w2[:, :, None, None], b2)
+    if frame is None:
+        return [out]
+    weights = frame_weights(frame, table := TABLES["affine_frame"])
+    return [out, mix(x, weights, weights.new_zeros(4), None, None, table, *derivatives)]
+
+
+def steer(coefficients: Tensor, matrices: Tensor, spans: Sequence[int]) -> Tensor:
+    """Pairs of channels times a matrix at each pixel. Other channels pass through.
+
+    Args:
+        matrices: Four channels for each block of pairs: one column, and then the other.
+        spans: For each block in turn, its first channel and how many pairs it has.
+    """
+    parts, done = [], 0
+    for start, count, matrix in zip(spans[::2], spans[1::2], matrices.split(4, 1), strict=True):
+        pairs = coefficients[:, start : start + 2 * count].unflatten(1, (count, 2, 1))
+        turned = (pairs * matrix.unflatten(1, (1, 2, 2))).sum(2).flatten(1, 2)
+        parts, done = [*parts, coefficients[:, done:start], turned], start + 2 * count
+    return torch.cat([*parts, coefficients[:, done:]], 1)
 
 
 class StepWeights(NamedTuple):

@@ -1,24 +1,33 @@
 """The GPU engine: allocates scratch and launches the Triton kernels, never waiting for them."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad, silu
 
-from affinet.kernels import triton_backward, triton_forward, triton_tiles
+from affinet.invariants.tables import WITH_FRAME
+from affinet.kernels import triton_backward, triton_forward, triton_steer, triton_tiles
+from affinet.kernels.cpu import Feature
+from affinet.kernels.operator import image_like
+from affinet.kernels.reference import Layer, frame_weights
 from affinet.kernels.triton_plan import WARPS, Plans, ceil_div, plans
 from affinet.kernels.triton_source import pointwise
 
 _OPTIONS = {"num_warps": WARPS, "num_stages": 1, "enable_fp_fusion": False}
 _SCRATCH_FLOATS = 2**27
 """The backward pass takes as many samples at a time as fit in this, and at least one."""
+_STEERED_PIXELS = 128
 _PROGRAMS = 512
 """The weight gradient is split into about so many parts: a few for each multiprocessor."""
 
 
-def refusal(device_type: str) -> str | None:
+def refusal(device_type: str, feature: int = Feature.LAYERS) -> str | None:
     """Why these kernels cannot run on such a device, if they cannot."""
+    if feature == Feature.PUBLISHED_STENCILS:
+        return "the Triton kernels have only the corrected stencils"
     if triton_tiles.tl is None:
         return "Triton is not installed (PyTorch's CUDA builds for Linux bring it)"
     interpreted = type(triton_forward.mix).__name__ == "InterpretedFunction"
@@ -27,7 +36,8 @@ def refusal(device_type: str) -> str | None:
     return f"the Triton kernels need a CUDA tensor, and the input is on {device_type}"
 
 
-def _plans(x: Tensor, w1: Tensor, table: str, sigma: float, padding: str) -> Plans:
+def _plans(x: Tensor, w1: Tensor, layer: Layer) -> Plans:
+    table, sigma, padding, _ = layer
     # The layer stands in for a convolution, so it follows the convolutions' setting.
     setting = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
     tf32 = setting == "tf32" and x.is_cuda and torch.version.hip is None
@@ -60,21 +70,58 @@ def _rows(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1).view(-1, image.shape[1])
 
 
+def _with_frame(layer: Layer, w1: Tensor, frame: Tensor) -> tuple[Layer, Tensor]:
+    """A layer whose last four hidden units are the frame, and its weights."""
+    table = WITH_FRAME[f"{layer.table}+frame"]
+    weights = torch.cat([pad(w1, [0, 4 * len(frame)]), frame_weights(frame, table)])
+    return layer._replace(table=table.name), weights
+
+
 def forward(
-    results: tuple[Tensor, Tensor, Tensor],
+    layer: Layer,
     x: Tensor,
     w1: Tensor,
     b1: Tensor,
     w2: Tensor | None,
     b2: Tensor | None,
-    table: str,
-    sigma: float,
-    padding: str,
+    frame: Tensor | None,
+    out: Tensor,
+    hidden: Tensor,
+    norms: Tensor,
+    columns: Tensor,
 ) -> None:
-    """Fill the output, the rectified hidden units, and each sample's peak and norms."""
-    out, hidden, norms = results
+    """Fill the last four. ``hidden`` is after a ReLU, but before a SiLU."""
+    if frame is None:
+        return _mix(layer, x, w1, b1, w2, b2, out, hidden, norms)
+    layer, weights = _with_frame(layer, w1, frame)
+    both, all_norms = image_like(x, len(weights)), pad(norms, [0, 2])
+    _mix(layer, x, weights, pad(b1, [0, 4]), None, None, both, hidden, all_norms)
+    norms.copy_(all_norms[:, :-2])
+    columns.copy_(both[:, -4:])
+    (out if w2 is None else hidden).copy_(both[:, :-4])
+    if w2 is not None and b2 is not None:
+        _second(layer, hidden if layer.smooth else hidden.relu_(), w2, b2, out)
+
+
+def _second(layer: Layer, hidden: Tensor, w2: Tensor, b2: Tensor, out: Tensor) -> None:
+    with torch.autocast(hidden.device.type, enabled=False):
+        rows = _rows(hidden).float()
+        _rows(out).copy_(torch.addmm(b2, silu(rows) if layer.smooth else rows, w2.T))
+
+
+def _mix(
+    settings: Layer,
+    x: Tensor,
+    w1: Tensor,
+    b1: Tensor,
+    w2: Tensor | None,
+    b2: Tensor | None,
+    out: Tensor,
+    hidden: Tensor,
+    norms: Tensor,
+) -> None:
     batch, _, height, width = x.shape
-    layer, code = _plans(x, w1, table, sigma, padding), pointwise(table)
+    layer, code = _plans(x, w1, settings), pointwise(settings.table)
     norms.zero_()
     if x.numel() == 0:
         return
@@ -88,51 +135,91 @@ def forward(
     two_layers = w2 is not None
     fused = two_layers and plan.unit_blocks == 1
     tensors = (x, norms, w1, b1, w2, b2, hidden if two_layers else out, out)
-    constants = (plan, code.members, code.gains, two_layers, out.shape[1] if fused else 0)
+    rectify, smooth = two_layers and not settings.smooth, two_layers and settings.smooth
+    constants = (plan, code.members, code.gains, rectify, smooth, out.shape[1] if fused else 0)
     _launch(triton_forward.mix, grid, *tensors, height, width, *constants)
     if w2 is not None and b2 is not None and not fused:
-        with torch.autocast(x.device.type, enabled=False):
-            _rows(out).copy_(torch.addmm(b2, _rows(hidden).float(), w2.T))
+        _second(settings, hidden, w2, b2, out)
 
 
 def backward(
-    gradients: tuple[Tensor, Tensor, Tensor, Tensor, Tensor],
+    layer: Layer,
     grad: Tensor,
+    by_columns: Tensor | None,
     x: Tensor,
     w1: Tensor,
     w2: Tensor | None,
+    frame: Tensor | None,
     hidden: Tensor,
     norms: Tensor,
-    input_grad: bool,
-    table: str,
-    sigma: float,
-    padding: str,
+    dx: Tensor | None,
+    **by: Tensor,
 ) -> None:
-    """Fill the gradients by x (if ``input_grad``), w1, b1, w2 and b2."""
-    dx, dw1, db1, dw2, db2 = gradients
+    """Fill ``dx``, if it is given, and ``dw1``, ``db1``, ``dw2``, ``db2`` and ``dframe``."""
     if x.numel() == 0:
-        for gradient in gradients:
+        for gradient in by.values():
             gradient.zero_()
         return
-    batch, channels, height, width = x.shape
     rows = _rows(grad)
     if w2 is not None:
         with torch.autocast(x.device.type, enabled=False):
-            rows, active = rows.float(), _rows(hidden).float()
-            torch.mm(rows.T, active, out=dw2)
-            torch.sum(rows, 0, out=db2)
-            rows = torch.ops.aten.threshold_backward(rows @ w2, active, 0)
-    torch.sum(rows, 0, dtype=torch.float32, out=db1)
+            rows, saved = rows.float(), _rows(hidden).float()
+            torch.mm(rows.T, silu(saved) if layer.smooth else saved, out=by["dw2"])
+            torch.sum(rows, 0, out=by["db2"])
+            if layer.smooth:
+                rows = torch.ops.aten.silu_backward(rows @ w2, saved)
+            else:
+                rows = torch.ops.aten.threshold_backward(rows @ w2, saved, 0)
+    torch.sum(rows, 0, dtype=torch.float32, out=by["db1"])
+    if frame is None or by_columns is None:
+        return _unmix(layer, rows, x, w1, norms, dx, by["dw1"])
+    layer, weights = _with_frame(layer, w1, frame)
+    rows, by_weights = torch.cat([rows, _rows(by_columns)], 1), torch.empty_like(weights)
+    _unmix(layer, rows, x, weights, pad(norms, [0, 2]), dx, by_weights)
+    by["dw1"].copy_(by_weights[:-4, : w1.shape[1]])
+    torch.sum(by_weights[-4:, w1.shape[1] :].unflatten(1, (4, -1)).diagonal(), 1, out=by["dframe"])
 
-    layer = _plans(x, w1, table, sigma, padding)
+
+def steer(
+    spans: Sequence[int], coefficients: Tensor, matrices: Tensor, out: Tensor, **more: Tensor
+) -> None:
+    """With ``grad`` and ``by_matrices``, the backward pass; ``out`` is by the coefficients then."""
+    pixels, channels = _rows(coefficients).shape
+    out.copy_(more.get("grad", coefficients))
+    kernel = triton_steer.backward if more else triton_steer.forward
+    for block in range(len(spans) // 2 if pixels else 0):
+        span = channels, len(spans) // 2, block, *spans[2 * block : 2 * block + 2]
+        tensors = (
+            coefficients,
+            matrices,
+            out,
+            *([more["by_matrices"], more["grad"]] if more else []),
+        )
+        _launch(
+            kernel, (ceil_div(pixels, _STEERED_PIXELS),), *tensors, pixels, *span, _STEERED_PIXELS
+        )
+
+
+def _unmix(
+    settings: Layer,
+    rows: Tensor,
+    x: Tensor,
+    w1: Tensor,
+    norms: Tensor,
+    dx: Tensor | None,
+    dw1: Tensor,
+) -> None:
+    """From the gradient by the first 1 x 1's output, as ``(pixels, units)``."""
+    batch, channels, height, width = x.shape
+    layer, table = _plans(x, w1, settings), settings.table
     incoming = rows.view(batch, height * width, -1)
-    per_sample = max(w1.numel(), 6 * channels * height * width if input_grad else 0)
+    per_sample = max(w1.numel(), 6 * channels * height * width * (dx is not None))
     size = ceil_div(batch, ceil_div(batch, max(1, _SCRATCH_FLOATS // per_sample)))
     for start in range(0, batch, size):
         some = slice(start, start + size)
         given = (x[some], norms[some], incoming[some], w1)
         totals = _weight_gradient(dw1, start > 0, given, layer, table)
-        if input_grad:
+        if dx is not None:
             _input_gradient(dx[some], totals.sum(1), given, layer, table)
 
 

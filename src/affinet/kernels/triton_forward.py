@@ -57,6 +57,7 @@ def mix(
     members: tl.constexpr,
     gains: tl.constexpr,
     rectify: tl.constexpr,
+    smooth: tl.constexpr,
     outputs: tl.constexpr,
 ):
     """Write one patch of ``w1 I + b1``, for one block of hidden units, to ``hidden``.
@@ -92,6 +93,8 @@ def mix(
         total = tl.where(total < 0, 0.0, total)
     tl.store(hidden + pixel * plan.hidden + unit[None, :], total, mask=inside & live[None, :])
     if outputs > 0:
+        if smooth:
+            total = total / (1 + tl.exp(-total))
         for start in range(0, outputs, plan.lanes):
             output = start + tl.arange(0, plan.lanes)[None, :]
             wanted = output < outputs

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from affinet.invariants.stencils import Stencil, gaussian_stencil
-from affinet.invariants.tables import NEXT_JET, TABLES
+from affinet.invariants.tables import NEXT_JET, TABLES, WITH_FRAME
 
 Taps = tuple[tuple[float, ...], ...]
 """For each offset, the taps that smooth and that take the first and the second derivative."""
@@ -103,7 +103,7 @@ def plans(
     name: str, channels: int, hidden: int, sigma: float, padding: str, precision: str
 ) -> Plans:
     """Tile a layer. The sizes keep the kernels in registers; none has been timed."""
-    table, stencil = TABLES[name], gaussian_stencil(sigma)
+    table, stencil = (TABLES | WITH_FRAME)[name], gaussian_stencil(sigma)
     counts = tuple(channels - paired for paired in table.paired)
     read = frozenset().union(*(member.symbols() for member in table.members))
     lanes = min((64, 32, 16), key=lambda lanes: lanes * _blocks(channels, lanes))

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from affinet.invariants.polynomials import Polynomial, Program, pull_back, symbol
-from affinet.invariants.tables import JET, NEGLIGIBLE, NEXT_JET, TABLES, Pool, Table
+from affinet.invariants.tables import JET, NEGLIGIBLE, NEXT_JET, TABLES, WITH_FRAME, Pool, Table
 from affinet.kernels.triton_tiles import jit, tl
 
 
@@ -127,7 +127,7 @@ def source(table: Table) -> str:
 @cache
 def pointwise(table: str) -> Pointwise:
     """Define a table's functions without writing a file."""
-    text = source(TABLES[table])
+    text = source((TABLES | WITH_FRAME)[table])
     # Triton's disk cache may know a function by name alone, so the name follows the text.
     module = f"affinet_{table}_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     filename = f"<{module}>"

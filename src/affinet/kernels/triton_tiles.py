@@ -19,7 +19,7 @@ except ImportError:
         return function or jit
 
 
-kernel = jit(do_not_specialize=["height", "width", "chunks"])
+kernel = jit(do_not_specialize=["height", "width", "chunks", "pixels"])
 """Marks an entry point. One compilation serves every image size."""
 
 

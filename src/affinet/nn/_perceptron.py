@@ -5,7 +5,13 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from affinet.invariants.tables import Table
-from affinet.kernels.dispatch import Derivatives, mix_invariants, stored_invariants
+from affinet.kernels.dispatch import (
+    Derivatives,
+    kernel_for_fields,
+    mix_invariants,
+    mix_on_kernel,
+    stored_invariants,
+)
 from affinet.nn._arguments import any_parameter, check_features
 from affinet.nn._fusing import is_plain, is_plain_1x1
 from affinet.nn._made_for import MadeFor
@@ -34,10 +40,30 @@ class InvariantPerceptron(MadeFor, Unscriptable):
     def _of_scalars(self, x: Tensor) -> Tensor:
         if not is_plain_1x1(self.first):
             return self._finish(self.first(stored_invariants(x, self.table, self.derivatives)))
-        first = (x, self.table, self.derivatives, self.first.weight.flatten(1), self.first.bias)
-        if self.stride == 1 and is_plain(self.activation, nn.ReLU) and is_plain_1x1(self.second):
-            return mix_invariants(*first, self.second.weight.flatten(1), self.second.bias)
-        return self._finish(mix_invariants(*first))
+        if self._fuses(nn.ReLU):
+            return mix_invariants(*self._first(x), self.second.weight.flatten(1), self.second.bias)
+        if self._fuses(nn.SiLU) and (engine := kernel_for_fields(x, self.table, self.derivatives)):
+            return self._on_kernel(engine, x)[0]
+        return self._finish(mix_invariants(*self._first(x)))
+
+    def _first(self, x: Tensor) -> tuple[Tensor, Table, Derivatives, Tensor, Tensor | None]:
+        first = self.first
+        return x, self.table, self.derivatives, first.weight.flatten(1), first.bias
+
+    def _fuses(self, activation: type[nn.Module]) -> bool:
+        plain = is_plain(self.activation, activation) and is_plain_1x1(self.second)
+        return plain and self.stride == 1
+
+    def _on_kernel(
+        self, engine: str, x: Tensor, frame: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """For a plain ``first``: the output, and the affine frame that has these weights."""
+        smooth = self._fuses(nn.SiLU)
+        if smooth or self._fuses(nn.ReLU):
+            second = self.second.weight.flatten(1), self.second.bias
+            return mix_on_kernel(engine, *self._first(x), *second, frame, smooth)
+        hidden, columns = mix_on_kernel(engine, *self._first(x), frame=frame)
+        return self._finish(hidden), columns
 
     def _finish(self, hidden: Tensor) -> Tensor:
         return self.second(centred_max_pool(self.activation(hidden), self.stride))

@@ -28,7 +28,9 @@ from affinet.invariants.sources import magnitude, read_block, source_parities, t
 from affinet.invariants.supnorm import divide, unit_peak
 from affinet.invariants.tables import Table
 from affinet.kernels.dispatch import Derivatives, mix_invariants
+from affinet.kernels.reference import frame_weights
 from affinet.nn._arguments import at_least_float32
+from affinet.nn._fusing import is_plain
 
 SHARP_SHARE = 0.2
 """At the start, how much a term of higher degree counts beside a smoother one."""
@@ -72,10 +74,6 @@ class FrameReader(nn.Module):
         x_vanishes = self.table.members[-4].symbols() == {"u"}
         return int(not y_odd if x_vanishes else x_odd)
 
-    def _columns(self, x: Tensor, derivatives: Derivatives, picks: Tensor) -> Tensor:
-        weight = pad(picks, [self.table.count(x.shape[1]) - picks.shape[1], 0])
-        return at_least_float32(mix_invariants(x, self.table, derivatives, weight))
-
     def forward(self, source: Tensor | Jet, derivatives: Derivatives) -> Frame:
         if isinstance(source, Jet):
             return self._of_jet(source)
@@ -85,11 +83,12 @@ class FrameReader(nn.Module):
         x = at_least_float32(x)
         if self.linear and self.weight is not None:
             x = _mix(x, self.weight)
-        rows = 2 * x.shape[1] if self.linear else 4
-        picks = torch.eye(rows, dtype=x.dtype, device=x.device)
-        if not self.linear and self.weight is not None:
-            picks = (picks[:, :, None] * self.weight).flatten(1)
-        columns = self._columns(x, derivatives, picks)
+        if self.linear or self.weight is None:
+            picks = torch.eye(2 * x.shape[1], dtype=x.dtype, device=x.device)
+            weight = pad(picks, [self.table.count(x.shape[1]) - len(picks), 0])
+        else:
+            weight = frame_weights(self.weight.to(x.dtype), self.table)
+        columns = at_least_float32(mix_invariants(x, self.table, derivatives, weight))
         return frame_of(
             complete(columns, self.group_name) if self.linear else columns, self.keeps_areas
         )
@@ -145,13 +144,23 @@ class ScalarReader(nn.Module):
         self.odd = odd_features(self.table, [(0, 0)] * channels) if group.reflections else []
         self.orientation: Orientation | None = None
 
-    def forward(self, x: Tensor) -> Reading:
+    def affine_weights(self) -> Tensor | None:
+        """Those of the frame, if it is one that the layer's own kernel can make on the way."""
+        frame = self.frame
+        affine = frame is not None and not frame.linear and frame.table.name == "affine_frame"
+        return frame.weight if frame and affine and is_plain(frame, FrameReader) else None
+
+    def forward(self, x: Tensor, columns: Tensor | None = None) -> Reading:
+        """``columns`` are the frame's, if they have been made already."""
         orientation = None
         if self.orientation is not None:
             row = self.orientation()[None]
             orientation = at_least_float32(mix_invariants(x, self.table, self.derivatives, row))
-        frames = [] if self.frame is None else [self.frame(x, self.derivatives)]
-        return Reading(frames, [1.0], orientation, {})
+        if self.frame is None:
+            return Reading([], [1.0], orientation, {})
+        if columns is None:
+            return Reading([self.frame(x, self.derivatives)], [1.0], orientation, {})
+        return Reading([frame_of(columns, self.frame.keeps_areas)], [1.0], orientation, {})
 
 
 class FieldReader(nn.Module):

@@ -17,6 +17,7 @@ from affinet.invariants.frames import (
     needs_only_gradients,
     odd_coefficients,
 )
+from affinet.kernels.steer_operator import steer
 from affinet.nn._readers import SHARP_SHARE, Reading
 from affinet.nn.downsampling import centred_avg_pool
 
@@ -89,11 +90,16 @@ class FieldWriter(nn.Module):
         draws = _away_from_zero(like) * like.new_tensor(starts)
         return torch.where(like.new_tensor(positive) > 0, draws.abs(), draws)
 
-    def forward(self, coefficients: Tensor, reading: Reading, stride: int) -> Tensor:
+    def forward(
+        self, coefficients: Tensor, reading: Reading, stride: int, engine: str | None = None
+    ) -> Tensor:
+        """``engine`` may run the product, if the input was scalars."""
         orientation = reading.orientation
         if orientation is not None:
             orientation = centred_avg_pool(orientation, stride)
         frames = [Frame(centred_avg_pool(f.columns, stride), f.density) for f in reading.frames]
+        if engine and frames and all(map(self._is_steered, self.terms)):
+            return self._steered(coefficients, frames[0], orientation, stride, engine)
         blocks: list[Tensor] = []
         for index, part in enumerate(coefficients.split(self.widths, 1)):
             term = self.terms[index]
@@ -115,6 +121,28 @@ class FieldWriter(nn.Module):
                 part = part * stride**kind.zoom_power
             blocks.append(blocks.pop() + part if len(blocks) > term.block else part)
         return torch.cat(blocks, 1)
+
+    def _is_steered(self, term: _Term) -> bool:
+        """Whether its coefficients are the output already, or pairs that a matrix makes it from."""
+        kind = self.out_type.blocks[term.block][1]
+        as_it_is = term.frame is None and not any(term.odd) and not kind.zoom_power
+        return kind.rank == 1 or as_it_is
+
+    def _steered(
+        self, coefficients: Tensor, frame: Frame, sign: Tensor | None, stride: int, engine: str
+    ) -> Tensor:
+        matrices, spans = [], []
+        for index, term in enumerate(self.terms):
+            count, kind = self.out_type.blocks[term.block]
+            if kind.rank == 1:
+                matrix = frame.matrix(kind)
+                if sign is not None and any(term.odd):
+                    columns = zip(matrix.split(2, 1), term.odd, strict=True)
+                    matrix = torch.cat([one * sign if odd else one for one, odd in columns], 1)
+                matrices.append(matrix * stride**kind.zoom_power if stride > 1 else matrix)
+                spans += [sum(self.widths[:index]), count]
+        joined = torch.cat(matrices, 1) if matrices[1:] else matrices[0]
+        return steer(coefficients, joined, spans, engine)
 
 
 def _mixed(fields: Tensor, weight: Tensor, stride: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from affinet.geometry.fields import FieldType, as_field_type
 from affinet.geometry.groups import Group, as_group
 from affinet.invariants.selection import invariant_table
-from affinet.kernels.dispatch import Derivatives, in_layout_of
+from affinet.kernels.dispatch import Derivatives, in_layout_of, kernel_for_fields
 from affinet.nn._arguments import (
     Activation,
     at_least_float32,
@@ -17,6 +17,7 @@ from affinet.nn._arguments import (
     make_activation,
     positive_int,
 )
+from affinet.nn._fusing import is_plain_1x1
 from affinet.nn._perceptron import InvariantPerceptron
 from affinet.nn._readers import FieldReader, Orientation, ScalarReader, starting_gains
 from affinet.nn._writer import FieldWriter, needs_frame
@@ -141,14 +142,21 @@ class EquivarLayer(InvariantPerceptron):
 
     def forward(self, x: Tensor) -> Tensor:
         self._check(x, self.in_type.channels, self._title)
+        engine = None
         if isinstance(self.reader, ScalarReader):
-            coefficients, reading = self._of_scalars(x), self.reader(x)
+            engine = kernel_for_fields(x, self.table, self.derivatives)
+            frame = self.reader.affine_weights()
+            if engine and frame is not None and is_plain_1x1(self.first):
+                coefficients, columns = self._on_kernel(engine, x, frame)
+            else:
+                coefficients, columns = self._of_scalars(x), None
+            reading = self.reader(x, columns)
         else:
             features, reading = self.reader(x)
             coefficients = self._finish(self.first(features.to(x.dtype)))
         if self.out_type.is_scalar:
             return coefficients
-        fields = self.writer(at_least_float32(coefficients), reading, self.stride)
+        fields = self.writer(at_least_float32(coefficients), reading, self.stride, engine)
         return in_layout_of(x, fields.to(coefficients.dtype))
 
     def extra_repr(self) -> str:

@@ -2,9 +2,8 @@
 // norms' own gradients are known only after it, and are then added at the pixels that set them.
 #pragma once
 
-#include "call.h"
+#include "frame.h"
 #include "product.h"
-#include "supnorm.h"
 
 class Backward {
  public:
@@ -16,7 +15,8 @@ class Backward {
         out_step_(padded(call_.out_width)),
         w1_step_(plane_size(table_.members * padded(call_.channels))),
         w1_(call_.dx ? call_.hidden_width * w1_step_ : 0),
-        w2_(call_.w2 ? call_.out_width * hidden_step_ : 0) {
+        w2_(call_.w2 ? call_.out_width * hidden_step_ : 0),
+        frame_(call_) {
     const Index features = plan.features();
     for (Index h = 0; call_.dx && h < call_.hidden_width; ++h)
       plan.for_features([&](int member, Index channel, Index column) {
@@ -56,10 +56,13 @@ class Backward {
           dw1(pass.table_.members * pass.call_.channels * pass.hidden_step_),
           db1(pass.hidden_step_),
           dw2(pass.call_.w2 ? pass.call_.hidden_width * pass.out_step_ : 0),
-          db2(pass.out_step_) {}
+          db2(pass.out_step_),
+          dframe(padded(pass.call_.channels)),
+          active(pass.call_.flags & kSmooth ? 2 * pass.plan_.tile_pixels * pass.hidden_step_ : 0) {}
     TileJets jets;
-    Buffer features, by_features, by_hidden, by_out, dw1, db1, dw2, db2;
-    double dots[kMostPools] = {};
+    Buffer features, by_features, by_hidden, by_out, dw1, db1, dw2, db2, dframe;
+    Buffer active;  // a tile's SiLU, and then its slope
+    double dots[kMostPools] = {}, frame_dots[kMostPools] = {};
     std::vector<Maximum> maxima;
     std::vector<MarkedSpan> marked;
   };
@@ -69,11 +72,12 @@ class Backward {
     float unit;
     const float* norms;
     SupNorm norm;
+    FrameMixer::Norm frame_norm;
   };
 
   void run_sample(Team<Worker> team, Index index) const {
     const float* saved = call_.norms + index * (1 + table_.pool_count);
-    const Sample sample{index, saved[0], saved + 1, SupNorm(table_, saved + 1)};
+    const Sample sample{index, saved[0], saved + 1, SupNorm(table_, saved + 1), FrameMixer::Norm(saved + 1)};
     const auto sweep = [&](Worker& worker, Index band) {
       plan_.for_tiles(band, [&](Tile tile) { run_tile(worker, sample, tile); });
     };
@@ -119,7 +123,18 @@ class Backward {
                 .right = worker.by_hidden, .right_step = hidden_step_,
                 .out = worker.dw1 + member * channels * hidden_step_, .out_step = hidden_step_,
                 .width = width, .accumulate = true, .ahead = &ahead});
-    if (!call_.dx) return;
+    const auto through_frame = [&](Index r, Run row) {
+      if (!(call_.flags & kFramed)) return;
+      const float* incoming = call_.by_columns + 4 * (first_pixel + r * call_.width);
+      frame_.pull_back(row, sample.frame_norm, sample.unit, incoming, worker.jets.stencil.gradients(tile.row(r)),
+                       worker.dframe, worker.frame_dots);
+    };
+    const Index length = jets.length / tile.rows;
+    const auto row = [&](Index r) { return Run{jets.jets.from(r * length), jets.has_next, length}; };
+    if (!call_.dx) {
+      for (Index r = 0; r < tile.rows; ++r) through_frame(r, row(r));
+      return;
+    }
 
     multiply({.left = worker.by_hidden, .rows = pixels, .row_step = hidden_step_,
               .depth = width, .depth_step = 1, .right = w1_, .right_step = w1_step_,
@@ -133,31 +148,34 @@ class Backward {
           sample.norm.scales[pool] != 0 && peaks[pool].value() == sample.norms[pool];
     }
     Vec dots[kMostPools] = {};
-    for (Index r = 0, length = jets.length / tile.rows; r < tile.rows; ++r) {
-      const Index start = r * length;
-      pull_back_row(worker, sample, tile.row(r), {jets.jets.from(start), jets.has_next, length},
-                    scales, start, dots);
-      if (holds_any) mark_maxima(worker, sample, tile.row(r), features.from(start), holds_maximum);
+    for (Index r = 0; r < tile.rows; ++r) {
+      pull_back_row(worker, tile.row(r), row(r), scales, r * length, dots);
+      through_frame(r, row(r));
+      scatter(worker, sample, tile.row(r));
+      if (holds_any) mark_maxima(worker, sample, tile.row(r), features.from(r * length), holds_maximum);
     }
     for (int pool = 0; pool < table_.pool_count; ++pool) worker.dots[pool] += sum(dots[pool]);
   }
 
-  void pull_back_row(Worker& worker, const Sample& sample, Span span, Run jets, const float* scales,
-                     Index start, Vec* dots) const {
-    RowStencil& stencil = worker.jets.stencil;
+  void pull_back_row(Worker& worker, Span span, Run jets, const float* scales, Index start, Vec* dots) const {
     table_.pull_back(jets, scales, {worker.features + start, plan_.plane},
-                     {worker.by_features + start, plan_.plane}, stencil.gradients(span), dots);
-    stencil.scatter(span, call_.dx + sample.index * plan_.pixels * call_.channels);
+                     {worker.by_features + start, plan_.plane}, worker.jets.stencil.gradients(span), dots);
   }
 
-  // Copies rows into padded ones, zeroed where `gate` is not positive, and adds them to `total`.
-  static void pad_rows(const float* rows, Index step, const float* gate, Index count, Index width,
-                       float* out, float* total) {
+  void scatter(Worker& worker, const Sample& sample, Span span) const {
+    worker.jets.stencil.scatter(span, call_.dx + sample.index * plan_.pixels * call_.channels);
+  }
+
+  // Copies rows into padded ones, and adds them to `total`. They are zeroed where `gate` is not
+  // positive, or else multiplied by `slope`, if either is given.
+  static void pad_rows(const float* rows, Index step, Index count, Index width, float* out, float* total,
+                       const float* gate = nullptr, const float* slope = nullptr) {
     for_vectors(width, [&](Index i, auto lanes) LAMBDA {
       Vec column = {};
       for (Index r = 0; r < count; ++r) {
         Vec v = load(rows + r * step + i, lanes);
-        if (gate) v = keep(v, ~(load(gate + r * width + i, lanes) <= 0));
+        if (slope) v *= load(slope + r * width + i, lanes);
+        else if (gate) v = keep(v, ~(load(gate + r * width + i, lanes) <= 0));
         store(out + r * padded(width) + i, v);
         column += v;
       }
@@ -187,17 +205,26 @@ class Backward {
     if (call_.flags & kNormed) return gradient_through_norm(worker, first_pixel, pixels);
     const Index width = call_.hidden_width, outs = call_.out_width;
     const float* grad = call_.grad + first_pixel * outs;
-    if (!call_.w2) return pad_rows(grad, width, nullptr, pixels, width, worker.by_hidden, worker.db1);
+    if (!call_.w2) return pad_rows(grad, width, pixels, width, worker.by_hidden, worker.db1);
 
     const float* hidden = call_.hidden + first_pixel * width;
-    pad_rows(grad, outs, nullptr, pixels, outs, worker.by_out, worker.db2);
+    float* slope = nullptr;
+    if (call_.flags & kSmooth) {
+      slope = worker.active + plan_.tile_pixels * hidden_step_;
+      for_vectors(pixels * width, [&](Index i, auto lanes) LAMBDA {
+        const Vec v = load(hidden + i, lanes), share = sigmoid(v), active = v * share;
+        store(worker.active + i, active), store(slope + i, share + active * (1 - share));
+      });
+      hidden = worker.active;
+    }
+    pad_rows(grad, outs, pixels, outs, worker.by_out, worker.db2);
     multiply({.left = hidden, .rows = width, .row_step = 1, .depth = pixels, .depth_step = width,
               .right = worker.by_out, .right_step = out_step_,
               .out = worker.dw2, .out_step = out_step_, .width = outs, .accumulate = true});
     multiply({.left = worker.by_out, .rows = pixels, .row_step = out_step_,
               .depth = outs, .depth_step = 1, .right = w2_, .right_step = hidden_step_,
               .out = worker.by_hidden, .out_step = hidden_step_, .width = hidden_step_});
-    pad_rows(worker.by_hidden, hidden_step_, hidden, pixels, width, worker.by_hidden, worker.db1);
+    pad_rows(worker.by_hidden, hidden_step_, pixels, width, worker.by_hidden, worker.db1, hidden, slope);
   }
 
   void mark_maxima(Worker& worker, const Sample& sample, Span row, Planes features,
@@ -232,13 +259,17 @@ class Backward {
 
   // Tied maxima share their norm's gradient evenly, as in torch.amax.
   void add_norm_gradients(Team<Worker> team, const Sample& sample) const {
-    double dots[kMostPools] = {}, by_norm[kMostPools];
+    double dots[kMostPools] = {}, frame_dots[kMostPools] = {}, by_norm[kMostPools];
     Index ties[kMostPools] = {};
     for (Worker& worker : team) {
-      for (int pool = 0; pool < kMostPools; ++pool) dots[pool] += std::exchange(worker.dots[pool], 0);
+      for (int pool = 0; pool < kMostPools; ++pool) {
+        dots[pool] += std::exchange(worker.dots[pool], 0);
+        frame_dots[pool] += std::exchange(worker.frame_dots[pool], 0);
+      }
       for (const Maximum& maximum : worker.maxima) ++ties[table_.pool_of[maximum.member]];
     }
     sample.norm.pull_back(dots, by_norm);
+    if (call_.flags & kFramed) sample.frame_norm.add_gradients(frame_dots, by_norm);
     float shares[kMostPools];
     for (int pool = 0; pool < table_.pool_count; ++pool)
       shares[pool] = ties[pool] ? float(by_norm[pool] * sample.unit / ties[pool]) : 0;
@@ -251,7 +282,8 @@ class Backward {
         for (size_t i = first; i < last; ++i)
           seeds[worker.maxima[i].member][worker.maxima[i].place] = worker.maxima[i].sign;
         Vec unused[kMostPools] = {};
-        pull_back_row(worker, sample, span, jets, shares, 0, unused);
+        pull_back_row(worker, span, jets, shares, 0, unused);
+        scatter(worker, sample, span);
       }
       worker.maxima.clear(), worker.marked.clear();
     }
@@ -269,6 +301,7 @@ class Backward {
       for (Index h = 0; h < width; ++h) call_.dw1[h * features + column] = total(&Worker::dw1, row + h);
     });
     for (Index h = 0; h < width; ++h) call_.db1[h] = total(&Worker::db1, h);
+    for (Index c = 0; call_.flags & kFramed && c < call_.channels; ++c) call_.dframe[c] = total(&Worker::dframe, c);
     for (Index o = 0; call_.w2 && o < call_.out_width; ++o) {
       call_.db2[o] = total(&Worker::db2, o);
       for (Index h = 0; h < width; ++h) call_.dw2[o * width + h] = total(&Worker::dw2, h * out_step_ + o);
@@ -280,4 +313,5 @@ class Backward {
   const Table& table_;
   const Index hidden_step_, out_step_, w1_step_;
   Buffer w1_, w2_;
+  const FrameMixer frame_;
 };

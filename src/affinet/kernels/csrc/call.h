@@ -12,6 +12,8 @@ enum Flag {
   kChained = 2,  // the published stencils, whose taps are followed by their leak
   kSums = 4,     // `sums` is given
   kNormed = 8,   // `norm` is given
+  kFramed = 16,  // `frame` is given
+  kSmooth = 32,  // SiLU stands for ReLU, and `hidden` holds its input
 };
 
 // Mirrored field for field in cpu.py. Images are channels-last; weights are (out, in).
@@ -26,6 +28,9 @@ struct Call {
   // Four rows. The gradient by the output is scale * grad + slope * (hidden - mean) + offset, and
   // dx is added to, since it holds the gradient that skips the layer.
   const float* norm;
+  // The affine frame, mixed over the channels with these weights, has four `columns` a pixel.
+  const float *frame, *by_columns;
+  float *columns, *dframe;
 };
 
 // Whole rows, or part of one row, so that its pixels are consecutive in memory.

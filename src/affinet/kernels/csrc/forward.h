@@ -1,9 +1,8 @@
 // The forward pass: one sweep over a sample finds its norms, and a second mixes its features.
 #pragma once
 
-#include "call.h"
+#include "frame.h"
 #include "product.h"
-#include "supnorm.h"
 
 class Forward {
  public:
@@ -17,7 +16,8 @@ class Forward {
         w1_(table_.members * call_.channels * hidden_step_),
         b1_(hidden_step_),
         w2_(call_.w2 ? call_.hidden_width * out_step_ : 0),
-        b2_(out_step_) {
+        b2_(out_step_),
+        frame_(call_) {
     const Index tiles = ceil_div(call_.height, plan.tile_rows) * ceil_div(call_.width, plan.tile_width);
     keeps_features_ = !plan.split_samples && tiles * tile_floats_ <= kFloatsKept;
     feature_floats_ = (keeps_features_ ? tiles : 1) * tile_floats_;
@@ -42,7 +42,8 @@ class Forward {
     workers.reserve(plan_.workers);
     for (Index w = 0; w < plan_.workers; ++w)
       workers.push_back({TileJets(plan_), Buffer(feature_floats_),
-                         Buffer(table_.members * call_.channels * hidden_step_), {}, 0,
+                         Buffer(table_.members * call_.channels * hidden_step_),
+                         Buffer(call_.flags & kSmooth ? plan_.tile_pixels * call_.hidden_width : 0), {}, 0,
                          std::vector<double>(2 * hidden_step_)});
     for_samples(plan_, workers, [&](Team<Worker> team, Index sample) { run_sample(team, sample); });
     if (!(call_.flags & kSums)) return;
@@ -58,7 +59,7 @@ class Forward {
 
   struct Worker {
     TileJets jets;
-    Buffer features, w1;
+    Buffer features, w1, active;
     Peak peaks[kMostPools];
     Index tiles_seen;
     std::vector<double> sums;
@@ -90,10 +91,12 @@ class Forward {
       plan_.for_tiles(band, [&](Tile tile) {
         const Run jets = worker.jets.compute(sample, tile, unit);
         table_.evaluate(jets, kOnes, next_features(worker), worker.peaks);
+        if (call_.flags & kFramed) frame_.mix(jets, call_.columns + 4 * plan_.first_pixel(sample, tile));
       });
     });
     for (int pool = 0; pool < table_.pool_count; ++pool) saved[1 + pool] = take_peak(team, pool);
     const SupNorm norm(table_, saved + 1);
+    const FrameMixer::Norm frame_norm(saved + 1);
     for (Worker& worker : team) normalise_weights(norm, worker.w1);
 
     team.for_bands([&](Worker& worker, Index band) {
@@ -102,8 +105,10 @@ class Forward {
         Peak unused[kMostPools];
         if (!keeps_features_)
           table_.evaluate(worker.jets.compute(sample, tile, unit), kOnes, features, unused);
-        mix(features, worker.w1, plan_.first_pixel(sample, tile), tile);
-        if (call_.flags & kSums) add_sums(plan_.first_pixel(sample, tile), tile.pixels(), worker.sums.data());
+        const Index first_pixel = plan_.first_pixel(sample, tile);
+        mix(features, worker, first_pixel, tile);
+        if (call_.flags & kSums) add_sums(first_pixel, tile.pixels(), worker.sums.data());
+        if (call_.flags & kFramed) frame_.divide(frame_norm, call_.columns + 4 * first_pixel, tile.pixels());
       });
     });
   }
@@ -117,7 +122,7 @@ class Forward {
     }
   }
 
-  void mix(Planes features, const float* w1, Index first_pixel, Tile tile) const {
+  void mix(Planes features, Worker& worker, Index first_pixel, Tile tile) const {
     const Index channels = call_.channels, width = call_.hidden_width, pixels = tile.pixels();
     const Index below = first_pixel + tile.rows * call_.width;
     const Index next_read = keeps_features_ ? first_pixel + plan_.pixels : below + call_.radius * call_.width;
@@ -129,10 +134,17 @@ class Forward {
     float* hidden = (call_.w2 ? call_.hidden : call_.out) + first_pixel * width;
     multiply({.left = features.data, .rows = pixels, .row_step = channels,
               .depth = channels, .depth_step = 1, .parts = table_.members, .part_step = features.step,
-              .right = w1, .right_step = hidden_step_,
+              .right = worker.w1, .right_step = hidden_step_,
               .out = hidden, .out_step = width, .width = width,
-              .bias = b1_, .relu = call_.w2 != nullptr, .ahead = &ahead});
+              .bias = b1_, .relu = call_.w2 && !(call_.flags & kSmooth), .ahead = &ahead});
     if (!call_.w2) return;
+    if (call_.flags & kSmooth) {
+      for_vectors(pixels * width, [&](Index i, auto lanes) LAMBDA {
+        const Vec v = load(hidden + i, lanes);
+        store(worker.active + i, v * sigmoid(v));
+      });
+      hidden = worker.active;
+    }
     multiply({.left = hidden, .rows = pixels, .row_step = width, .depth = width, .depth_step = 1,
               .right = w2_, .right_step = out_step_,
               .out = call_.out + first_pixel * call_.out_width, .out_step = call_.out_width,
@@ -163,6 +175,7 @@ class Forward {
   const Table& table_;
   const Index hidden_step_, out_step_, tile_floats_;
   Buffer w1_, b1_, w2_, b2_;
+  const FrameMixer frame_;
   bool keeps_features_;
   Index feature_floats_;
 };

@@ -1,6 +1,7 @@
 // The C interface. It does not link libtorch, so one build serves every PyTorch version.
 #include "backward.h"
 #include "forward.h"
+#include "steer.h"
 #include "step.h"
 
 #if defined(_WIN32) || defined(__CYGWIN__)
@@ -42,9 +43,11 @@ EXPORT int affinet_step_moments(const StepCall* call) { return run(*call, &StepS
 EXPORT int affinet_step_update(const StepCall* call) { return run(*call, &StepSweep::update); }
 EXPORT int affinet_step_correlate(const StepCall* call) { return run(*call, &StepSweep::correlate); }
 EXPORT int affinet_step_pull_back(const StepCall* call) { return run(*call, &StepSweep::pull_back); }
+EXPORT int affinet_steer_forward(const SteerCall* call) { return Steer(*call).forward(), kDone; }
+EXPORT int affinet_steer_backward(const SteerCall* call) { return Steer(*call).backward(), kDone; }
 
 // Counts the additions to this interface; see `Feature` in cpu.py.
-EXPORT int affinet_interface() { return 3; }
+EXPORT int affinet_interface() { return 4; }
 EXPORT const char* affinet_tables_digest() { return kTablesDigest; }
 
 // Multiply-adds that never touch memory: the peak that benchmarks compare with. Returns how many

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <memory>
 #include <new>
+#include <utility>
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -18,16 +19,12 @@ using Index = int64_t;
 
 #if defined(__AVX512F__)
 constexpr int kLanes = 16, kRegisters = 32;
-#define SHIFTED_LANES 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30
 #elif defined(__AVX2__)
 constexpr int kLanes = 8, kRegisters = 16;
-#define SHIFTED_LANES 7, 8, 9, 10, 11, 12, 13, 14
 #elif defined(__aarch64__)
 constexpr int kLanes = 4, kRegisters = 32;
-#define SHIFTED_LANES 3, 4, 5, 6
 #else
 constexpr int kLanes = 4, kRegisters = 16;
-#define SHIFTED_LANES 3, 4, 5, 6
 #endif
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
@@ -77,13 +74,43 @@ INLINE void for_vectors(Index n, Body body) {
 INLINE Vec keep(Vec v, Bits mask) { return (Vec)((Bits)v & mask); }
 INLINE Vec relu(Vec v) { return keep(v, ~(v < 0)); }  // NaN stays
 
-// The last lane of `before`, then all but the last of `v`.
-INLINE Vec shift_in(Vec before, Vec v) {
+template <int kFirst, int kStep, int kFlipped, int kKept, int... kLane>
+INLINE Vec shuffled(Vec a, Vec b, std::integer_sequence<int, kLane...>) {
 #if defined(__clang__)
-  return __builtin_shufflevector(before, v, SHIFTED_LANES);
+  return __builtin_shufflevector(a, b, (kFirst + kStep * ((kLane ^ kFlipped) & kKept))...);
 #else
-  return __builtin_shuffle(before, v, Bits{SHIFTED_LANES});
+  return __builtin_shuffle(a, b, Bits{(kFirst + kStep * ((kLane ^ kFlipped) & kKept))...});
 #endif
+}
+
+// Lane i is number kFirst + kStep * ((i ^ kFlipped) & kKept) among those of a and then b.
+template <int kFirst, int kStep = 1, int kFlipped = 0, int kKept = -1>
+INLINE Vec pick(Vec a, Vec b) {
+  return shuffled<kFirst, kStep, kFlipped, kKept>(a, b, std::make_integer_sequence<int, kLanes>());
+}
+
+// The last lane of `before`, then all but the last of `v`.
+INLINE Vec shift_in(Vec before, Vec v) { return pick<kLanes - 1>(before, v); }
+
+// The sums of neighbouring lanes: those of a, and then those of b.
+INLINE Vec add_pairs(Vec a, Vec b) { return pick<0, 2>(a, b) + pick<1, 2>(a, b); }
+
+// Writes the sum of each vector's lanes.
+INLINE void store_sums(float* four, Vec a, Vec b, Vec c, Vec d) {
+  Vec sums = add_pairs(add_pairs(a, b), add_pairs(c, d));
+  for (int each = kLanes / 4; each > 1; each /= 2) sums = add_pairs(sums, sums);
+  std::memcpy(four, &sums, 4 * sizeof(float));
+}
+
+// 1 / (1 + exp(-v)), to about an ulp of 1.
+INLINE Vec sigmoid(Vec v) {
+  constexpr float kRounder = 12582912.f + 127;  // leaves a biased exponent in the low bits
+  Vec power = v * -1.44269504f;
+  power = power > 126 ? 126 : power, power = power < -126 ? -126 : power;
+  const Vec rounded = power + kRounder, rest = (power - (rounded - kRounder)) * 0.69314718f;
+  Vec series = rest * (1.f / 720) + 1.f / 120;
+  for (float term : {1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f}) series = series * rest + term;
+  return 1 / (1 + series * (Vec)((Bits)rounded << 23));
 }
 
 INLINE float sum(Vec v) {
