@@ -23,7 +23,7 @@ class Jet(NamedTuple):
     uyy: Tensor
 
 
-def _padded(images: Tensor, radius: int, padding: str) -> Tensor:
+def with_border(images: Tensor, radius: int, padding: str) -> Tensor:
     if padding == "zeros":
         return pad(images, [radius] * 4)
     if padding == "circular":
@@ -48,7 +48,7 @@ def _differences(padded: Tensor, radius: int, dim: int) -> tuple[Tensor, list, l
     for offset in range(1, radius + 1):
         ahead = padded.narrow(dim, radius + offset, length)
         behind = padded.narrow(dim, radius - offset, length)
-        even.append((ahead - centre) + (behind - centre))
+        even.append(torch.sub(ahead + behind, centre, alpha=2))
         odd.append(ahead - behind)
     return centre, even, odd
 
@@ -61,19 +61,13 @@ def _weigh(taps: tuple[float, ...], terms: list[Tensor]) -> Tensor:
 
 
 def _by_convolutions(images: Tensor, padded: Tensor, stencil: Stencil) -> Jet:
-    """The same jet in a tenth as many operations, for CPUs and for exporters.
+    """The same jet in a tenth as many operations, since exporters take long over each one.
 
     A derivative's taps sum to zero, so it is a filter of the steps between pixels. Filtering those
     keeps it exactly 0 along a constant line.
     """
-    smooth = [*stencil.smooth[::-1], 1 - 2 * sum(stencil.smooth), *stencil.smooth]
-    first, second = (
-        [-total for total in accumulate(taps)][:-1]
-        for taps in (
-            [*(-tap for tap in stencil.first[::-1]), 0.0, *stencil.first],
-            [*stencil.second[::-1], -2 * sum(stencil.second), *stencil.second],
-        )
-    )
+    smooth, *derivatives = stencil.rows
+    first, second = ([-total for total in accumulate(taps)][:-1] for taps in derivatives)
 
     def filtered(steps: Tensor, down: list[float], across: list[float]) -> Tensor:
         kernel = steps.new_tensor([[y * x for x in across] for y in down])
@@ -90,12 +84,6 @@ def _by_convolutions(images: Tensor, padded: Tensor, stencil: Stencil) -> Jet:
     )
 
 
-def _convolves_exactly(images: Tensor) -> bool:
-    """GPUs and autocast round a convolution's input, and ONNX Runtime has none in float64."""
-    eagerly = images.is_cpu and not torch.is_autocast_enabled("cpu")
-    return images.dtype == torch.float32 and (eagerly or torch.compiler.is_exporting())
-
-
 def _chained(jet: Jet, stencil: Stencil, padding: str) -> Tensor:
     """``uxy`` as the papers' code has it. The order shows only within 3 pixels of the border.
 
@@ -103,7 +91,7 @@ def _chained(jet: Jet, stencil: Stencil, padding: str) -> Tensor:
     """
     inner, along, across = (jet.ux, -2, -1) if padding == "zeros" else (jet.uy, -1, -2)
     radius = len(stencil.smooth)
-    _, _, odd = _differences(_padded(inner, radius, padding), radius, along)
+    _, _, odd = _differences(with_border(inner, radius, padding), radius, along)
     centre, even, _ = _differences(_weigh(stencil.first, odd), radius, across)
     return centre + _weigh(stencil.smooth, even)
 
@@ -111,8 +99,9 @@ def _chained(jet: Jet, stencil: Stencil, padding: str) -> Tensor:
 def jet_of(images: Tensor, stencil: Stencil, padding: str = "replicate") -> Jet:
     """Differentiate ``(B, C, H, W)`` images. ``u`` is the image itself, not smoothed."""
     radius = len(stencil.smooth)
-    padded = _padded(images, radius, padding)
-    if _convolves_exactly(images) and not stencil.chained:
+    padded = with_border(images, radius, padding)
+    # ONNX Runtime has no float64 convolution.
+    if torch.compiler.is_exporting() and images.dtype == torch.float32 and not stencil.chained:
         return _by_convolutions(images, padded, stencil)
     centre, even, odd = _differences(padded, radius, -2)
     along_y = (
@@ -138,3 +127,32 @@ def jet_of(images: Tensor, stencil: Stencil, padding: str = "replicate") -> Jet:
             uyy=jet.uyy + stencil.leak * (centre + _weigh(stencil.smooth, even)),
         )
     return jet._replace(uxy=_chained(jet, stencil, padding)) if stencil.chained else jet
+
+
+def _spread(terms: list[tuple[Tensor, list[float]]], dim: int) -> Tensor:
+    """The transposes of some filters along an axis, added up."""
+    like, reach = terms[0][0], len(terms[0][1]) - 1
+    length, shape = like.shape[dim], list(like.shape)
+    shape[dim] += reach
+    total = like.new_zeros(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+    for values, taps in terms:
+        for offset, tap in enumerate(taps):
+            if tap:
+                total.narrow(dim, offset, length).add_(values, alpha=tap)
+    return total
+
+
+def transposed(by_jet: Jet, stencil: Stencil) -> Tensor:
+    """From gradients by a jet to that by the image with its border, unless it is ``chained``.
+
+    Autograd would make a tensor of zeros for each tap.
+    """
+    smooth, first, second = stencil.rows
+    by_rows = [
+        (_spread([(by_jet.ux, first), (by_jet.uxx, second)], -1), smooth),
+        (_spread([(by_jet.uy, smooth), (by_jet.uxy, first)], -1), first),
+        (_spread([(by_jet.uyy, smooth)], -1), second),
+    ]
+    total, radius = _spread(by_rows, -2), len(stencil.smooth)
+    total[..., radius:-radius, radius:-radius] += by_jet.u
+    return total

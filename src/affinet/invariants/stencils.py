@@ -34,6 +34,15 @@ class Stencil(NamedTuple):
     def taps(self) -> tuple[tuple[float, ...], ...]:
         return self.smooth, self.first, self.second
 
+    @property
+    def rows(self) -> tuple[list[float], list[float], list[float]]:
+        """The three as plain filters, from offset ``-radius`` to ``radius``."""
+        return (
+            [*self.smooth[::-1], 1 - 2 * sum(self.smooth), *self.smooth],
+            [*(-tap for tap in self.first[::-1]), 0.0, *self.first],
+            [*self.second[::-1], self.leak - 2 * sum(self.second), *self.second],
+        )
+
 
 @lru_cache
 def gaussian_stencil(sigma: float) -> Stencil:

@@ -140,7 +140,7 @@ def _bias(weight: Tensor, bias: Tensor | None) -> Tensor:
 def kernel_for_fields(x: Tensor, table: Table, derivatives: Derivatives) -> str | None:
     """The engine that is to run this input, if that also fuses SiLU, frames and their product."""
     backend = choose_backend(derivatives, x, table)
-    is_older = backend == "cpu" and not _cpu_kernel_ready(cpu.Feature.FRAMES_AND_SILU)
+    is_older = backend == "cpu" and not _cpu_kernel_ready(cpu.Feature.FRAMES_AND_BLOCKS)
     return None if is_older or backend == "reference" else backend
 
 
@@ -183,12 +183,15 @@ def stored_invariants(x: Tensor, table: Table, derivatives: Derivatives) -> Tens
     return mix_invariants(x, table, derivatives, identity)
 
 
-def can_fuse_step(x: Tensor, table: Table, derivatives: Derivatives) -> bool:
+def can_fuse_step(
+    x: Tensor, table: Table, derivatives: Derivatives, in_blocks: bool = False
+) -> bool:
     """Whether :func:`fused_steps` can take this input."""
     if x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
     on_kernel = choose_backend(derivatives, x, table) == "cpu"
-    return on_kernel and _cpu_kernel_ready(cpu.Feature.PDE_STEPS)
+    feature = cpu.Feature.FRAMES_AND_BLOCKS if in_blocks else cpu.Feature.PDE_STEPS
+    return on_kernel and _cpu_kernel_ready(feature)
 
 
 def fused_steps(
@@ -200,13 +203,16 @@ def fused_steps(
     epsilons: list[float],
     training: bool,
     rectify: bool,
+    in_blocks: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
     """``reference.pde_step``, and a ReLU if asked, for each step in the lists.
+
+    With ``in_blocks`` each is a ``reference.normed_layer``, and a skip goes around each pair.
 
     Returns:
         The last output, and the mean and variance that each norm used, shaped as ``running``.
     """
-    layer = (table.name, derivatives.kernel_sigma, derivatives.padding)
+    layer = (table.name, derivatives.kernel_sigma, derivatives.padding, in_blocks)
     flat = step_operator.pde_steps(x, weights, running, epsilons, training, rectify, *layer)
     records = step_operator.by_step(Record, flat)
     used = [statistics for record in records for statistics in (record.inner, record.outer)]

@@ -14,7 +14,7 @@ from torch.nn.functional import conv2d, pad
 
 from affinet.invariants.features import symbols_of
 from affinet.invariants.in_place import evaluate_in_place
-from affinet.invariants.jets import Jet, jet_of
+from affinet.invariants.jets import Jet, jet_of, transposed, with_border
 from affinet.invariants.polynomials import Program
 from affinet.invariants.stencils import Stencil
 from affinet.invariants.supnorm import divide, divisor, unit_peak
@@ -40,9 +40,11 @@ class _Invariants:
     """Of a few samples: each member of the table, unscaled, and the scale that SupNorm gives it."""
 
     def __init__(self, x: Tensor, table: Table, stencil: Stencil, padding: str) -> None:
-        self.x, self.table = x, table
+        self.x, self.table, self.stencil, self.padding = x, table, stencil, padding
         with torch.enable_grad():
-            self.jet = jet_of(unit_peak(x), stencil, padding)
+            self.unit = unit_peak(x)
+        with torch.set_grad_enabled(stencil.chained):
+            self.jet = jet_of(self.unit, stencil, padding)
         self.symbols = symbols_of(table, Jet(*(part.detach() for part in self.jet)))
         self.members = evaluate_in_place(table.program, self.symbols)
         self.pools = [pool.name for pool in table.pools for _ in pool.members]
@@ -101,8 +103,12 @@ class _Invariants:
         for own, name in zip(JET, NEXT_JET, strict=True):
             if name in found:
                 found[own] = found.pop(name).roll(1, 1).add_(found.get(own, 0))
-        parts = [getattr(self.jet, name) for name in found]
-        return torch.autograd.grad(parts, self.x, list(found.values()))[0]
+        by_jet = Jet(*(found[name] if name in found else 0 * found["u"] for name in JET))
+        if self.stencil.chained:
+            return torch.autograd.grad(self.jet, self.x, by_jet)[0]
+        with torch.enable_grad():
+            bordered = with_border(self.unit, len(self.stencil.smooth), self.padding)
+        return torch.autograd.grad(bordered, self.x, transposed(by_jet, self.stencil))[0]
 
 
 def _in_parts(x: Tensor, *alike: Tensor) -> list[tuple[Tensor, ...]]:

@@ -1,4 +1,4 @@
-"""A run of fused PDE steps as one PyTorch operator, for float32 on the CPU.
+"""A run of fused PDE steps, or of ResNet blocks, as one PyTorch operator, for float32 on the CPU.
 
 Within one operator the backward pass can carry a single gradient from step to step in place.
 Fresh memory for each would cost a tenth of the time in page faults. The lists hold, step after
@@ -6,6 +6,7 @@ step, its ``StepWeights``, its two norms' statistics and epsilons, and its ``Rec
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,10 @@ from affinet.kernels.operator import image_like, packed
 from affinet.kernels.recycling import recycled_image
 from affinet.kernels.reference import StepWeights
 
-_SETTINGS = "float[] epsilons, bool training, bool rectify, str table, float? sigma, str padding"
+_SETTINGS = (
+    "float[] epsilons, bool training, bool rectify, str table, float? sigma, str padding,"
+    " bool in_blocks=False"
+)
 _library = torch.library.Library("affinet", "FRAGMENT")
 _library.define(f"pde_steps(Tensor x, Tensor[] weights, Tensor[] running, {_SETTINGS}) -> Tensor[]")
 _library.define(
@@ -64,8 +68,10 @@ def _gradients(grad: Tensor, x: Tensor, weights: list[Tensor], *_: Any) -> list[
 
 def _run_forward(x: Tensor, weights: list[Tensor], running: list[Tensor], *settings: Any) -> list:
     records = _records(x, weights, running, *settings, new=recycled_image)
-    for step in _steps(packed(x), weights, records, *settings):
-        step.forward()
+    steps = _steps(packed(x), weights, records, *settings)
+    for index, step in enumerate(steps):
+        around_pair = steps[index - 1].x if index % 2 else None
+        step.forward(around_pair if step.settings.in_blocks else step.x)
     return records
 
 
@@ -76,8 +82,15 @@ def _run_backward(
     grad, dx = packed(grad), image_like(x, x.shape[1])
     scratch = recycled_image(x, max(step.width for step in steps))
     gradients: list[Tensor] = []
-    for step in reversed(steps):
-        gradients[:0] = step.backward(grad, dx, scratch, input_grad or step is not steps[0])
+    between = recycled_image(x, x.shape[1]) if Settings(*settings).in_blocks else None
+    for index, step in reversed(list(enumerate(steps))):
+        into = dx if input_grad or index else None
+        if between is None:
+            gradients[:0] = step.backward(grad, dx, into, True, scratch)
+        elif index % 2:
+            gradients[:0] = step.backward(grad, dx, between, False, scratch)
+        else:
+            gradients[:0] = step.backward(between, between, into, True, scratch)
         grad = dx
     return [dx, *gradients]
 
@@ -93,29 +106,31 @@ def _save(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
     ctx.set_materialize_grads(False)
 
 
-def _through_reference(grad: Tensor, inputs: list[Tensor], records: list, *settings: Any) -> list:
-    (x, *weights), (epsilons, training, rectify, table, sigma, padding) = inputs, settings
-    layer = (TABLES[table], stencil_of(sigma), padding)
-    for own, record in zip(by_step(StepWeights, weights), by_step(Record, records), strict=True):
+def _as_written(records: list, settings: Settings, x: Any, *weights: Any) -> Tensor:
+    epsilons, skip = list(settings.epsilons), x
+    layer = (TABLES[settings.table], stencil_of(settings.sigma), settings.padding)
+    steps = zip(by_step(StepWeights, weights), by_step(Record, records), strict=True)
+    for index, (own, record) in enumerate(steps):
         inner, outer, *epsilons = epsilons
-        running = None if training else (record.inner.float(), record.outer.float())
-        x = reference.pde_step(x, own, running, (inner, outer), *layer)
-        x = x.relu() if rectify else x
-    wanted = [given for given in inputs if given.requires_grad]
-    found = iter(torch.autograd.grad(x, wanted, grad, create_graph=True))
-    return [next(found) if given.requires_grad else None for given in inputs]
+        running = None if settings.training else (record.inner.float(), record.outer.float())
+        if settings.in_blocks:
+            out = reference.normed_layer(x, own, running and running[1], outer, *layer)
+            x, skip = (out + skip, None) if index % 2 else (out, x)
+        else:
+            x = reference.pde_step(x, own, running, (inner, outer), *layer)
+        x = x.relu() if settings.rectify else x
+    return x
 
 
 def _differentiate(ctx: Any, grads: list[Tensor | None]) -> tuple:
     saved, grad = list(ctx.saved_tensors), grads[ctx.last]
     inputs, records = saved[: ctx.inputs], saved[ctx.inputs :]
     if grad is None:
-        found = [None] * len(inputs)
+        found: list[Tensor | None] = [None] * len(inputs)
     # Grad mode is on only for a double backward, which the kernel cannot record.
     elif torch.is_grad_enabled():
-        # Views, so that a weight which two steps share is not given its whole gradient twice.
-        views = [given.view_as(given) for given in inputs]
-        found = _through_reference(grad, views, records, *ctx.settings)
+        written = partial(_as_written, records, Settings(*ctx.settings))
+        found = reference.gradients(written, inputs, grad)
     else:
         input_grad = ctx.needs_input_grad[0]
         dx, *rest = torch.ops.affinet.pde_steps_backward(

@@ -72,14 +72,7 @@ def ceil_div(count: int, size: int) -> int:
 
 def _transposed(stencil: Stencil) -> tuple[Taps, Taps, Taps]:
     """By a reader's offset: its taps on a pixel, and the sum of its taps before and after it."""
-    smooth, first, second = stencil.taps
-    plain = np.array(
-        [
-            (*smooth[::-1], 1 - 2 * sum(smooth), *smooth),
-            (*first[::-1], 0.0, *(-tap for tap in first)),
-            (*second[::-1], -2 * sum(second), *second),
-        ]
-    ).T
+    plain = np.array(stencil.rows).T[::-1]
     before = np.array([plain[at + 1 :].sum(0) for at in range(len(plain))])
     after = np.array([plain[:at].sum(0) for at in range(len(plain))])
     return _taps(plain), _taps(before), _taps(after)

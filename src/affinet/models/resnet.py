@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool2d, pad
 
 from affinet.geometry.groups import Group
+from affinet.models._fused_blocks import can_fuse, run_fused
 from affinet.models._network import CVPR_2024, ICLR_2025, Network, Smooth, layer_options, unsmoothed
 from affinet.nn._arguments import channel_count, check_depth, make_activation, positive_int
+from affinet.nn._fusing import is_plain
 from affinet.nn.downsampling import centred_avg_pool
 from affinet.nn.invar_layer import InvarLayer
 
@@ -39,7 +42,8 @@ class Parts:
 def _shrink(x: Tensor, stride: int, shortcut: str) -> Tensor:
     if shortcut == "average" or stride == 1:
         return centred_avg_pool(x, stride)
-    return x[:, :, ::stride, ::stride]
+    # A slice would do, but its gradient is not channels-last, which slows all that comes before.
+    return avg_pool2d(x, 1, stride)
 
 
 class _BasicBlock(nn.Module):
@@ -56,6 +60,19 @@ class _BasicBlock(nn.Module):
         if self.added:
             x = pad(x, [0, 0, 0, 0, self.added // 2, self.added - self.added // 2])
         return smooth(self.activation(out + x))
+
+
+class _Stage(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        blocks = list(self)
+        # One call keeps every block's output until it ends, which only a backward pass needs.
+        while blocks and not (torch.is_grad_enabled() and _fuse(blocks, x)):
+            x = blocks.pop(0)(x)
+        return run_fused(blocks, x) if blocks else x
+
+
+def _fuse(blocks: list[nn.Module], x: Tensor) -> bool:
+    return all(is_plain(block, _BasicBlock) for block in blocks) and can_fuse(blocks, x)
 
 
 class _Bottleneck(nn.Module):
@@ -97,7 +114,7 @@ class ResNetTrunk(Network):
         self.stage_names = [f"layer{index + 1}" for index in range(len(counts))]
         self.trunk_channels, self.trunk_stride = width, 2 ** (len(counts) - 1)
         for index, count in enumerate(counts):
-            stage = nn.Sequential()
+            stage = _Stage()
             for stride in [2 if index else 1] + [1] * (count - 1):
                 stage.append(block(self.trunk_channels, width * 2**index, stride, parts))
                 self.trunk_channels = expansion * width * 2**index

@@ -1,6 +1,9 @@
 """Whether a kernel may do a module's work without calling it."""
 
-from torch import nn
+from typing import Any
+
+import torch
+from torch import Tensor, nn
 from torch.nn.modules import module as modules
 from torch.nn.utils.parametrize import type_before_parametrizations
 
@@ -37,3 +40,13 @@ def is_plain_norm(norm: nn.BatchNorm2d) -> bool:
     if not is_plain(norm, nn.BatchNorm2d) or not norm.track_running_stats:
         return False
     return all(part is not None for part in (norm.bias, norm.running_mean, norm.running_var))
+
+
+@torch.no_grad()
+def track(norm: Any, statistics: Tensor, pixels: int) -> None:
+    """Update the running statistics as the batch norm itself would."""
+    norm.num_batches_tracked.add_(1)
+    share = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
+    # Through `data`, as in torch's own kernel: an earlier pass may have saved these tensors.
+    norm.running_mean.data.lerp_(statistics[0].float(), share)
+    norm.running_var.data.lerp_((statistics[1] * pixels / (pixels - 1)).float(), share)

@@ -66,4 +66,6 @@ class InvariantPerceptron(MadeFor, Unscriptable):
         return self._finish(hidden), columns
 
     def _finish(self, hidden: Tensor) -> Tensor:
+        if self.stride > 1 and is_plain(self.activation, nn.ReLU):  # The same, on fewer pixels.
+            return self.second(centred_max_pool(hidden, self.stride).relu())
         return self.second(centred_max_pool(self.activation(hidden), self.stride))

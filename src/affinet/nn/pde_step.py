@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from affinet.geometry.groups import Group
 from affinet.kernels.dispatch import can_fuse_step, fused_steps
 from affinet.nn._arguments import Activation, channel_count, make_activation
-from affinet.nn._fusing import is_plain, is_plain_1x1, is_plain_norm
+from affinet.nn._fusing import is_plain, is_plain_1x1, is_plain_norm, track
 from affinet.nn.invar_layer import InvarLayer
 
 
@@ -127,15 +127,5 @@ def _run_fused(steps: Sequence[Any], x: Tensor, rectify: bool) -> Tensor:
     )
     if training:
         for norm, statistics in zip(norms, used, strict=True):
-            _track(norm, statistics, x.numel() // x.shape[1])
+            track(norm, statistics, x.numel() // x.shape[1])
     return out
-
-
-@torch.no_grad()
-def _track(norm: Any, statistics: Tensor, pixels: int) -> None:
-    """Update the running statistics as the batch norm itself would."""
-    norm.num_batches_tracked.add_(1)
-    share = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
-    # Through `data`, as in torch's own kernel: an earlier pass may have saved these tensors.
-    norm.running_mean.data.lerp_(statistics[0].float(), share)
-    norm.running_var.data.lerp_((statistics[1] * pixels / (pixels - 1)).float(), share)

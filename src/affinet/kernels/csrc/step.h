@@ -18,45 +18,47 @@ struct StepCall {
 
 // `activation` has four rows. A pixel's activations are
 //   a = relu(scale * (hidden - mean) + shift) - centre,
-// followed by a 1, which brings biases and plain sums into the products.
+// followed, as far as the weights and the sums go, by a 1. That brings in biases and plain sums.
 class StepSweep {
  public:
   explicit StepSweep(const StepCall& call)
       : call_(call),
         width_(call.hidden_width),
-        step_(padded(width_ + 1)),
+        step_(padded(width_)),
+        sums_step_(padded(width_ + 1)),
         activation_(padded_rows(call.activation, 4, width_, step_)) {}
 
   // sums = a^T a, at least on and above the diagonal.
   void moments() const {
     sweep(width_ + 1, width_ + 1, [&](Worker& worker, Index first, Index count) {
       Prefetcher ahead = fetch(first + count, {}, register_tiles(width_, width_) / 2);
-      for (Index column = 0; column <= width_; column += kPanelWidth) {
-        const Index end = std::min(column + kPanelWidth, width_ + 1);
+      for (Index column = 0; column < width_; column += kPanelWidth) {
+        const Index end = std::min(column + kPanelWidth, width_);
         multiply({.left = worker.active, .rows = end, .row_step = 1, .depth = count, .depth_step = step_,
                   .right = worker.active + column, .right_step = step_,
-                  .out = worker.sums + column, .out_step = step_, .width = padded(end - column),
+                  .out = worker.sums + column, .out_step = sums_step_, .width = padded(end - column),
                   .ahead = &ahead});
       }
+      total_into_last_column(worker, worker.active, step_, count, width_);
     });
   }
 
-  // out = x + a weight, rectified if asked.
+  // out = a weight, plus x if that is given, and rectified if asked.
   void update() const {
     const Index channels = call_.channels;
     const Buffer weight = padded_rows(call_.weight, width_ + 1, channels, padded(channels));
     prefer_huge_pages(call_.out, call_.pixels * channels);
     sweep(0, 0, [&](Worker& worker, Index first, Index count) {
       Prefetcher ahead = fetch(first + count, {call_.x, call_.out}, register_tiles(kTile, channels));
-      multiply({.left = worker.active, .rows = count, .row_step = step_, .depth = width_ + 1, .depth_step = 1,
+      multiply({.left = worker.active, .rows = count, .row_step = step_, .depth = width_, .depth_step = 1,
                 .right = weight, .right_step = padded(channels),
                 .out = worker.product, .out_step = channels, .width = channels, .spare = true,
-                .ahead = &ahead});
-      const float *x = call_.x + first * channels, *change = worker.product;
+                .bias = weight + width_ * padded(channels), .ahead = &ahead});
+      const float *x = call_.x ? call_.x + first * channels : nullptr, *change = worker.product;
       float* out = call_.out + first * channels;
       const bool rectify = call_.rectify;
       for_vectors(count * channels, [&](Index i, auto lanes) LAMBDA {
-        const Vec sum = load(x + i, lanes) + load(change + i);
+        const Vec sum = x ? load(x + i, lanes) + load(change + i) : load(change + i);
         store(out + i, rectify ? relu(sum) : sum, lanes);
       });
     });
@@ -76,7 +78,8 @@ class StepSweep {
       Prefetcher ahead = fetch(first + count, {call_.grad, call_.out, call_.dx}, register_tiles(channels, step_));
       multiply({.left = dx, .rows = channels, .row_step = 1, .depth = count, .depth_step = channels,
                 .right = worker.active, .right_step = step_,
-                .out = worker.sums, .out_step = step_, .width = step_, .ahead = &ahead});
+                .out = worker.sums, .out_step = sums_step_, .width = step_, .ahead = &ahead});
+      total_into_last_column(worker, dx, channels, count, channels);
     });
   }
 
@@ -92,9 +95,10 @@ class StepSweep {
       ahead.add(call_.by_hidden, (first + count) * width, kTile * width);
       multiply({.left = call_.dx + first * channels, .rows = count, .row_step = channels,
                 .depth = channels, .depth_step = 1, .right = weight, .right_step = step,
-                .out = worker.product, .out_step = step, .width = padded(width), .ahead = &ahead});
+                .out = worker.product, .out_step = step, .width = padded(width),
+                .bias = call_.feedback ? feedback + width * step : nullptr, .ahead = &ahead});
       if (call_.feedback)
-        multiply({.left = worker.active, .rows = count, .row_step = step, .depth = width + 1, .depth_step = 1,
+        multiply({.left = worker.active, .rows = count, .row_step = step, .depth = width, .depth_step = 1,
                   .right = feedback, .right_step = step,
                   .out = worker.product, .out_step = step, .width = width, .accumulate = true});
       const float *hidden = call_.hidden + first * width, *product = worker.product;
@@ -108,7 +112,7 @@ class StepSweep {
           store(by_hidden + r * width + i, v, lanes);
           total += v, moment += v * centred;
         }
-        store(worker.sums + i, total), store(worker.sums + step + i, moment);
+        store(worker.sums + i, total), store(worker.sums + sums_step_ + i, moment);
       });
     });
   }
@@ -153,14 +157,23 @@ class StepSweep {
         store(active + r * step + i, relu(unit.scale * centred + unit.shift) - unit.centre);
       }
     });
-    for (Index r = 0; r < count; ++r) active[r * step + width] = 1;
+  }
+
+  // The products with that 1. As a column of its own it would double a narrow layer's work.
+  void total_into_last_column(Worker& worker, const float* rows, Index step, Index count, Index width) const {
+    for_vectors(width, [&](Index i, auto lanes) LAMBDA {
+      Vec total = {};
+      for (Index r = 0; r < count; ++r) total += load(rows + r * step + i, lanes);
+      for (Index lane = 0; lane < std::min<Index>(kLanes, width - i); ++lane)
+        worker.sums[(i + lane) * sums_step_ + width_] = total[lane];
+    });
   }
 
   // Calls body(worker, first pixel, count) for each tile, with its activations ready. What that
   // leaves in the worker's rows x columns sums is added up in double precision.
   template <class Body>
   void sweep(Index rows, Index columns, Body body) const {
-    const Index tiles = ceil_div(call_.pixels, kTile), floats = rows * step_;
+    const Index tiles = ceil_div(call_.pixels, kTile), floats = rows * sums_step_;
     const Index workers = call_.pixels * width_ < kFloatsWorthThreads ? 1 : call_.threads;
     std::vector<std::vector<double>> totals(workers, std::vector<double>(floats));
     in_parallel(call_.parallel_for, workers, [&](Index w) {
@@ -175,10 +188,10 @@ class StepSweep {
     });
     for (const std::vector<double>& total : totals)
       for (Index r = 0; r < rows; ++r)
-        for (Index c = 0; c < columns; ++c) call_.sums[r * columns + c] += total[r * step_ + c];
+        for (Index c = 0; c < columns; ++c) call_.sums[r * columns + c] += total[r * sums_step_ + c];
   }
 
   const StepCall& call_;
-  const Index width_, step_;
+  const Index width_, step_, sums_step_;
   const Buffer activation_;
 };
