@@ -1,6 +1,4 @@
-"""Tracing costs seconds for each hundred operations, so most of these use a stand-in."""
-
-import os
+"""torch.export takes seconds for each hundred operations, so its tests use a stand-in."""
 
 import pytest
 import torch
@@ -9,7 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import affinet as an
-from affinet.canonical import Canonicalizer, CentreCrop, DetPooling
+from affinet.canonical import Canonicalizer, CentreCrop, DetPooling, Whitening
 from affinet.data.protocols import warp_digits
 from affinet.data.sample import sample_digits
 from affinet.models.pose_net import PoseNet
@@ -56,16 +54,72 @@ def test_a_wrapped_model_runs_in_onnxruntime_on_any_batch(onnxruntime, images, t
     assert_close(torch.tensor(got), robust.eval()(images), atol=1e-4, rtol=0)
 
 
-@pytest.mark.skipif(
-    not os.environ.get("AFFINET_SLOW_TESTS"), reason="takes minutes; set AFFINET_SLOW_TESTS=1"
-)
-def test_the_shipped_digits_models_run_in_onnxruntime(onnxruntime, tmp_path):
+@pytest.fixture
+def quickly(monkeypatch):
+    """The way through torch.export would hide a trace that has stopped working."""
+    monkeypatch.setattr(torch.export, "export", None)
+
+
+def test_the_shipped_digits_models_run_in_onnxruntime(onnxruntime, quickly, tmp_path):
     images, _ = warp_digits(sample_digits()[0], generator=torch.Generator().manual_seed(0))
     robust = an.Canonicalized(an.load("digits"), an.load("digits-classifier"))
     written = an.export(robust, tmp_path / "robust.onnx", images[:8])
     (got,) = onnxruntime.InferenceSession(written.path).run(None, {"images": images.numpy()})
     with torch.no_grad():
         assert torch.equal(torch.tensor(got).argmax(1), robust(images).argmax(1))
+
+
+def small(centring):
+    return Canonicalizer(PoseNet(1, widths=[2, 3], depths=[1, 1]), centring, size=12).eval()
+
+
+@pytest.mark.parametrize("centring", [Whitening(12), CentreCrop(12, 1)], ids=["whiten", "crop"])
+def test_a_pose_takes_any_image_size_at_opset_17(onnxruntime, images, centring, tmp_path):
+    canon = small(centring)
+    written = an.export(canon, tmp_path / "pose.onnx", images[:2], pose_only=True, opset=17)
+    assert written.outputs == ("matrix", "confidence", "valid", "angle", "changed")
+    assert pytest.importorskip("onnx").load(written.path).opset_import[0].version == 17
+    session = onnxruntime.InferenceSession(written.path)
+    for size in (31, 90), (200, 57):
+        resized = nn.functional.interpolate(images, size, mode="bilinear")
+        matrix, *_ = session.run(None, {"images": resized.numpy()})
+        assert_close(torch.tensor(matrix), canon.estimate(resized).matrix, atol=0.02, rtol=2e-3)
+
+
+@pytest.mark.parametrize("opset", [17, 20])
+def test_a_canonicalizer_gives_its_view(onnxruntime, quickly, images, opset, tmp_path):
+    canon = small(Whitening(12))
+    written = an.export(canon, tmp_path / "view.onnx", images[:2], opset=opset)
+    session = onnxruntime.InferenceSession(written.path)
+    (image,) = session.run(["image"], {"images": images.numpy()})
+    assert_close(torch.tensor(image), canon(images).image, atol=5e-3, rtol=0)
+
+
+class Branching(nn.Module):
+    def forward(self, images):
+        return images if images.sum() > 0 else -images
+
+
+class Spectrum(nn.Module):
+    def forward(self, images):
+        return torch.fft.fft(images).abs()
+
+
+def test_a_branch_on_values_is_not_fixed_in_silence(onnxruntime, tmp_path):
+    with pytest.raises(Exception, match="data-dependent"):
+        an.export(Branching(), tmp_path / "a.onnx", torch.ones(2, 1, 2, 2))
+    with pytest.warns(UserWarning, match="fixed a choice at .*test_export"):
+        an.export(Branching(), tmp_path / "a.onnx", torch.ones(2, 1, 2, 2), opset=17)
+
+
+def test_what_cannot_be_traced_goes_through_torch_export(onnxruntime, tmp_path):
+    assert an.export(Spectrum(), tmp_path / "a.onnx", torch.rand(2, 1, 4, 4)).difference < 1e-5
+
+
+@pytest.mark.parametrize("options", [{"pose_only": True}, {"opset": 16}])
+def test_options_that_cannot_be_met_are_refused(tmp_path, options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        an.export(nn.ReLU(), tmp_path / "a.onnx", torch.zeros(1, 1, 2, 2), **options)
 
 
 def test_plain_torch_export_of_a_canonicalizer_gives_a_view():

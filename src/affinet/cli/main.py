@@ -1,5 +1,7 @@
 """The ``affinet`` command. Commands import torch only once they run, so that help is quick."""
 
+import atexit
+import gc
 import math
 import os
 import re
@@ -100,6 +102,10 @@ def _cause(error: Exception) -> str | None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends in one line on stderr and exit status 1; a bad option, in 2."""
+    if arguments is None:  # The process is ours.
+        # Looking for cycles among torch's objects takes half a second, at import and at exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         with _sigterm_as_interrupt(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")

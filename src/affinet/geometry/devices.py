@@ -1,10 +1,28 @@
 """What may be asked of a tensor on its device, or in a graph that is being recorded."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
+
+_opset: ContextVar[int | None] = ContextVar("opset", default=None)
+
+
+@contextmanager
+def recording_for_onnx(opset: int) -> Iterator[None]:
+    token = _opset.set(opset)
+    try:
+        yield
+    finally:
+        _opset.reset(token)
+
+
+def onnx_opset() -> int | None:
+    """That of the file for which a trace is being made."""
+    return _opset.get() if torch.jit.is_tracing() else None
 
 
 def is_traced() -> bool:

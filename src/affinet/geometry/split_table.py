@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 
 
 def _areas(table: Tensor) -> Tensor:
-    return table.diff(dim=-1).diff(dim=-2)
+    steps = table[..., 1:] - table[..., :-1]
+    return steps[..., 1:, :] - steps[..., :-1, :]
 
 
 def split_table(padded: Tensor) -> Tensor:
@@ -25,6 +26,11 @@ def split_table(padded: Tensor) -> Tensor:
 
 
 def split_table_sums(table: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    coarse, remainder = gathered_sums(table, low, high).chunk(2, 1)
+    return coarse + remainder
+
+
+def gathered_sums(table: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """The ``(B, C, h, w)`` sums over boxes with ``(B, h, w, 2)`` corners, in (x, y) on the table.
 
     Interpolating the table would round its large entries. So each box is made of 3 x 3 rectangles
@@ -33,11 +39,13 @@ def split_table_sums(table: Tensor, low: Tensor, high: Tensor) -> Tensor:
     ends, shares = [], []
     for axis, side in enumerate((table.shape[-1], table.shape[-2])):
         start, stop = low[..., axis], high[..., axis]
-        first, last = (x.detach().floor().long().clamp(0, side - 2) for x in (start, stop))
+        first, last = (
+            x.detach().floor().clamp_min(0).long().clamp_max(side - 2) for x in (start, stop)
+        )
         ends.append(torch.stack([first, first + 1, last, last + 1], -1))
         shares.append(torch.stack([first + 1 - start, torch.ones_like(start), stop - last], -1))
     index = ends[1][..., None] * table.shape[-1] + ends[0][..., None, :]
     corners = table.flatten(2).gather(2, index.flatten(1)[:, None].expand(-1, table.shape[1], -1))
-    coarse, remainder = _areas(corners.unflatten(2, index.shape[1:])).chunk(2, 1)
+    areas = _areas(corners.reshape(*table.shape[:2], *index.shape[1:]))
     weights = shares[1][..., None] * shares[0][..., None, :]
-    return ((coarse + remainder) * weights[:, None]).sum((-2, -1))
+    return (areas * weights[:, None]).sum((-2, -1))

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
-from affinet.geometry.devices import can_look_at, finest_dtype, is_traced
+from affinet.geometry.devices import can_look_at, finest_dtype, is_traced, onnx_opset
 from affinet.geometry.matrices import affine, apply, check_affine, invert_affine
-from affinet.geometry.split_table import split_table, split_table_sums
+from affinet.geometry.split_table import gathered_sums, split_table, split_table_sums
 
 MODES = ("bilinear", "bicubic", "nearest")
 Fill = float | Tensor | Literal["edge"]
@@ -97,6 +97,8 @@ def _summed_areas(images: Tensor) -> Tensor:
 
 
 def _table_sums(table: Tensor, low: Tensor, high: Tensor) -> Any:
+    if (onnx_opset() or 20) < 20:  # Before that, ONNX Runtime samples no float64.
+        return gathered_sums(table, low, high)
     return sum(
         sign
         * _sample(table, torch.stack([x[..., 0], y[..., 1]], 1).movedim(1, 3), "bilinear", True)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, pad
 
+from affinet.geometry.devices import onnx_opset
 from affinet.invariants.stencils import Stencil
 
 PADDINGS = ("replicate", "zeros", "circular")
@@ -69,9 +70,11 @@ def _by_convolutions(images: Tensor, padded: Tensor, stencil: Stencil) -> Jet:
     smooth, *derivatives = stencil.rows
     first, second = ([-total for total in accumulate(taps)][:-1] for taps in derivatives)
 
+    channels = int(images.shape[1])
+
     def filtered(steps: Tensor, down: list[float], across: list[float]) -> Tensor:
         kernel = steps.new_tensor([[y * x for x in across] for y in down])
-        return conv2d(steps, kernel.repeat(steps.shape[1], 1, 1, 1), groups=steps.shape[1])
+        return conv2d(steps, kernel.repeat(channels, 1, 1, 1), groups=channels)
 
     along_x, along_y = padded[..., 1:] - padded[..., :-1], padded[:, :, 1:] - padded[:, :, :-1]
     return Jet(
@@ -101,7 +104,8 @@ def jet_of(images: Tensor, stencil: Stencil, padding: str = "replicate") -> Jet:
     radius = len(stencil.smooth)
     padded = with_border(images, radius, padding)
     # ONNX Runtime has no float64 convolution.
-    if torch.compiler.is_exporting() and images.dtype == torch.float32 and not stencil.chained:
+    exporting = torch.compiler.is_exporting() or onnx_opset()
+    if exporting and images.dtype == torch.float32 and not stencil.chained:
         return _by_convolutions(images, padded, stencil)
     centre, even, odd = _differences(padded, radius, -2)
     along_y = (

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,11 +13,15 @@ from torch import Tensor, nn
 from affinet._extras import require
 from affinet._modes import evaluating
 from affinet._progress import note
+from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.view import View
 from affinet.geometry.transform.nesting import entries_of
+from affinet.tasks.onnx_writing import by_tracing, from_program
 
 # The largest difference allowed, as a share of an output's largest value (or of 1, if more).
 TOLERANCE = 1e-2
+_LOWEST_OF_TORCH_EXPORT = 18  # Opset.
+_POSE = ("matrix", "confidence", "valid", "angle", "changed")
 
 
 class Exported(NamedTuple):
@@ -51,12 +56,15 @@ def _named_tensors(x: Any, name: str = "") -> dict[str, Tensor]:
 class _PlainOutputs(nn.Module):
     """Returns a dict of tensors, so that loading the file needs none of our types."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: Any, pose_only: bool) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.pose_only = module, pose_only
         self.training = False
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        if self.pose_only:
+            found = self.module.estimate(images)
+            return {name: getattr(found, name) for name in _POSE}
         return _named_tensors(self.module(images))
 
 
@@ -105,11 +113,15 @@ def _check(path: Path, module: nn.Module, batches: list[Tensor]) -> float:
     return worst
 
 
-def _check_arguments(module: Any, path: Path, example: Any) -> None:
+def _check_arguments(module: Any, path: Path, example: Any, pose_only: bool, opset: int) -> None:
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, got {type(module).__name__}")
     if path.suffix.lower() not in (".onnx", ".pt2"):
         raise ValueError(f"the file name must end in .onnx or .pt2, got {path.name!r}")
+    if pose_only and not isinstance(module, BaseCanonicalizer):
+        raise TypeError(f"pose_only is for a canonicalizer, got {type(module).__name__}")
+    if opset not in range(17, 21):
+        raise ValueError(f"opset must be from 17 to 20, got {opset!r}")
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file to write")
     if not isinstance(example, Tensor) or example.ndim != 4 or not len(example):
@@ -120,7 +132,13 @@ def _check_arguments(module: Any, path: Path, example: Any) -> None:
 
 
 def export(
-    module: nn.Module, path: str | os.PathLike[str], example: Tensor, *, check: bool = True
+    module: nn.Module,
+    path: str | os.PathLike[str],
+    example: Tensor,
+    *,
+    check: bool = True,
+    pose_only: bool = False,
+    opset: int = 20,
 ) -> Exported:
     """Write a canonicalizer, a wrapped model or any image model, in eval mode, for deployment.
 
@@ -134,47 +152,55 @@ def export(
         example: ``(B, C, H, W)``, a few real images.
         check: Load the file back (ONNX with onnxruntime), and compare it with the module on the
             example and on a batch of one.
+        pose_only: Of a canonicalizer, write its ``estimate``. That has no ``image``, and takes
+            images of any height and width. It is checked on another size too.
+        opset: Of an ONNX file, from 17 to 20.
     """
     path = Path(path)
-    _check_arguments(module, path, example)
-    if check and path.suffix.lower() == ".onnx":
+    _check_arguments(module, path, example, pose_only, opset)
+    to_onnx = path.suffix.lower() == ".onnx"
+    if check and to_onnx:
         require("onnxruntime", "onnx")
     example = example.detach().as_subclass(Tensor).contiguous()
-    # torch.export would take a batch of one for a constant.
-    pair = example[[0, -1]]
-    plain = _PlainOutputs(module)
+    pair = example[[0, -1]]  # torch.export would take a batch of one for a constant.
+    plain = _PlainOutputs(module, pose_only)
+    axes = {0: "batch", 2: "height", 3: "width"} if pose_only else {0: "batch"}
+    batches = [example, example[:1], *[_taller(example[:1])] * pose_only]
     path.parent.mkdir(parents=True, exist_ok=True)
     with evaluating(module), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         names = tuple(plain(pair))
         if not names:
             raise ValueError("the module returns no tensors, so there is nothing to export")
-        shapes = ({0: torch.export.Dim.DYNAMIC},)
-        note(f"Tracing for {path.name}", False)
-        program = torch.export.export(plain, (pair,), dynamic_shapes=shapes)
         draft = Path(scratch, "model" + path.suffix.lower())
-        if draft.suffix == ".pt2":
+
+        def finished() -> Exported:
+            difference = _check(draft, plain, batches) if check else None
+            draft.replace(path)
+            return Exported(path, names, difference)
+
+        note(f"Tracing for {path.name}", False)
+        if to_onnx:
+            try:
+                doubts = by_tracing(plain, pair, draft, names, axes, opset)
+                if doubts and opset < _LOWEST_OF_TORCH_EXPORT:
+                    warnings.warn(f"the trace may have fixed a choice at {doubts[0]}", stacklevel=2)
+                if not doubts or opset < _LOWEST_OF_TORCH_EXPORT:
+                    return finished()
+            except Exception:  # The tracer, its converter and onnxruntime share no class of error.
+                if opset < _LOWEST_OF_TORCH_EXPORT:
+                    raise
+            note("A trace will not do. Converting through torch.export, which takes minutes", False)
+        shapes = (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),)
+        program = torch.export.export(plain, (pair,), dynamic_shapes=shapes)
+        if to_onnx:
+            from_program(program, draft, names, axes, opset)
+        else:
             program.example_inputs = None  # the user's pictures stay out of the file
             torch.export.save(program, draft)
-        else:
-            note("Converting to ONNX, which can take minutes", False)
-            _write_onnx(program, draft, names)
-        difference = _check(draft, plain, [example, example[:1]]) if check else None
-        draft.replace(path)
-    return Exported(path, names, difference)
+        return finished()
 
 
-def _write_onnx(program: torch.export.ExportedProgram, path: Path, names: Sequence[str]) -> None:
-    torch.onnx.export(
-        program,
-        f=path,
-        input_names=["images"],
-        output_names=list(names),
-        dynamic_shapes=({0: "batch"},),
-        external_data=False,
-        verbose=False,
-    )
-    if len(list(path.parent.iterdir())) > 1:
-        raise ValueError(
-            "these weights pass the 2 GB that one ONNX file holds; write a .pt2 file, "
-            "or call torch.onnx.export with external_data=True"
-        )
+def _taller(images: Tensor) -> Tensor:
+    """The same pictures, with their last row repeated until they have another shape."""
+    more = max(images.shape[3] - images.shape[2], 0) + 3
+    return torch.cat([images, images[:, :, -1:].expand(-1, -1, more, -1)], 2)
