@@ -16,6 +16,7 @@ from affinet.canonical import (
     DetPooling,
     Judge,
     LineAlignment,
+    ReferenceCanonicalizer,
     Screen,
     TiledCanonicalizer,
     TileJudge,
@@ -34,6 +35,14 @@ def _file(ending: str) -> Path:
 def _write_figures(ending: str, figures: dict[str, torch.Tensor]) -> None:
     rounded = {name: x.double().round(decimals=5).tolist() for name, x in figures.items()}
     _file(ending).write_text(json.dumps(rounded) + "\n")
+
+
+def write_reference() -> None:
+    digit = sample_digits()[0][0].repeat_interleave(2, 1).repeat_interleave(2, 2) / 255
+    network = PoseNet(1, widths=[4], depths=[1], centres=True)
+    canon = ReferenceCanonicalizer(network, (56, 56), group="rotation", symmetry=2)
+    canon.reference, canon.mask = digit[0], 255 * (digit[0] > 0.1).byte()
+    canon.eval().save(_file("-reference.safetensors"))
 
 
 def write_samples() -> None:
@@ -92,3 +101,4 @@ if __name__ == "__main__":
             parser.error(f"{path.name} exists; if this version is not released yet, pass --again")
         path.unlink()
     write_samples()
+    write_reference()

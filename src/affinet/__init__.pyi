@@ -23,6 +23,7 @@ from .nn.invar_layer import InvarLayer as InvarLayer
 from .tasks.evaluate import evaluate as evaluate
 from .tasks.export import export as export
 from .tasks.fit import fit as fit
+from .tasks.fit_reference import fit_reference as fit_reference
 from .tasks.fit_text import fit_text as fit_text
 from .tasks.straighten import Failure as Failure
 from .tasks.straighten import PageResult as PageResult

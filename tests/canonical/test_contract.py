@@ -4,11 +4,13 @@ import copy
 import pickle
 import sys
 import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from part_frames import BRACKET, drawn, pose
 from PIL import ExifTags, Image
 from text_pages import batch, page, sheared, turned
 from torch import nn
@@ -31,11 +33,21 @@ def oblique_pages():
     return batch(turned(page(), 80), turned(page(seed=1), 80)) / 255
 
 
+@cache
+def fitted_bracket():
+    return an.fit_reference(drawn((BRACKET, pose())), steps=120, quiet=True)
+
+
+def turned_brackets():
+    return torch.stack([drawn((BRACKET, pose(angle))) for angle in (80, -130)])
+
+
 # A model, two images that it turns by over 20 degrees, and what it calls an empty image.
 FAMILIES = {
     "objects": ("digits", sideways_digits, Reason.BLANK),
     "cropped objects": (FORMATS / "v1-crop.safetensors", sideways_digits, Reason.BLANK),
     "pages": ("text", oblique_pages, Reason.NO_TEXT),
+    "parts": (fitted_bracket, turned_brackets, Reason.BLANK),
 }
 
 
@@ -46,7 +58,7 @@ def family(request):
 
 @pytest.fixture
 def canon(family):
-    return an.load(family[0])
+    return copy.deepcopy(family[0]()) if callable(family[0]) else an.load(family[0])
 
 
 @pytest.fixture

@@ -83,3 +83,13 @@ def test_calibrations_screens_and_best_weights_are_read_as_saved(version, digits
     )
     assert read_checkpoint(state)[1]["best"] == header["best"]
     torch.testing.assert_close(read_checkpoint(state)[0], saved, atol=0, rtol=0)
+
+
+def test_a_reference_keeps_its_pixels_and_its_mask(version, digits):
+    if version == 1:
+        pytest.skip("it had no references")
+    canon = an.load(FORMATS / f"v{version}-reference.safetensors")
+    assert (canon.symmetry, canon.group.name, canon.size) == (2, "rotation", (56, 56))
+    torch.testing.assert_close(canon.reference[::2, ::2], digits[0, 0])
+    assert torch.equal(canon.mask > 0, canon.reference > 0.1)
+    assert canon(digits[:1]).image.shape == (1, 1, 56, 56)

@@ -10,6 +10,7 @@ from .pages.judge import TileJudge as TileJudge
 from .pages.lines import Alignment as Alignment
 from .pages.lines import LineAlignment as LineAlignment
 from .pages.tiling import Tiling as Tiling
+from .parts.canonicalizer import ReferenceCanonicalizer as ReferenceCanonicalizer
 from .pooling import DetPooling as DetPooling
 from .pooling import ModePooling as ModePooling
 from .pooling import Pooled as Pooled

@@ -54,6 +54,7 @@ class BaseCanonicalizer(Configured, ABC):
     group: Group
     ranges: PoseRanges
     size: Any  # None where it depends on the image.
+    symmetry: int = 1
 
     def __init__(self, network: nn.Module, limits: Limits | None, min_confidence: float) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """``affinet fit``."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,21 +11,29 @@ from affinet.cli.options import given, read_size, reading_options
 from affinet.cli.printing import counted, say
 
 _NOT_FOR_TEXT = {"group", "reflections", "centring", "working_size", "size"}
-_NOT_FOR_TEXT |= {"angle", "scale", "shear", "shift"}
+_NOT_FOR_TEXT |= {"angle", "scale", "shear", "shift", "reference", "symmetry"}
+_NOT_FOR_REFERENCE = {"reflections", "centring", "working_size", "size", "angle", "shift"}
 
 
 def _check_options(context: typer.Context) -> None:
     values = context.params
     if values["start"] is not None and not values["text"]:
         raise typer.BadParameter("--from needs --text")
-    for option in context.command.params if values["text"] else ():
-        if option.name in _NOT_FOR_TEXT and values[option.name] not in (option.default, ()):
-            raise typer.BadParameter(f"{option.opts[0]} has no meaning with --text")
+    if values["mask"] is not None and not values["reference"]:
+        raise typer.BadParameter("--mask needs --reference")
+    for kind, unused in ("text", _NOT_FOR_TEXT), ("reference", _NOT_FOR_REFERENCE):
+        for option in context.command.params if values[kind] else ():
+            if option.name in unused and values[option.name] not in (option.default, ()):
+                raise typer.BadParameter(f"{option.opts[0]} has no meaning with --{kind}")
+    if Path(values["folder"]).is_file() and not (values["reference"] or values["text"]):
+        raise typer.BadParameter(f"{values['folder']} is a file; to align to it, add --reference")
 
 
-def _summary(card: dict[str, Any], text: bool) -> str:
+def _summary(card: dict[str, Any], symmetry: int) -> str:
     scores = card["scores"]
-    if text:
+    if "near" in scores:
+        return "Its view is the reference's own frame."
+    if "right_way_up" in scores:
         return (
             f"In single held-out tiles, {scores['lines_within_15_degrees']:.1%} of lines come "
             f"within 15°, and {scores['right_way_up']:.1%} the right way up. A page pools many."
@@ -33,13 +42,15 @@ def _summary(card: dict[str, Any], text: bool) -> str:
         f"It has the weights of step {scores['step']:,}. Of {counted(card['held_out'], 'image')} "
         f"held out, in random poses, {scores['within_15_degrees']:.1%} come within 15° "
         f"(chance: {card['chance']['within_15_degrees']:.1%}); the median error is "
-        f"{scores['median_degrees']:.1f}°."
+        f"{scores['median_degrees']:.1f}°{f', modulo {360 / symmetry:.4g}°' * (symmetry > 1)}."
     )
 
 
 def command(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(help="Upright images, at any depth. No labels needed.")],
+    folder: Annotated[
+        Path, typer.Argument(help="Upright images, at any depth; or with --reference, one image.")
+    ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The model, as safetensors.")
     ],
@@ -51,9 +62,23 @@ def command(
         str | None,
         typer.Option("--from", metavar="NAME_OR_FILE", help="With --text: train this one further."),
     ] = None,
+    reference: Annotated[
+        bool, typer.Option("--reference", help="Align frames to the pixels of this one image.")
+    ] = False,
+    mask: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --reference: light on the part, black elsewhere."),
+    ] = None,
+    symmetry: Annotated[
+        int, typer.Option(metavar="N", help="N turns leave the object the same: 6 for a hex nut.")
+    ] = 1,
     group: Annotated[
-        str, typer.Option(help="affine, equiaffine, similarity, rotation, scale or shear.")
-    ] = "affine",
+        str | None,
+        typer.Option(
+            help="affine, equiaffine, similarity, rotation, scale or shear.  "
+            "[default: affine, or with --reference similarity]"
+        ),
+    ] = None,
     reflections: Annotated[
         bool, typer.Option("--reflections", help="Correct mirrors too.")
     ] = False,
@@ -90,28 +115,36 @@ def command(
     size: Annotated[
         str | None, typer.Option(metavar="N|WxH", help="Size of the straightened images.")
     ] = None,
-    batch_size: Annotated[int, typer.Option(help="Images in a step, for each process.")] = 64,
+    batch_size: Annotated[
+        int | None, typer.Option(help="Images in a step, for each process.  [default: 64, or 16]")
+    ] = None,
     device: Annotated[str | None, typer.Option(help="By default a GPU if there is one.")] = None,
     metrics: Annotated[
         Path | None, typer.Option(help="JSON Lines of scores.  [default: FILE.metrics.jsonl]")
     ] = None,
 ) -> None:
-    """Train a canonicalizer on a folder of upright images, or of fonts."""
+    """Train a canonicalizer on a folder of upright images or of fonts, or on one image."""
     _check_options(context)
 
-    from affinet.geometry.poses import PoseRanges
+    from affinet.canonical.parts.canonicalizer import RANGES, check_group
+    from affinet.geometry.poses import PoseRanges, check_symmetry
     from affinet.tasks.fit import check_choices, fit
+    from affinet.tasks.fit_reference import fit_reference
     from affinet.tasks.fit_text import fit_text
     from affinet.training.outputs import check_checkpoint_replaceable, check_distinct
     from affinet.training.run import recipe_for
     from affinet.training.workers import choose_device, is_leader
     from affinet.zoo.loading import load
 
+    group = group or ("similarity" if reference else "affine")
+    batch_size = (16 if reference else 64) if batch_size is None else batch_size
     with reading_options():
         choose_device(device)
         recipe_for(steps, minutes, batch_size=batch_size, seed=seed)
-        check_choices(group, reflections, centring, working_size)
-        ranges = PoseRanges(**given(angle=angle, scale=scale, shear=shear, shift=shift))
+        chosen = check_choices(group, reflections, centring, working_size)
+        check_symmetry(symmetry, check_group(chosen) if reference else chosen)
+        asked = given(angle=angle, scale=scale, shear=shear, shift=shift)
+        ranges = replace(RANGES if reference else PoseRanges(), **asked)
     view_size = read_size(size)
     check_checkpoint_replaceable(output, "model")
     state = output.with_name(f"{output.name}.state")
@@ -128,10 +161,13 @@ def command(
         "metrics": metrics,
     }
     try:
-        canon = (
-            fit_text(folder, start=None if start is None else load(start), **run)
-            if text
-            else fit(
+        canon: Any
+        if text:
+            canon = fit_text(folder, start=None if start is None else load(start), **run)
+        elif reference:
+            canon = fit_reference(folder, group, symmetry, mask, ranges=ranges, **run)
+        else:
+            canon = fit(
                 folder,
                 group,
                 reflections=reflections,
@@ -139,9 +175,9 @@ def command(
                 centring=centring,
                 working_size=working_size,
                 size=view_size,
+                symmetry=symmetry,
                 **run,
             )
-        )
     except KeyboardInterrupt:
         say("Stopped. The same command continues from where it was.")
         raise typer.Exit(130) from None
@@ -149,9 +185,9 @@ def command(
         return
     canon.save(output)
     state.unlink(missing_ok=True)
-    say(f"Saved {output}. {_summary(canon.card, text)}", sys.stdout)
+    say(f"Saved {output}. {_summary(canon.card, symmetry)}", sys.stdout)
     if canon.card.get("worth_using"):  # Any other verdict has been given as a warning.
         say(canon.card["verdict"], sys.stdout)
-    if skipped := canon.card["skipped"]:
+    if skipped := canon.card.get("skipped"):
         say(f"error: trained without {counted(len(skipped), 'broken file')}, named above")
         raise typer.Exit(1)

@@ -12,6 +12,7 @@ from affinet.evaluation.report import NEAR, Case
 from affinet.evaluation.scenes import Scenes, Staging
 from affinet.evaluation.sources import Batch, shrunk
 from affinet.geometry.matrices import det2, multiply, polar_angle
+from affinet.geometry.poses import least_turned
 from affinet.wrapping.wrapper import Canonicalized
 
 _WORST = 8
@@ -23,19 +24,20 @@ def _stretch(linear: Tensor) -> Tensor:
     return values[:, 0] / values[:, 1]
 
 
-def _left_over(view: View, scenes: Scenes) -> Tensor:
+def _left_over(view: View, scenes: Scenes, symmetry: int) -> Tensor:
     """The linear map from the upright image to the view: a pure zoom if all went well."""
-    return multiply(view.transform.matrix[:, :2, :2].float().cpu(), scenes.poses)
+    found = view.transform.matrix[:, :2, :2].float().cpu()
+    return least_turned(multiply(found, scenes.poses), symmetry)
 
 
 def _angle_error(left_over: Tensor) -> Tensor:
     return polar_angle(left_over).rad2deg().abs().where(det2(left_over) > 0, 180.0)
 
 
-def chance_of(staging: Staging) -> float:
+def chance_of(staging: Staging, symmetry: int) -> float:
     """The share of its warps that would count as found if they were left alone."""
     poses = staging.ranges.sample(200_000, staging.group, torch.Generator().manual_seed(0))
-    return round((_angle_error(poses) <= NEAR).double().mean().item(), 3)
+    return round((_angle_error(least_turned(poses, symmetry)) <= NEAR).double().mean().item(), 3)
 
 
 def _describe(poses: Tensor) -> dict[str, Tensor]:
@@ -91,11 +93,11 @@ class Trials:
     def run(self, batch: Batch, repeats: int) -> None:
         upright = self.staging.upright(batch.images)
         view, upright_scores = self._look("upright", upright, batch)
-        reference = _left_over(view, upright)
+        reference = _left_over(view, upright, self.canon.symmetry)
         for _ in range(repeats):
             warped = self.staging.warped(batch.images)
             view, scores = self._look("warped", warped, batch)
-            left_over = _left_over(view, warped)
+            left_over = _left_over(view, warped, self.canon.symmetry)
             errors, confidence = _angle_error(left_over), view.confidence.float().cpu()
             zoom = (det2(left_over) / det2(reference)).abs().sqrt()
             row = {

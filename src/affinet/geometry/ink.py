@@ -27,14 +27,14 @@ def _border(images: Tensor) -> Tensor:
     return torch.cat([images[:, :, 0], images[:, :, -1], images[..., 0], images[..., -1]], -1)
 
 
-def _median(values: Tensor) -> Tensor:
+def median(values: Tensor) -> Tensor:
     # ONNX has a sort but no median.
     return values.sort(-1).values[..., (values.shape[-1] - 1) // 2]
 
 
 def background_of(images: Tensor) -> Tensor:
     """The median colour of each image's border, ``(B, C)``."""
-    return _median(_border(images))
+    return median(_border(images))
 
 
 def border_contrast(image: Tensor, share: float) -> float:
@@ -55,7 +55,7 @@ def find_ink(images: Tensor, background: Tensor) -> Ink:
     lighter, darker = (side.relu().mean(1, keepdim=True) for side in (difference, -difference))
     light, dark = (side.amax((1, 2, 3), keepdim=True) for side in (lighter, darker))
     contrast = torch.maximum(light, dark)
-    noise = _NOISE_MARGIN * _median(_border(difference).abs().mean(1))[:, None, None, None]
+    noise = _NOISE_MARGIN * median(_border(difference).abs().mean(1))[:, None, None, None]
     # Bare paper has grain: faint, or no stronger anywhere than it is along the border.
     paper = background.abs().amax(1)[:, None, None, None]
     blank = contrast <= torch.minimum(1.5 * noise, 0.15 * paper).maximum(0.02 * paper) + 1e-12

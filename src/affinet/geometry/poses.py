@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from affinet.geometry.groups import Group
-from affinet.geometry.matrices import det2, entries, matrix2, polar_angle, rotation
+from affinet.geometry.matrices import det2, entries, matrix2, multiply, polar_angle, rotation
 
 
 def pose_matrix(angle: Tensor, scale: Tensor, shear_x: Tensor, shear_y: Tensor) -> Tensor:
@@ -22,6 +23,25 @@ def turn_of(poses: Tensor) -> Tensor:
     a, b, c, d = entries(poses)
     mirror = torch.where(det2(poses) < 0, -1.0, 1.0)
     return polar_angle(matrix2(mirror * a, mirror * b, c, d)) * (180 / math.pi)
+
+
+def check_symmetry(symmetry: int, group: Group) -> int:
+    if isinstance(symmetry, bool) or not isinstance(symmetry, Integral) or not 1 <= symmetry <= 360:
+        raise ValueError(f"symmetry must be a whole number from 1 to 360, got {symmetry!r}")
+    if symmetry > 1 and not group.rotates:
+        raise ValueError(f"a symmetry is one of turns, and the group {group} has none")
+    return int(symmetry)
+
+
+def symmetry_that_evens(poses: Tensor, symmetry: int) -> Tensor:
+    """The multiple of ``360 / symmetry`` degrees after which each map has turned least."""
+    step, poses = 360 / symmetry, poses.detach()
+    excess = (turn_of(poses) / step).round() * math.radians(step)
+    return rotation(torch.where(det2(poses) < 0, excess, -excess))
+
+
+def least_turned(poses: Tensor, symmetry: int) -> Tensor:
+    return poses if symmetry == 1 else multiply(symmetry_that_evens(poses, symmetry), poses)
 
 
 @dataclass(frozen=True)

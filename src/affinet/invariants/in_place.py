@@ -9,7 +9,7 @@ from torch import Tensor
 
 from affinet.invariants.polynomials import Program
 
-_OPERATIONS = {"+": torch.add, "-": torch.sub, "*": torch.mul}
+_OPERATIONS: dict[str, Any] = {"+": torch.add, "-": torch.sub, "*": torch.mul}
 
 
 class _Run:

@@ -143,11 +143,8 @@ class _Recomputed(torch.autograd.Function):
             written = partial(_as_written, settings=settings)
             return *reference.gradients(written, (x, w1, b1), grad), None
         x, grad, input_grad = _packed(x), _packed(grad), ctx.needs_input_grad[0]
-        weights, by_x, by_w1 = (
-            _by_member(w1, settings[0], x),
-            [],
-            torch.zeros_like(w1, dtype=x.dtype),
-        )
+        weights, by_w1 = _by_member(w1, settings[0], x), torch.zeros_like(w1, dtype=x.dtype)
+        by_x: list[Any] = []
         with torch.autocast(x.device.type, enabled=False):
             for part, incoming in _in_parts(x, grad):
                 part = part.detach().requires_grad_(input_grad)

@@ -88,7 +88,8 @@ def steer(coefficients: Tensor, matrices: Tensor, spans: Sequence[int]) -> Tenso
         matrices: Four channels for each block of pairs: one column, and then the other.
         spans: For each block in turn, its first channel and how many pairs it has.
     """
-    parts, done = [], 0
+    parts: list[Tensor] = []
+    done = 0
     for start, count, matrix in zip(spans[::2], spans[1::2], matrices.split(4, 1), strict=True):
         pairs = coefficients[:, start : start + 2 * count].unflatten(1, (count, 2, 1))
         turned = (pairs * matrix.unflatten(1, (1, 2, 2))).sum(2).flatten(1, 2)

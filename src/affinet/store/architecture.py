@@ -23,6 +23,13 @@ class Configured(nn.Module):
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
 
+def without_defaults(config: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    """Saved runs are matched by their config, and older ones do not name newer settings."""
+    return {
+        key: value for key, value in config.items() if key not in defaults or value != defaults[key]
+    }
+
+
 def describe(value: Any) -> Any:
     """JSON for a constructor argument. Objects of other packages are named, with no config."""
     if isinstance(value, list | tuple):

@@ -99,4 +99,6 @@ def evaluate(
         "seed": seed,
     }
     columns = {name: torch.cat([row[name] for row in trials.rows]) for name in trials.rows[0]}
-    return Report(columns, settings, chance_of(trials.staging), trials.worst, broken)
+    return Report(
+        columns, settings, chance_of(trials.staging, canon.symmetry), trials.worst, broken
+    )

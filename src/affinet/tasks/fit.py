@@ -13,13 +13,14 @@ from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.canonical.objects.centring import CentreCrop, Whitening
 from affinet.data.source import ImageSource
 from affinet.geometry.groups import NAMES, Group, as_group
-from affinet.geometry.poses import PoseRanges
+from affinet.geometry.poses import PoseRanges, check_symmetry
 from affinet.geometry.warp import as_size
 from affinet.models.pose_net import PoseNet
 from affinet.training import fingerprint
 from affinet.training.bank import ImageBank
 from affinet.training.objects.framing import frame_objects, frame_pictures
 from affinet.training.objects.survey import Survey
+from affinet.training.objects.symmetry import symmetry_of
 from affinet.training.objects.task import PoseTask
 from affinet.training.objects.verdict import calibrate, verdict_on
 from affinet.training.outputs import Place, RunFiles
@@ -51,6 +52,7 @@ def fit(
     device: str | torch.device | None = None,
     metrics: Place | None = None,
     quiet: bool = False,
+    symmetry: int = 1,
 ) -> Canonicalizer:
     """Train a canonicalizer on upright images. It needs no labels.
 
@@ -84,6 +86,8 @@ def fit(
         device: By default a GPU if there is one.
         metrics: A JSON Lines file for the loss and the validation scores.
         quiet: Print nothing but the names of broken files, and warnings.
+        symmetry: So many turns leave an object looking the same: 6 for a hex nut. Poses, scores
+            and confidence then count modulo 360 degrees over this, and the smallest turn is made.
 
     Returns:
         The canonicalizer with the weights that validated best, on the CPU and in eval mode. Its
@@ -92,7 +96,7 @@ def fit(
         ``worth_using``, the verdict is a warning too.
     """
     group = check_choices(group, reflections, centring, working_size)
-    ranges = ranges or PoseRanges()
+    ranges, symmetry = ranges or PoseRanges(), check_symmetry(symmetry, group)
     if not 0 <= distortion <= 0.2:
         raise ValueError(f"distortion must be a share of the side from 0 to 0.2, got {distortion}")
     recipe = recipe_for(
@@ -122,6 +126,7 @@ def fit(
             group=group,
             size=view_size,
             ranges=ranges,
+            symmetry=symmetry,
         ).to(device)
         note(_choices(len(source), step, view_size), quiet)
 
@@ -141,6 +146,8 @@ def fit(
         )
         scores = run.train(task, keep_lowest="pose_error")
         calibrate(task)
+        if isinstance(step, Whitening):  # The training images were cleared as they were read.
+            step.clears = survey.isolated
         run.name_skipped(skipped := sorted({*source.broken.values(), *held_out.broken.values()}))
 
     canon.card = {
@@ -148,7 +155,7 @@ def fit(
         "held_out": len(validation_indices),
         "seed": seed,
         "scores": scores,
-        **verdict_on(task, scores),
+        **verdict_on(task, scores, symmetry_of(survey.thumbnails, isolated)),
         "equivariance": _what_is_built_in(group, isolated) if network is None else "the network's",
         "skipped": skipped,
     }
@@ -174,7 +181,8 @@ def _split(source: ImageSource, held_out: ImageSource) -> tuple[list[int], list[
     if len(source) < 2 or not len(held_out):
         raise ValueError(
             "fit needs at least 2 images, so that one can be held out, and a few hundred to work "
-            f"well; got {min(len(source), len(held_out))}"
+            f"well; got {min(len(source), len(held_out))}. For one image, use fit_reference "
+            "(--reference)"
         )
     if held_out is not source:
         return list(range(len(source))), list(range(len(held_out)))

@@ -31,6 +31,7 @@ _RANGES = {
     "side": (1, 2048),
     "channels": (1, 1024),
     "stride": (1, 1024),
+    "symmetry": (1, 360),
     "modes": (1, 1024),
     "tiles": (1, 16_384),
     "spread": (1e-3, 1e4),
@@ -53,6 +54,7 @@ _TYPES = {
     "ResNet.pooling": str,
     "Canonicalizer.centring": Whitening | CentreCrop,
     "Canonicalizer.network": PoseNet | PoseResNet,
+    "ReferenceCanonicalizer.network": PoseNet,
     "TiledCanonicalizer.network": PoseNet | PoseResNet,
 }
 _ALSO: dict[type, Any] = {float: int | float, bool: int | None}

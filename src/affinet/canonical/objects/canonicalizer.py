@@ -12,20 +12,37 @@ from affinet.canonical.limits import Limits
 from affinet.canonical.objects.centring import CentreCrop, Centred
 from affinet.canonical.objects.judge import Judge
 from affinet.canonical.objects.screen import Screen
-from affinet.canonical.pooling import ModePooling, Pooled
+from affinet.canonical.pooling import ModePooling, Pooled, largest
 from affinet.canonical.reasons import Reason
 from affinet.geometry.devices import smaller
 from affinet.geometry.groups import Group, as_group
-from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
-from affinet.geometry.poses import PoseRanges, turn_of
+from affinet.geometry.matrices import adjugate2, apply, det2, eye_like, inverse2, multiply
+from affinet.geometry.poses import (
+    PoseRanges,
+    check_symmetry,
+    least_turned,
+    symmetry_that_evens,
+    turn_of,
+)
 from affinet.geometry.warp import as_size, between, centre_of
 from affinet.models.pose_field import PoseField
+from affinet.store.architecture import without_defaults
 
 _MOST_ZOOM = 1000.0  # Of a vote, on an image that centring has brought near the right size.
 
 
 def _where(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     return torch.where(mask[:, None, None], chosen, other)
+
+
+def _folded(field: PoseField, symmetry: int) -> PoseField:
+    """Each vote as whichever of its equals is nearest to the strongest vote."""
+    strengths = det2(field.poses).abs() if field.logits is None else field.logits
+    strongest = (largest(strengths)[..., None, None] * field.poses).sum(1, keepdim=True).detach()
+    relative = multiply(
+        field.poses.detach(), adjugate2(strongest) * det2(strongest)[..., None, None].sign()
+    )
+    return field._replace(poses=multiply(symmetry_that_evens(relative, symmetry), field.poses))
 
 
 class Canonicalizer(BaseCanonicalizer):
@@ -50,6 +67,8 @@ class Canonicalizer(BaseCanonicalizer):
             an attribute that may be set later. An image left alone is only resized to the view.
         calibration: Makes the confidence a probability; ``affinet.fit`` measures one. Set it to
             ``None`` if you change the pooling or add a judge.
+        symmetry: So many turns leave an upright object the same. Votes are pooled modulo those,
+            and the smallest turn is returned.
     """
 
     def __init__(
@@ -67,6 +86,7 @@ class Canonicalizer(BaseCanonicalizer):
         limits: Limits | None = None,
         min_confidence: float = 0.0,
         calibration: Calibration | None = None,
+        symmetry: int = 1,
     ) -> None:
         super().__init__(network, limits, min_confidence)
         self.centring = centring
@@ -76,7 +96,11 @@ class Canonicalizer(BaseCanonicalizer):
             raise ValueError(f"a judge compares turns, without mirrors; the group is {self.group}")
         self.judge, self.screen, self.calibration = judge, screen, calibration
         self.size = as_size(size)
-        self.ranges = ranges or PoseRanges()
+        self.ranges, self.symmetry = ranges or PoseRanges(), check_symmetry(symmetry, self.group)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return without_defaults(super().config, symmetry=1)
 
     @classmethod
     def __subclasshook__(cls, other: type) -> Any:
@@ -93,6 +117,7 @@ class Canonicalizer(BaseCanonicalizer):
 
     def propose(self, images: Tensor, count: int) -> list[Proposal]:
         centred, field = self.vote(images)
+        field = _folded(field, self.symmetry) if self.symmetry > 1 else field
         if self.judge is None:
             modes = self.pooling(field, count)
         else:
@@ -113,7 +138,7 @@ class Canonicalizer(BaseCanonicalizer):
             valid = valid & (area > _MOST_ZOOM**-2) & (area < _MOST_ZOOM**2)
         vote = multiply(_where(valid, mode.pose, identity), centred.linear) * centred.unit
         valid = valid & (det2(self.group.project(vote.detach())).abs() < torch.inf)
-        pose = self.group.project(_where(valid, vote, identity))
+        pose = least_turned(self.group.project(_where(valid, vote, identity)), self.symmetry)
         confidence = torch.where(valid, mode.confidence * centred.clarity, 0.0)
         if self.calibration is not None:
             confidence = self.calibration(confidence)

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from affinet.geometry.backdrop import cleared
 from affinet.geometry.devices import smaller
 from affinet.geometry.ink import background_of, find_ink, ink_moments
 from affinet.geometry.matrices import det2, eye_like, inverse_root2
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.nn.downsampling import centred_avg_pool
-from affinet.store.architecture import Configured
+from affinet.store.architecture import Configured, without_defaults
 
 _MOST_PIXELS = 2**23
 
@@ -70,7 +71,11 @@ class Whitening(Configured):
         view_spread: The same for a typical upright object in the view; ``spread`` if ``None``.
         anchor: Where the centroid goes, as (x, y) pixels from the view's middle.
         isotropic: Only zoom, for groups that cannot stretch.
+        clears: First even out the light, and leave out what comes in from the edge, such as a rail
+            or the next object. Images with a side under 64 pixels are taken as they are.
     """
+
+    clears = False  # For older pickles.
 
     def __init__(
         self,
@@ -81,6 +86,7 @@ class Whitening(Configured):
         view_spread: float | None = None,
         anchor: Sequence[float] = (0.0, 0.0),
         isotropic: bool = False,
+        clears: bool = False,
     ) -> None:
         super().__init__()
         self.side, self.channels, self.isotropic = side, channels, isotropic
@@ -88,6 +94,11 @@ class Whitening(Configured):
         self.view_spread = self.spread if view_spread is None else view_spread
         self.anchor = (float(anchor[0]), float(anchor[1]))
         self.out_channels = 1 if channels == 1 else 1 + channels
+        self.clears = clears
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return without_defaults(super().config, clears=False)
 
     def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
         height, width = images.shape[-2:]
@@ -101,6 +112,7 @@ class Whitening(Configured):
         return found._replace(centre=centre, linear=found.linear / factor)
 
     def _whiten(self, images: Tensor) -> Centred:
+        images = cleared(images) if self.clears else images
         background = background_of(images)
         ink = find_ink(images, background)
         centroid, covariance = ink_moments(ink.mass)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from affinet.canonical.objects.centring import CentreCrop, Whitening, with_channels
+from affinet.geometry.backdrop import cleared
 from affinet.geometry.groups import Group
 from affinet.geometry.ink import background_of, find_ink, ink_moments
 from affinet.geometry.matrices import det2
@@ -71,6 +72,7 @@ def frame_objects(
     side = _stored_side(span * max(survey.size) / max(view_size), working_size)
 
     def shrink(image: Tensor) -> Tensor:
+        image = cleared(image[None])[0].clamp(0, 1) if survey.isolated else image
         about = ink_moments(_ink(image))[0][0] if cut_out else None
         image = with_channels(image[None], survey.channels)[0]
         return resized(image, to_view(image) * side / span, (side, side), pad=True, about=about)

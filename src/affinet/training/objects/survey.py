@@ -9,6 +9,7 @@ from torch import Tensor
 
 from affinet._progress import counting
 from affinet.data.source import ImageSource
+from affinet.geometry.backdrop import cleared
 from affinet.geometry.ink import are_isolated, background_of
 from affinet.geometry.warp import between, centre_of, warp
 
@@ -64,10 +65,12 @@ class Survey:
         height, width = (statistics.median_low(sides) for sides in zip(*sizes, strict=True))
         zoom = min(_LARGEST_VIEW / max(height, width), 1)
         coloured = sum(bool((x - x.mean(0)).abs().max() > 0.03) for x in thumbnails)
+        clear = [cleared(x[None])[0] for x in thumbnails]
+        isolated = are_isolated(thumbnails) or are_isolated(clear)
         return cls(
-            thumbnails,
+            clear if isolated else thumbnails,
             size=(max(round(zoom * height), 1), max(round(zoom * width), 1)),
             channels=3 if coloured >= 0.1 * len(thumbnails) else 1,
-            isolated=are_isolated(thumbnails),
+            isolated=isolated,
             digest=digest.hexdigest()[:16],
         )

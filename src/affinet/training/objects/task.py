@@ -7,7 +7,7 @@ from torch import Tensor
 
 from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import least_turned, turn_of
 from affinet.geometry.warp import centre_of
 from affinet.models.pose_field import PoseField
 from affinet.training.loop import Task
@@ -17,7 +17,9 @@ TEMPERATURE = 0.25
 NEAR = 15  # Degrees within which a pose counts as right.
 
 
-def mixture_loss(field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
+def mixture_loss(
+    field: PoseField, truth: Tensor, centre: Tensor, radius: float, symmetry: int = 1
+) -> Tensor:
     """``-t log sum(weight * exp(-error / t))`` over the votes, with ``error = |P A - I|``.
 
     Unlike a loss on one pooled pose, it lets the votes say "a 6, or else a turned 9".
@@ -27,7 +29,7 @@ def mixture_loss(field: PoseField, truth: Tensor, centre: Tensor, radius: float)
         centre: ``(B, 2)``, the true centre, for a field that votes on it.
         radius: A centre that is off by this many upright pixels adds 1 to the error.
     """
-    product = multiply(field.poses, truth[:, None])
+    product = least_turned(multiply(field.poses, truth[:, None]), symmetry)
     squared = (product - eye_like(product)).square().sum((2, 3))
     if field.centres is not None:
         miss = apply(inverse2(truth)[:, None], field.centres - centre[:, None])
@@ -111,7 +113,7 @@ class PoseTask(Task):
         return self.loss(field, truth, centre, radius=centred.image.shape[-1] / 4)
 
     def loss(self, field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
-        return mixture_loss(field, truth, centre, radius)
+        return mixture_loss(field, truth, centre, radius, self.model.symmetry)
 
     def held_out(self, least: int = 256) -> HeldOut:
         """A few images are each shown in several poses, up to ``least``, to steady the scores."""
@@ -122,7 +124,7 @@ class PoseTask(Task):
             posed = pose_images(bank[batch], model.ranges, model.group, extent=self.extent)
             found = model.estimate(posed.images)
             left_over = multiply(found.matrix[:, :2, :2], posed.linear) / self.zoom
-            parts.append((posed.linear, left_over, found.confidence))
+            parts.append((posed.linear, least_turned(left_over, model.symmetry), found.confidence))
         return HeldOut(*map(torch.cat, zip(*parts, strict=True)))
 
     def validate(self) -> dict[str, float]:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from affinet.canonical.calibration import Calibration
+from affinet.geometry.poses import least_turned
 from affinet.training.objects.task import PoseTask, are_near, scores_of
 
 # Shares of the way from chance to always right. Under the first, most poses are wrong.
@@ -20,11 +21,18 @@ def calibrate(task: PoseTask) -> None:
     task.model.calibration = Calibration.measured(trials.confidence, right, images).eval()
 
 
-def verdict_on(task: PoseTask, scores: dict[str, float]) -> dict[str, Any]:
-    """Entries for the card. Chance is the score of leaving every image as it is."""
+def verdict_on(task: PoseTask, scores: dict[str, float], shown: int) -> dict[str, Any]:
+    """Entries for the card. Chance is the score of leaving every image as it is.
+
+    Args:
+        shown: The symmetry that the images seem to have.
+    """
     model = task.model
     warps = model.ranges.sample(100_000, model.group, torch.Generator().manual_seed(0))
-    chance = {name: round(score, 3) for name, score in scores_of(warps).items()}
+    chance = {
+        name: round(score, 3)
+        for name, score in scores_of(least_turned(warps, model.symmetry)).items()
+    }
     share, by_chance = scores["within_15_degrees"], chance["within_15_degrees"]
     if by_chance < 0.9:
         gain = (share - by_chance) / (1 - by_chance)
@@ -38,7 +46,15 @@ def verdict_on(task: PoseTask, scores: dict[str, float]) -> dict[str, Any]:
             f"alone gives {chance['pose_error']:.2f}"
         )
 
-    if gain >= _GOOD:
+    if model.symmetry > 1:
+        finding += f", modulo {360 / model.symmetry:.4g}°"
+
+    if gain < _GOOD and model.symmetry % shown and model.group.rotates:
+        verdict = (
+            f"These objects look the same after a turn of {360 / shown:.4g}°, so they have no one "
+            f"upright: {finding}. Fit again with --symmetry {shown}."
+        )
+    elif gain >= _GOOD:
         verdict = f"This model is worth using: {finding}."
     elif gain >= _USEFUL:
         verdict = (
@@ -52,7 +68,7 @@ def verdict_on(task: PoseTask, scores: dict[str, float]) -> dict[str, Any]:
         )
     if (count := len(task.validation_bank)) < _ENOUGH_HELD_OUT:
         verdict += f" With only {count} held out, that figure is rough."
-    return {"chance": chance, "worth_using": gain >= _USEFUL, "verdict": verdict}
+    return {"chance": chance, "worth_using": gain >= _USEFUL, "verdict": verdict, "symmetry": shown}
 
 
 def _advice(task: PoseTask) -> str:

@@ -1,0 +1,1 @@
+"""The canonicalizer that aligns frames to one reference image."""

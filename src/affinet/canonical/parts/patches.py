@@ -1,0 +1,172 @@
+"""The reference as small patches on its edges, and the Gauss-Newton steps that fit them to a frame.
+
+Each patch is compared up to a gain and an offset of its own, so shadows and uneven light do no
+harm, and one that is hidden only loses its say. A placement is a ``(3, 3)`` matrix from the part's
+coordinates, in which it lies in the unit disc, to a frame's pixels.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, grid_sample, max_pool2d, pad
+
+from affinet.geometry.groups import Group
+
+_SIDE, _SIGMA = 7, 2.4
+_FAINTEST = 0.12  # Of the part's strong edges.
+_MOST_BOOST = 10
+_DAMPING = 5e-4
+_SETTLED = 0.005  # Pixels of the level.
+
+
+class Patches(NamedTuple):
+    """``N`` patches of ``n`` pixels, at one level of the pyramid.
+
+    Attributes:
+        points: ``(3, N * n)``, in the part's coordinates.
+        window: ``(N, n)`` weights that add up to 1.
+        filters: ``(N, n, 2 + D)``: they give a patch's mean, its correlation with the reference,
+            and that with the reference's change along each of the ``D`` motions.
+        curvature: ``(N, D * D)``, of its squared error in those motions.
+        on_outline: ``(N,)``. Such a patch is inverted if the background is on the other side of
+            the part's brightness.
+        motions: ``(D, 9)``, the group's generators.
+    """
+
+    points: Tensor
+    window: Tensor
+    filters: Tensor
+    curvature: Tensor
+    on_outline: Tensor
+    motions: Tensor
+
+    def only(self, chosen: Tensor) -> "Patches":
+        points = self.points.unflatten(1, self.window.shape)[:, chosen].flatten(1)
+        return Patches._make([points, *(part[chosen] for part in self[1:-1]), self.motions])
+
+
+def _motions(group: Group, like: Tensor) -> Tensor:
+    rows = [[0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1], [0, -1, 0, 1, 0, 0]]
+    rows += [[1, 0, 0, 0, 1, 0]] * group.scales
+    rows += [[1, 0, 0, 0, -1, 0], [0, 1, 0, 1, 0, 0]] * group.shears
+    return pad(like.new_tensor(rows), [0, 3])
+
+
+def _centres(strength: Tensor, most: int) -> Tensor:
+    """The (y, x) of the strongest pixel in each cell of the finest grid that gives few enough."""
+    strong = strength[strength > 0]
+    strength = strength * (strength > _FAINTEST * strong.sort().values[int(0.9 * len(strong))])
+    cell = max(2, int(math.sqrt(int(strength.count_nonzero()) / most) / 1.2))
+    while True:
+        peaks, places = max_pool2d(strength[None], cell, ceil_mode=True, return_indices=True)
+        if len(places := places[peaks > 0]) <= most:
+            return torch.stack([places // strength.shape[1], places % strength.shape[1]], 1)
+        cell += 1
+
+
+def patches_of(
+    image: Tensor,
+    inside: Tensor,
+    usable: Tensor,
+    to_part: Tensor,
+    group: Group,
+    most: int,
+    exacting: bool,
+) -> Patches:
+    """Choose them on one smoothed level of the reference.
+
+    Args:
+        inside: How much of each pixel is the part; ``usable`` likewise for what may be compared.
+        to_part: ``(3, 3)``, from the level's pixels to the part's coordinates.
+        exacting: A change of blur, as a zoom brings, is not to move a patch either.
+    """
+    margin = _SIDE // 2 + 1
+    image, inside = (pad(x[None], [margin] * 4, "replicate")[0] for x in (image, inside))
+    usable, (dy, dx) = pad(usable, [margin] * 4), torch.gradient(image)
+    near = avg_pool2d(inside[None], 3, 1, 1)[0]
+    strength = torch.hypot(dx, dy) * (near > 0.1) * (usable > 0.9)
+    if not strength.max() > 1e-4:
+        raise ValueError("the part shows no edges, so there is nothing to align it by")
+    centres = _centres(strength, most)
+
+    offsets = torch.cartesian_prod(*[torch.arange(_SIDE, device=image.device) - _SIDE // 2] * 2)
+    ys, xs = (centres[:, None] + offsets).unbind(2)
+    window = (-offsets.square().sum(1) / (2 * _SIGMA**2)).exp() * usable[ys, xs]
+    window = window / window.sum(1, keepdim=True)
+    points = torch.stack([xs - margin, ys - margin, torch.ones_like(xs)], 2).to(image) @ to_part.T
+    motions = _motions(group, image)
+    moved = torch.einsum("dij,npj->npdi", motions.view(-1, 3, 3), points) / to_part[0, 0]
+    changes = moved[..., 0] * dx[ys, xs, None] + moved[..., 1] * dy[ys, xs, None]
+
+    def weighted(values: Tensor) -> Tensor:
+        return (window[..., None] * values).sum(1, keepdim=True)
+
+    blur = torch.gradient(dx, dim=1)[0] + torch.gradient(dy, dim=0)[0]
+    values = torch.cat([image[ys, xs, None], blur[ys, xs, None] * exacting, changes], 2)
+    values = values - weighted(values)
+    values = values / weighted(values[..., :1].square()).sqrt().clamp_min(1e-8)
+    shape, rest = values[..., :1], values[..., 1:]
+    rest = rest - shape * weighted(shape * rest)
+    blur, changes = rest[..., :1], rest[..., 1:]
+    changes = changes - blur * weighted(blur * changes) / (weighted(blur.square()) + 1e-5)
+    filters = window[..., None] * torch.cat([torch.ones_like(shape), shape, changes], 2)
+    curvature = (filters[..., 2:].mT @ changes).flatten(1)
+    # A ring's turn shows in its notch alone, which the noise of all the rest would hold back.
+    total = curvature.sum(0).view(len(motions), -1)
+    leverage = curvature @ torch.linalg.pinv(total, rtol=1e-4, hermitian=True).flatten()
+    boost = (leverage / (2 * leverage.mean())).clamp(1, _MOST_BOOST)[:, None]
+    filters[..., 2:] *= boost[..., None]
+    curvature = curvature * boost
+    on_outline = (window * inside[ys, xs]).sum(1) < 0.85
+    return Patches(points.flatten(0, 1).T, window, filters, curvature, on_outline, motions)
+
+
+def _compare(
+    patches: Patches, image: Tensor, pitch: float, placements: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The ``(N, K)`` correlations under ``K`` placements, and the ``(N, K, D)`` pulls on them."""
+    x, y = (2 / (pitch * side) for side in image.shape[::-1])
+    to_grid = placements.new_tensor([[x, 0, x / 2 - 1], [0, y, y / 2 - 1]])
+    grid = (to_grid @ placements @ patches.points).mT[:, None]
+    images = image.expand(len(placements), 1, -1, -1)
+    seen = grid_sample(images, grid, "bilinear", "border", False).view(-1, *patches.window.shape)
+    seen = (seen - seen[..., :1]).transpose(0, 1)
+    sums = seen @ patches.filters
+    variance = seen.square_() @ patches.window[..., None] - sums[..., :1].square()
+    sums = sums[..., 1:] * variance.clamp_min_(1e-7).rsqrt_()
+    inverted = patches.on_outline.to(sums) @ sums[..., 0] < 0
+    sums = torch.where((patches.on_outline[:, None] & inverted)[..., None], -sums, sums)
+    return sums[..., 0], sums[..., 1:]
+
+
+def correlations(patches: Patches, image: Tensor, pitch: float, placements: Tensor) -> Tensor:
+    """``(N, K)``, on a smoothed level whose pixels are ``pitch`` of the frame's."""
+    return _compare(patches, image, pitch, placements)[0]
+
+
+def refined(
+    patches: Patches, image: Tensor, pitch: float, placements: Tensor, steps: int, strictness: int
+) -> tuple[Tensor, Tensor]:
+    """Better placements, after at most so many steps; and the correlations before the last.
+
+    Args:
+        strictness: A patch counts by this power of its correlation.
+    """
+    motions = patches.motions
+    damping = torch.eye(len(motions), device=image.device) * patches.curvature.amax(1).mean()
+    identity = torch.eye(3, device=image.device)
+    for _ in range(steps):
+        alike, pulls = _compare(patches, image, pitch, placements)
+        weights = alike.clamp_min(0).pow(strictness).T
+        curvature = (weights @ patches.curvature).unflatten(1, damping.shape)
+        pull = (weights[:, None] @ pulls.transpose(0, 1)).mT
+        floor = _DAMPING * (1 + weights.sum(1) / 10)[:, None, None] * damping
+        step = torch.linalg.solve_ex(curvature + floor, pull)[0].mT.clamp(-0.2, 0.2) @ motions
+        step = step.view(-1, 3, 3)
+        # The exponential to second order, which keeps a rotation's lengths.
+        placements = placements @ torch.baddbmm(identity - step, step, step, alpha=0.5)
+        if step.abs().max() * placements[0, :2, :2].norm() < _SETTLED * pitch:
+            break
+    return placements, alike

@@ -1,0 +1,116 @@
+"""From the network's votes on one frame to a part's exact placement, and how sure that is."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from affinet.canonical.parts.golden import Golden, score_of
+from affinet.canonical.parts.patches import correlations, refined
+from affinet.canonical.parts.pyramid import smoothed
+from affinet.geometry.matrices import affine, rotation
+from affinet.geometry.poses import turn_of
+
+_CANDIDATES = 8
+_BANDWIDTH = 0.22  # Radii by which votes for one placement may differ.
+# Shares of the patches that match, at which the confidence starts to rise and reaches 1.
+_HOPELESS, _CERTAIN = 0.45, 0.85
+_AMBIGUOUS = 0.75  # The factor of confidence where a look-alike may be the right pose.
+
+
+class Votes(NamedTuple):
+    """``(N, 3, 3)`` placements and their ``(N,)`` weights."""
+
+    placements: Tensor
+    weights: Tensor
+
+    def away_from(self, placement: Tensor) -> "Votes":
+        """Without those for the part that lies there."""
+        gaps = (self.placements[:, :2, 2] - placement[:2, 2]).norm(dim=1)
+        return self._replace(weights=self.weights * (gaps > 0.3 * placement[:2, :2].norm()))
+
+
+class Match(NamedTuple):
+    placement: Tensor
+    confidence: float
+
+
+def candidates_of(votes: Votes) -> Tensor:
+    """The means of the densest clusters, best first."""
+    weights, best = votes.weights.topk(min(96, len(votes.weights)))
+    placements = votes.placements[best].flatten(1)
+    # Then a distance is about the typical displacement of the part's points.
+    places = placements[:, :6] * placements.new_tensor([0.5, 0.5, 1] * 2)
+    radius = placements[:, [0, 1, 3, 4]].norm(dim=1).median() / math.sqrt(2)
+    near = (
+        (torch.cdist(places, places) / (_BANDWIDTH * radius)).square_().clamp_max_(30).neg_().exp_()
+    )
+    clusters, left = [], weights + 1e-12
+    for _ in range(_CANDIDATES):
+        members = near[(left * (near @ left)).argmax()]
+        clusters.append(members * (weights + 1e-12))
+        left = left * (1 - members.sqrt())
+    shares = torch.stack(clusters)
+    return (shares @ placements / shares.sum(1, keepdim=True)).view(-1, 3, 3)
+
+
+class Search:
+    """On one frame's pyramid, for a part that is about ``2 ** octave`` times the reference's."""
+
+    def __init__(self, golden: Golden, pyramid: list[Tensor], octave: int, symmetry: int) -> None:
+        self.golden, self.octave, self.symmetry = golden, octave, symmetry
+        self._smoothed = cache(lambda level: smoothed(pyramid[level]))
+        self.finest = min(max(0, -octave), golden.top)
+        self.telling = max(golden.telling, self.finest)
+
+    def _frame(self, level: int) -> tuple[Tensor, int]:
+        level = max(level + self.octave, 0)
+        return self._smoothed(level), 2**level
+
+    def _refined(self, level: int, placements: Tensor, *how: int) -> tuple[Tensor, Tensor]:
+        return refined(self.golden.levels[level], *self._frame(level), placements, *how)
+
+    def __call__(self, placements: Tensor) -> Match:
+        top = self.golden.top
+        for level in range(top, self.telling - 1, -1):
+            steps = 5 if level == top else 3 if level > self.telling else 2
+            placements, alike = self._refined(level, placements, steps, 1 if level == top else 2)
+            scores, order = score_of(alike).sort(descending=True)
+            keep = 1 if level == self.telling else 4 if level == top else 2
+            placements = placements[order[:keep][scores[:keep] >= 0.7 * scores[0]]]
+        placement, is_clear = self._among_look_alikes(placements)
+        placement = self._least_turned(placement)
+        if placement is not placements:
+            placement, alike = self._refined(self.telling, placement, 4, 2)
+        else:
+            alike = alike[:, order[0]]
+        for level in range(self.telling - 1, self.finest, -1):
+            placement, _ = self._refined(level, placement, 2, 4)
+        placement, _ = self._refined(self.finest, placement, 10, 8)
+        matched = float(((alike - 0.75) / 0.04).sigmoid().mean())
+        confidence = min(max((matched - _HOPELESS) / (_CERTAIN - _HOPELESS), 0), 1)
+        return Match(placement[0], confidence * (1 if is_clear else _AMBIGUOUS))
+
+    def _among_look_alikes(self, placement: Tensor) -> tuple[Tensor, bool]:
+        """The one that the telling patches favour, and whether they leave no doubt."""
+        moves, exact, _, telling = self.golden.look_alikes
+        turns = turn_of(moves[:, :2, :2]).abs()
+        is_declared = (turns * self.symmetry / 360 + 0.5).frac().sub(0.5).abs() * 360
+        is_declared = is_declared < 1.5 * self.symmetry
+        is_clear = bool((is_declared | ~exact).all())
+        if (exact | is_declared).all() or self.telling != self.golden.telling:
+            return placement, is_clear
+        options = placement @ moves
+        scores = score_of(correlations(telling, *self._frame(self.telling), options))
+        options, _ = self._refined(self.telling, options[scores.topk(2).indices], 2, 2)
+        scores = score_of(correlations(telling, *self._frame(self.telling), options))
+        return options[scores.argmax()][None], is_clear and float(scores.max()) > 0.6
+
+    def _least_turned(self, placement: Tensor) -> Tensor:
+        step = 360 / self.symmetry
+        if not (count := round(float(turn_of(placement[0, :2, :2])) / step)):
+            return placement
+        back = rotation(placement.new_tensor(math.radians(-count * step)))
+        return placement @ affine(back, back.new_zeros(2))

@@ -1,0 +1,1 @@
+"""Examples and the loss for the canonicalizer of parts."""
