@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from random import Random
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +117,10 @@ def outcomes(name: str, skew: float, answers: dict) -> Iterator[tuple[str, float
     for trial, fields in answers.items():
         answer, angle = Answer(*fields), trials_of(Path(name).name)[trial][0]
         miss = abs(wrapped(answer.turn - angle - skew))
+        if trial != "upright":  # Slanted hands mislead the profiles, so the page as it came counts.
+            miss = min(
+                miss, abs(wrapped(answer.turn - angle)), key=lambda x: abs((x + 45) % 90 - 45)
+            )
         if trial == "upright":
             yield "flipped" if miss > 45 else "tilted" if miss > abs(skew) + HARM else "kept", miss
         elif trial == "quarter":
@@ -137,12 +140,10 @@ def row_of(found: list[tuple[str, float]]) -> list[object]:
         return f"{100 * count[outcome] / total:.1f}" if total else ""
 
     kinds = {"right", "wrong", "levelled", "alone"}
-    errors = [miss for outcome, miss in found if outcome == "right"]
     return [
         pages,
         f"{count['flipped']} + {count['tilted']}",
         *(share(kind, *kinds - {kind}) for kind in ("right", "levelled", "alone", "wrong")),
-        f"{median(errors):.2f}°" if errors else "",
         share("quarter right", "quarter not"),
     ]
 
@@ -170,7 +171,7 @@ def main() -> None:
             group = ", ".join(Path(name).parts[: 1 + arguments.by_script])
             groups[group, Path(method).stem] += outcomes(name, skews[name], answers)
     header = ["Kind", "Method", "Pages", "Upright: flipped + tilted", "Turned: right, %"]
-    header += ["Levelled only", "Left alone", "Wrong", "Median error", "Quarter turns right"]
+    header += ["Levelled only", "Left alone", "Wrong", "Quarter turns right"]
     table(header, [[*key, *row_of(groups[key])] for key in sorted(groups, key=lambda key: key[0])])
 
 

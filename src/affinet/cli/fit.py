@@ -29,6 +29,11 @@ def _check_options(context: typer.Context) -> None:
         raise typer.BadParameter(f"{values['folder']} is a file; to align to it, add --reference")
 
 
+def _is_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
 def _summary(card: dict[str, Any], symmetry: int) -> str:
     scores = card["scores"]
     if "near" in scores:
@@ -73,12 +78,12 @@ def command(
         int, typer.Option(metavar="N", help="N turns leave the object the same: 6 for a hex nut.")
     ] = 1,
     group: Annotated[
-        str | None,
+        str,
         typer.Option(
-            help="affine, equiaffine, similarity, rotation, scale or shear.  "
-            "[default: affine, or with --reference similarity]"
+            help="affine, equiaffine, similarity, rotation, scale or shear. With --reference the "
+            "default is similarity."
         ),
-    ] = None,
+    ] = "affine",
     reflections: Annotated[
         bool, typer.Option("--reflections", help="Correct mirrors too.")
     ] = False,
@@ -116,8 +121,8 @@ def command(
         str | None, typer.Option(metavar="N|WxH", help="Size of the straightened images.")
     ] = None,
     batch_size: Annotated[
-        int | None, typer.Option(help="Images in a step, for each process.  [default: 64, or 16]")
-    ] = None,
+        int, typer.Option(help="Images in a step, for each process; 16 with --reference.")
+    ] = 64,
     device: Annotated[str | None, typer.Option(help="By default a GPU if there is one.")] = None,
     metrics: Annotated[
         Path | None, typer.Option(help="JSON Lines of scores.  [default: FILE.metrics.jsonl]")
@@ -136,8 +141,9 @@ def command(
     from affinet.training.workers import choose_device, is_leader
     from affinet.zoo.loading import load
 
-    group = group or ("similarity" if reference else "affine")
-    batch_size = (16 if reference else 64) if batch_size is None else batch_size
+    if reference:
+        group = group if _is_given(context, "group") else "similarity"
+        batch_size = batch_size if _is_given(context, "batch_size") else 16
     with reading_options():
         choose_device(device)
         recipe_for(steps, minutes, batch_size=batch_size, seed=seed)

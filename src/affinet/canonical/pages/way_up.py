@@ -13,6 +13,7 @@ from affinet.canonical.pages.votes import PARALLEL, Candidate
 _FIRST_LOOK, _SECOND_LOOK = 24, 48  # Tiles shown to the judge.
 # The share of the tiles by which one way must lead, and over what range that comes to be trusted.
 _LEAD, _SOFTNESS = 0.2, 0.05
+_CLEAR_LEAD = 0.5
 
 
 class Reading(NamedTuple):
@@ -59,21 +60,38 @@ def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Readi
     """``None`` if the judge sees no lines there."""
     beliefs = _beliefs(lines, judge, pyramid)
     seen = 1 - beliefs.neither
-    # Specks and pictures may look a little like text, but hardly ever clearly like one kind.
-    clear = torch.maximum(beliefs.ways.sum(1).amax(1), beliefs.unknown) > 0.85
-    if clear.float().mean() <= 0.04 or seen.mean() <= 0.35:
+    shares, lead = _shares(beliefs, judge)
+    if not _are_lines(beliefs, len(lines.places), lead):
         return None
     keep = torch.ones(len(lines.places), dtype=torch.bool, device=seen.device)
     keep[: len(seen)] = seen[: len(keep)] > 0.5
     keep |= ~keep.any()
     # The looks stand for all of the direction's tiles.
     support = float(seen.square().mean()) * len(keep)
-    shares, lead = _shares(beliefs, judge)
+    if lead < _CLEAR_LEAD and _reads_mirrored(lines, judge, pyramid, lead):
+        return None
     # A few tiles may agree by chance.
     lead -= 0.5 / math.sqrt(min(len(seen), 2 * len(keep)))
     confidence = 1 / (1 + math.exp((_LEAD - lead) / _SOFTNESS) / 3)
     lines = Candidate(lines.alignment, lines.places[keep], lines.zooms[keep], support)
     return Reading(lines, support * shares, confidence)
+
+
+def _are_lines(beliefs: Beliefs, tiles: int, lead: float) -> bool:
+    """Specks and pictures may look a little like text, but seldom clearly, and not all over."""
+    seen = 1 - float(beliefs.neither.mean())
+    is_clear = torch.maximum(beliefs.ways.sum(1).amax(1), beliefs.unknown) > 0.85
+    clear = float(is_clear.float().mean())
+    reads = seen > 0.35 and clear > 0.15 and (tiles >= 10 or lead > 0.4)
+    return reads or (seen > 0.68 and tiles * (clear + 0.05) > 2)
+
+
+def _reads_mirrored(lines: Candidate, judge: TileJudge, pyramid: list[Tensor], lead: float) -> bool:
+    """As print does that shows through from the back of the paper."""
+    some = slice(_FIRST_LOOK)
+    tiles = judge.cut(pyramid, lines.places[some], lines.zooms[some], lines.alignment.turn)
+    mirrored = judge.beliefs(tiles.flip(3))
+    return len(tiles) > _FIRST_LOOK / 2 and _shares(mirrored, judge)[1] > max(lead, 0) + _CLEAR_LEAD
 
 
 def _beliefs(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Beliefs:
