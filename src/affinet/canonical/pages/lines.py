@@ -228,7 +228,8 @@ class LineAlignment(Configured):
         if slack > DISAGREEMENT:  # As on facing pages. No turn suits all, so take the middle.
             turn = rough.turn + coarse.least + slack
         else:
-            further, slack, *_ = _tilt(image, places, turn, fine=True)
-            turn, slack = turn + further, min(slack, DISAGREEMENT)
+            further, slack, least, most = _tilt(image, places, turn, fine=True)
+            # A turn that is small beside the halves' difference would do one of them harm.
+            turn, slack = turn + further, max(min(slack, DISAGREEMENT), 0.75 * (most - least))
         slant, slant_slack = _shear(image, places, turn) if shear else (0.0, 0.0)
         return Alignment(turn, slant, slack, slant_slack)
