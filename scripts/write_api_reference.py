@@ -11,7 +11,7 @@ import affinet
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 PACKAGES = (affinet, affinet.nn, affinet.canonical, affinet.models, affinet.data, affinet.testing)
-INTERNAL = ("propose", "frame", "crops", "prepared")
+INTERNAL = ("propose", "frame", "crops", "prepared", "golden", "grey_of", "config")
 INTRODUCTION = """# API reference
 
 Everything public is here; other modules may change. `python scripts/write_api_reference.py` writes
