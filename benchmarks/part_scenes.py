@@ -73,6 +73,7 @@ def objects(split: str) -> dict[str, dict[str, np.ndarray]]:
             },
             "no texture": {
                 "fork": _painted(fork, (200, 200, 205)),
+                "dark fork": _painted(fork.T, (48, 48, 52)),
                 "notched ring": _painted(ring, (50, 45, 45)),
                 "fine gear": _painted(wheel, (190, 160, 80)),
             },

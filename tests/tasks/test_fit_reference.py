@@ -103,6 +103,13 @@ def test_a_symmetric_part_is_noticed_and_gets_the_smallest_turn_once_that_is_dec
     assert found.confidence > 0.9
 
 
+def test_a_washer_is_round_and_a_small_bracket_has_no_symmetry():
+    washer = [32 * np.array([np.cos(a), np.sin(a)]) for a in np.linspace(0, 2 * np.pi, 90)]
+    assert fitted((washer, NUT[1]), steps=1, symmetry=360).card["symmetry"] == 360
+    small = an.fit_reference(drawn((BRACKET, pose(zoom=0.35))), steps=1, quiet=True)
+    assert small.card["symmetry"] == 1
+
+
 def test_a_mask_picks_the_part_out_of_clutter():
     clutter = torch.nn.functional.interpolate(torch.rand(1, 1, 30, 40), (150, 200), mode="bicubic")
     with pytest.raises(ValueError, match=r"not plain.*mask"):

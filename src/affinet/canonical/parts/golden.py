@@ -10,7 +10,6 @@ from affinet.canonical.parts.patches import Patches, correlations, patches_of, r
 from affinet.canonical.parts.pyramid import pyramid_of, smoothed
 from affinet.geometry.groups import Group
 from affinet.geometry.matrices import affine, eye_like, inverse_root2, rotation
-from affinet.geometry.poses import turn_of
 
 SMALLEST_RADIUS = 10  # In pixels, as is the next.
 _COARSEST_RADIUS, _TELLING_RADIUS = 19, 80
@@ -76,6 +75,11 @@ class Golden:
                 patches_of(images[level], inside, usable, to_part, group, most, level == 0)
             )
         self.look_alikes = self._look_alikes(images, covariance if group.shears else None, stretch)
+        # No gear's pitch divides all of these.
+        turns = rotation(self.centre.new_tensor([0.37, 1.0, 2.1]))
+        placements = self.to_reference @ affine(turns, torch.zeros_like(turns[..., 0]))
+        on_level = self.levels[self.telling], images[self.telling], 2**self.telling
+        self._is_round = bool(correlations(*on_level, placements).min() > 0.7)
 
     def _look_alikes(
         self, images: list[Tensor], covariance: Tensor | None, stretch: float
@@ -94,7 +98,8 @@ class Golden:
         moves = self.to_reference.inverse() @ placements
         sides = torch.linalg.svdvals(moves[:, :2, :2])
         possible = (sides[:, 0] < 1.05 * stretch * sides[:, 1]) & (sides.prod(1).log().abs() < 0.1)
-        close = (torch.cdist(moves.flatten(1), moves.flatten(1)) < _APART * math.sqrt(2)).tolist()
+        apart = max(_APART, 1.5 / self.radius)
+        close = (torch.cdist(moves.flatten(1), moves.flatten(1)) < apart * math.sqrt(2)).tolist()
         kept = [0]
         for index in score_of(alike).argsort(descending=True).tolist():
             if possible[index] and not any(close[index][other] for other in kept):
@@ -111,8 +116,7 @@ class Golden:
         """How many turns leave the part looking the same; 360 for one that is round."""
         moves, exact, *_ = self.look_alikes
         rigid = torch.linalg.svdvals(moves[:, :2, :2])[:, 0] < 1.02
-        count = len(turn_of(moves[exact & rigid]))
-        return 360 if count > 0.8 * _TURNS_TRIED else count
+        return 360 if self._is_round else int((exact & rigid).sum())
 
 
 def _covering(misfit: Tensor) -> Tensor:

@@ -33,6 +33,12 @@ def resized(
     return warp(image[None], matrix[None], size, fill="edge" if fill is None else fill)[0]
 
 
+def _are_mostly_bare(images: list[Tensor]) -> bool:
+    """Clearing can flatten the border of a cluttered picture too, but not most of its pixels."""
+    bare = [(x - background_of(x[None])[0, :, None, None]).abs().amax(0) < 0.04 for x in images]
+    return sum(bool(pixels.float().mean() > 0.6) for pixels in bare) >= 0.7 * len(bare)
+
+
 @dataclass(frozen=True)
 class Survey:
     """Thumbnails of images spread through a source, and what they have in common."""
@@ -66,7 +72,7 @@ class Survey:
         zoom = min(_LARGEST_VIEW / max(height, width), 1)
         coloured = sum(bool((x - x.mean(0)).abs().max() > 0.03) for x in thumbnails)
         clear = [cleared(x[None])[0] for x in thumbnails]
-        isolated = are_isolated(thumbnails) or are_isolated(clear)
+        isolated = are_isolated(thumbnails) or (are_isolated(clear) and _are_mostly_bare(clear))
         return cls(
             clear if isolated else thumbnails,
             size=(max(round(zoom * height), 1), max(round(zoom * width), 1)),
