@@ -1,6 +1,7 @@
 """All that is worked out from a reference image before any frame is seen."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -49,7 +50,7 @@ def extent_of(mask: Tensor) -> tuple[Tensor, float, Tensor]:
 
 
 class Golden:
-    """The part's patches at each level, from the finest, and its look-alikes.
+    """The part's patches by level of the pyramid, and its look-alikes.
 
     Args:
         plain: The background beside the part may be compared too.
@@ -58,27 +59,31 @@ class Golden:
 
     def __init__(self, grey: Tensor, mask: Tensor, plain: bool, group: Group, stretch: float):
         self.centre, self.radius, covariance = extent_of(mask)
+        self.shears = group.shears
         self.to_reference = affine(self.radius * eye_like(covariance), self.centre)
         self.top, self.telling = (
             max(0, math.ceil(math.log2(self.radius / radius)))
             for radius in (_COARSEST_RADIUS, _TELLING_RADIUS)
         )
         images = [smoothed(image) for image in pyramid_of(grey, self.top + 1)]
-        self.levels: list[Patches] = []
+        self.rough: dict[int, Patches] = {}
+        self.exacting: dict[int, Patches] = {}
         for level, inside in enumerate(pyramid_of(mask, self.top + 1)):
             pitch = 2**level * eye_like(covariance)
             to_part = self.to_reference.inverse() @ affine(pitch, (pitch.diagonal() - 1) / 2)
             usable = torch.ones_like(inside) if plain else smoothed(inside).square()
             kind = "coarse" if level > self.telling else "fine"
             most = _MOST_PATCHES["telling" if level == self.telling else kind]
-            self.levels.append(
-                patches_of(images[level], inside, usable, to_part, group, most, level == 0)
-            )
+            cut = partial(patches_of, images[level], inside, usable, to_part, group, most)
+            if level >= self.telling:
+                self.rough[level] = cut(exacting=False)
+            if level <= self.telling:
+                self.exacting[level] = cut(exacting=True)
         self.look_alikes = self._look_alikes(images, covariance if group.shears else None, stretch)
         # No gear's pitch divides all of these.
         turns = rotation(self.centre.new_tensor([0.37, 1.0, 2.1]))
         placements = self.to_reference @ affine(turns, torch.zeros_like(turns[..., 0]))
-        on_level = self.levels[self.telling], images[self.telling], 2**self.telling
+        on_level = self.rough[self.telling], images[self.telling], 2**self.telling
         self._is_round = bool(correlations(*on_level, placements).min() > 0.7)
 
     def _look_alikes(
@@ -91,7 +96,7 @@ class Golden:
             turns = torch.cat([turns, whitening.inverse() @ turns @ whitening])
         placements = self.to_reference @ affine(turns, torch.zeros_like(turns[..., 0]))
         for level in range(min(self.top, self.telling + 1), self.telling - 1, -1):
-            on_level = self.levels[level], images[level], 2**level
+            on_level = self.rough[level], images[level], 2**level
             placements, alike = refined(*on_level, placements, 5, 2)
             promising = score_of(alike) > (0.6 if level > self.telling else 1) * _ALIKE
             placements, alike = placements[promising], alike[:, promising]
@@ -107,8 +112,8 @@ class Golden:
 
         misfit = (0.9 - correlations(*on_level, placements[kept])).clamp(0, 0.5)
         exact = (misfit > 0.2).sum(0) == 0
-        coarse = correlations(self.levels[-1], images[-1], 2**self.top, placements[kept])
-        telling = self.levels[self.telling].only(_covering(misfit[:, ~exact]))
+        coarse = correlations(self.rough[self.top], images[-1], 2**self.top, placements[kept])
+        telling = self.rough[self.telling].only(_covering(misfit[:, ~exact]))
         return LookAlikes(moves[kept], exact, score_of(coarse) > 0.7, telling)
 
     @property

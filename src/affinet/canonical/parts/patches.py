@@ -15,6 +15,7 @@ from torch.nn.functional import avg_pool2d, grid_sample, max_pool2d, pad
 from affinet.geometry.groups import Group
 
 _SIDE, _SIGMA = 7, 2.4
+_LIGHTS = 3  # What light may add to a patch: an offset, and a slope along each axis.
 _FAINTEST = 0.12  # Of the part's strong edges.
 _MOST_BOOST = 10
 _DAMPING = 5e-4
@@ -27,7 +28,7 @@ class Patches(NamedTuple):
     Attributes:
         points: ``(3, N * n)``, in the part's coordinates.
         window: ``(N, n)`` weights that add up to 1.
-        filters: ``(N, n, 2 + D)``: they give a patch's mean, its correlation with the reference,
+        filters: ``(N, n, 4 + D)``: they give a patch's light, its correlation with the reference,
             and that with the reference's change along each of the ``D`` motions.
         curvature: ``(N, D * D)``, of its squared error in those motions.
         on_outline: ``(N,)``. Such a patch is inverted if the background is on the other side of
@@ -80,7 +81,8 @@ def patches_of(
     Args:
         inside: How much of each pixel is the part; ``usable`` likewise for what may be compared.
         to_part: ``(3, 3)``, from the level's pixels to the part's coordinates.
-        exacting: A change of blur, as a zoom brings, is not to move a patch either.
+        exacting: Ignore a change of blur too, as a zoom brings, and a slope of the light, so that
+            a shadow's soft edge does not pass for the part's. Such patches reach less far.
     """
     margin = _SIDE // 2 + 1
     image, inside = (pad(x[None], [margin] * 4, "replicate")[0] for x in (image, inside))
@@ -104,20 +106,24 @@ def patches_of(
         return (window[..., None] * values).sum(1, keepdim=True)
 
     blur = torch.gradient(dx, dim=1)[0] + torch.gradient(dy, dim=0)[0]
-    values = torch.cat([image[ys, xs, None], blur[ys, xs, None] * exacting, changes], 2)
-    values = values - weighted(values)
-    values = values / weighted(values[..., :1].square()).sqrt().clamp_min(1e-8)
-    shape, rest = values[..., :1], values[..., 1:]
-    rest = rest - shape * weighted(shape * rest)
-    blur, changes = rest[..., :1], rest[..., 1:]
-    changes = changes - blur * weighted(blur * changes) / (weighted(blur.square()) + 1e-5)
-    filters = window[..., None] * torch.cat([torch.ones_like(shape), shape, changes], 2)
-    curvature = (filters[..., 2:].mT @ changes).flatten(1)
+    slopes = offsets.to(image).expand(len(ys), -1, -1) * exacting
+    edge = torch.stack([image[ys, xs], blur[ys, xs] * exacting], 2)
+    values = torch.cat([torch.ones_like(window)[..., None], slopes, edge, changes], 2)
+    for done in range(_LIGHTS + 2):  # Gram-Schmidt. The changes are scaled as the reference is.
+        column, rest = values[..., done : done + 1], values[..., done + 1 :]
+        size = weighted(column.square()).sqrt().clamp_min(1e-5)
+        column /= size
+        rest -= column * weighted(column * rest)
+        if done == _LIGHTS:
+            rest /= size
+    changes = values[..., _LIGHTS + 2 :]
+    filters = window[..., None] * torch.cat([values[..., : _LIGHTS + 1], changes], 2)
+    curvature = (filters[..., _LIGHTS + 1 :].mT @ changes).flatten(1)
     # A ring's turn shows in its notch alone, which the noise of all the rest would hold back.
     total = curvature.sum(0).view(len(motions), -1)
     leverage = curvature @ torch.linalg.pinv(total, rtol=1e-4, hermitian=True).flatten()
     boost = (leverage / (2 * leverage.mean())).clamp(1, _MOST_BOOST)[:, None]
-    filters[..., 2:] *= boost[..., None]
+    filters[..., _LIGHTS + 1 :] *= boost[..., None]
     curvature = curvature * boost
     on_outline = (window * inside[ys, xs]).sum(1) < 0.85
     return Patches(points.flatten(0, 1).T, window, filters, curvature, on_outline, motions)
@@ -134,8 +140,10 @@ def _compare(
     seen = grid_sample(images, grid, "bilinear", "border", False).view(-1, *patches.window.shape)
     seen = (seen - seen[..., :1]).transpose(0, 1)
     sums = seen @ patches.filters
-    variance = seen.square_() @ patches.window[..., None] - sums[..., :1].square()
-    sums = sums[..., 1:] * variance.clamp_min_(1e-7).rsqrt_()
+    variance = seen.square_() @ patches.window[..., None] - sums[..., :_LIGHTS].square().sum(
+        2, True
+    )
+    sums = sums[..., _LIGHTS:] * variance.clamp_min_(1e-7).rsqrt_()
     inverted = patches.on_outline.to(sums) @ sums[..., 0] < 0
     sums = torch.where((patches.on_outline[:, None] & inverted)[..., None], -sums, sums)
     return sums[..., 0], sums[..., 1:]

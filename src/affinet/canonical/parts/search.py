@@ -17,7 +17,8 @@ _CANDIDATES = 8
 _BANDWIDTH = 0.22  # Radii by which votes for one placement may differ.
 # Shares of the patches that match, at which the confidence starts to rise and reaches 1.
 _HOPELESS, _CERTAIN = 0.45, 0.85
-_AMBIGUOUS = 0.75  # The factor of confidence where a look-alike may be the right pose.
+_SHARP = 0.82  # The share of edges that must be sharp too, or some may be a shadow's.
+_AMBIGUOUS = 0.75  # The factor of confidence where that fails, or a look-alike may be right.
 
 
 class Votes(NamedTuple):
@@ -70,7 +71,7 @@ class Search:
         return self._smoothed(level), 2**level
 
     def _refined(self, level: int, placements: Tensor, *how: int) -> tuple[Tensor, Tensor]:
-        return refined(self.golden.levels[level], *self._frame(level), placements, *how)
+        return refined(self.golden.rough[level], *self._frame(level), placements, *how)
 
     def __call__(self, placements: Tensor) -> Match:
         top = self.golden.top
@@ -81,17 +82,37 @@ class Search:
             keep = 1 if level == self.telling else 4 if level == top else 2
             placements = placements[order[:keep][scores[:keep] >= 0.7 * scores[0]]]
         placement, is_clear = self._among_look_alikes(placements)
-        placement = self._least_turned(placement)
-        if placement is not placements:
-            placement, alike = self._refined(self.telling, placement, 4, 2)
-        else:
-            alike = alike[:, order[0]]
-        for level in range(self.telling - 1, self.finest, -1):
-            placement, _ = self._refined(level, placement, 2, 4)
-        placement, _ = self._refined(self.finest, placement, 10, 8)
+        placement, alike = self._refined(self.telling, self._least_turned(placement), 3, 2)
         matched = float(((alike - 0.75) / 0.04).sigmoid().mean())
         confidence = min(max((matched - _HOPELESS) / (_CERTAIN - _HOPELESS), 0), 1)
-        return Match(placement[0], confidence * (1 if is_clear else _AMBIGUOUS))
+        if not confidence > 0:
+            return Match(placement[0], 0.0)
+        placement, sharp = self._exactly(placement)
+        if sharp < _SHARP and self.golden.shears and self.telling == self.golden.telling:
+            placement, sharp = max(
+                (placement, sharp), self._off_shadows(placement), key=lambda x: x[1]
+            )
+        return Match(placement[0], confidence * (1 if is_clear and sharp >= _SHARP else _AMBIGUOUS))
+
+    def _exactly(self, placement: Tensor) -> tuple[Tensor, float]:
+        """The last steps, and the share of the part's edges that then lie on sharp ones."""
+        alike = torch.ones(1)
+        for level in range(self.golden.telling, self.finest - 1, -1):
+            steps = 8 if level == self.finest else 3
+            patches = self.golden.exacting[level]
+            placement, alike = refined(patches, *self._frame(level), placement, steps, 4)
+        return placement, float((alike > 0.6).float().mean())
+
+    def _off_shadows(self, placement: Tensor) -> tuple[Tensor, float]:
+        """A dark part can be stretched over its own shadow. So pull in each side in turn."""
+        angles = torch.arange(12).to(placement) * (math.tau / 12)
+        sides = torch.stack([angles.cos(), angles.sin()], 1).repeat(3, 1)
+        pulls = placement.new_tensor([0.025, 0.05, 0.08]).repeat_interleave(12)[:, None] * sides
+        stretches = torch.eye(2).to(placement) - pulls[:, :, None] * sides[:, None]
+        starts = placement @ affine(stretches, -0.75 * pulls)
+        patches = self.golden.exacting[self.telling]
+        starts, alike = refined(patches, *self._frame(self.telling), starts, 4, 2)
+        return self._exactly(starts[score_of(alike).argmax()][None])
 
     def _among_look_alikes(self, placement: Tensor) -> tuple[Tensor, bool]:
         """The one that the telling patches favour, and whether they leave no doubt."""
