@@ -12,8 +12,9 @@ from affinet.canonical.pages.votes import PARALLEL, Candidate
 
 _FIRST_LOOK, _SECOND_LOOK = 24, 48  # Tiles shown to the judge.
 # The share of the tiles by which one way must lead, and over what range that comes to be trusted.
-_LEAD, _SOFTNESS = 0.2, 0.05
-_CLEAR_LEAD = 0.5
+_LEAD, _SOFTNESS = 0.08, 0.03
+_CLEAR_LEAD = 0.7
+_MIRROR_WEIGHT = 0.7
 
 
 class Reading(NamedTuple):
@@ -58,18 +59,23 @@ def by_votes(lines: Candidate, flipped: float) -> Reading:
 
 def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Reading | None:
     """``None`` if the judge sees no lines there."""
-    beliefs = _beliefs(lines, judge, pyramid)
+    beliefs, mirrored = _beliefs(lines, judge, pyramid)
     seen = 1 - beliefs.neither
     shares, lead = _shares(beliefs, judge)
     if not _are_lines(beliefs, len(lines.places), lead):
         return None
+    if mirrored is not None:
+        mirror_shares, mirror_lead = _shares(mirrored, judge)
+        if len(lines.places) > _FIRST_LOOK / 2 and mirror_lead > max(lead, 0) + 0.5:
+            return None  # It shows through from the back of the paper.
+        # What still says "up" in a mirror is the weight of the strokes, not letters that it knows.
+        best, read = int(shares.argmax()), mirror_shares * (1 - float(mirrored.neither.mean()))
+        lead -= _MIRROR_WEIGHT * max(float(read[best] - read[best - 2]), 0)
     keep = torch.ones(len(lines.places), dtype=torch.bool, device=seen.device)
     keep[: len(seen)] = seen[: len(keep)] > 0.5
     keep |= ~keep.any()
     # The looks stand for all of the direction's tiles.
     support = float(seen.square().mean()) * len(keep)
-    if lead < _CLEAR_LEAD and _reads_mirrored(lines, judge, pyramid, lead):
-        return None
     # A few tiles may agree by chance.
     lead -= 0.5 / math.sqrt(min(len(seen), 2 * len(keep)))
     confidence = 1 / (1 + math.exp((_LEAD - lead) / _SOFTNESS) / 3)
@@ -80,21 +86,16 @@ def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Readi
 def _are_lines(beliefs: Beliefs, tiles: int, lead: float) -> bool:
     """Specks and pictures may look a little like text, but seldom clearly, and not all over."""
     seen = 1 - float(beliefs.neither.mean())
-    is_clear = torch.maximum(beliefs.ways.sum(1).amax(1), beliefs.unknown) > 0.85
+    is_clear = torch.maximum(beliefs.ways.sum(1).amax(1), beliefs.unknown) > 0.8
     clear = float(is_clear.float().mean())
     reads = seen > 0.35 and clear > 0.15 and (tiles >= 10 or lead > 0.4)
     return reads or (seen > 0.68 and tiles * (clear + 0.05) > 2)
 
 
-def _reads_mirrored(lines: Candidate, judge: TileJudge, pyramid: list[Tensor], lead: float) -> bool:
-    """As print does that shows through from the back of the paper."""
-    some = slice(_FIRST_LOOK)
-    tiles = judge.cut(pyramid, lines.places[some], lines.zooms[some], lines.alignment.turn)
-    mirrored = judge.beliefs(tiles.flip(3))
-    return len(tiles) > _FIRST_LOOK / 2 and _shares(mirrored, judge)[1] > max(lead, 0) + _CLEAR_LEAD
-
-
-def _beliefs(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Beliefs:
+def _beliefs(
+    lines: Candidate, judge: TileJudge, pyramid: list[Tensor]
+) -> tuple[Beliefs, Beliefs | None]:
+    """Of the tiles; and of their mirror images, unless a first look leaves no doubt."""
     turn = lines.alignment.turn
     along = lines.places.new_tensor([math.cos(math.radians(turn)), -math.sin(math.radians(turn))])
     step = along * judge.size[1] / (3 * judge.zoom * lines.zooms[:, None])
@@ -102,14 +103,17 @@ def _beliefs(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Belie
     places = torch.cat([lines.places + shift * step for shift in (0, 1, -1)])
     zooms = lines.zooms.repeat(3)
 
-    def look(part: slice) -> Beliefs:
-        return judge.beliefs(judge.cut(pyramid, places[part], zooms[part], turn))
+    def cut(count: int) -> Tensor:
+        return judge.cut(pyramid, places[:count], zooms[:count], turn)
 
-    first = look(slice(_FIRST_LOOK))
-    if len(places) <= _FIRST_LOOK or _shares(first, judge)[1] > 0.7:
-        return first
-    second = look(slice(_FIRST_LOOK, _FIRST_LOOK + _SECOND_LOOK))
-    return Beliefs._make(map(torch.cat, zip(first, second, strict=True)))
+    first = judge.beliefs(cut(_FIRST_LOOK))
+    if _shares(first, judge)[1] > _CLEAR_LEAD:
+        return first, None
+    tiles = cut(_SECOND_LOOK)
+    # Seen both ways up, a liking for one of them cancels.
+    plain, turned = judge.beliefs(tiles), judge.beliefs(tiles.flip(2, 3))
+    pairs = zip(plain, turned._replace(ways=turned.ways.flip(2)), strict=True)
+    return Beliefs._make((one + other) / 2 for one, other in pairs), judge.beliefs(tiles.flip(3))
 
 
 def _shares(beliefs: Beliefs, judge: TileJudge) -> tuple[Tensor, float]:
