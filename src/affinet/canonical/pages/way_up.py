@@ -12,7 +12,8 @@ from affinet.canonical.pages.votes import PARALLEL, Candidate
 
 _FIRST_LOOK, _SECOND_LOOK = 24, 48  # Tiles shown to the judge.
 # The share of the tiles by which one way must lead, and over what range that comes to be trusted.
-_LEAD, _SOFTNESS = 0.08, 0.03
+_LEAD, _LEAD_TO_TURN_OVER, _SOFTNESS = 0.08, 0.2, 0.03
+_SQUARE = 8.0  # Degrees from the axes, by the tiles' rough votes.
 _CLEAR_LEAD = 0.7
 _MIRROR_WEIGHT = 0.7
 
@@ -78,9 +79,16 @@ def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Readi
     support = float(seen.square().mean()) * len(keep)
     # A few tiles may agree by chance.
     lead -= 0.5 / math.sqrt(min(len(seen), 2 * len(keep)))
-    confidence = 1 / (1 + math.exp((_LEAD - lead) / _SOFTNESS) / 3)
+    needed = _lead_needed(lines.alignment.turn + 90 * int(shares.argmax()))
+    confidence = 1 / (1 + math.exp((needed - lead) / _SOFTNESS) / 3)
     lines = Candidate(lines.alignment, lines.places[keep], lines.zooms[keep], support)
     return Reading(lines, support * shares, confidence)
+
+
+def _lead_needed(turn: float) -> float:
+    """A page that lies square is likely to be upright already, so it takes more to turn it over."""
+    turns_over = off_axis(turn) < _SQUARE and abs((turn + 180) % 360 - 180) > 45
+    return _LEAD_TO_TURN_OVER if turns_over else _LEAD
 
 
 def _are_lines(beliefs: Beliefs, tiles: int, lead: float) -> bool:
