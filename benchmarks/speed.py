@@ -119,12 +119,10 @@ def layers(device: str) -> Iterator[Row]:
 
 def references(device: str) -> Iterator[Row]:
     """Forward + backward of the same layer without the kernel, in multiples of Conv2d's time."""
-    yield "Batch x channels x side", "Fused", "Reference", "Compiled reference"
+    yield "Batch x channels x side", "Fused", "Reference"
     for name, channels, x in shapes(device):
-        torch.compiler.reset()
-        plain = an.InvarLayer(channels, channels, backend="reference")
         rivals = [convolution(channels), an.InvarLayer(channels, channels, backend=fused(device))]
-        rivals += [plain, torch.compile(plain, fullgraph=True, dynamic=False)]
+        rivals.append(an.InvarLayer(channels, channels, backend="reference"))
         unit, *times = milliseconds([both_ways(module.to(device), x) for module in rivals])
         yield name, *(time / unit for time in times)
 
@@ -194,6 +192,7 @@ def _peak_megabytes(device: str) -> float:
 
 
 def _measure(work: Callable[..., None], device: str, *arguments: object) -> float:
+    torch.optim.AdamW([torch.zeros(1)])  # The first one imports 160 MB of torch's compiler.
     before = _peak_megabytes(device)
     work(device, *arguments)
     return _peak_megabytes(device) - before

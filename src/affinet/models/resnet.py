@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import pad
 
 from affinet.geometry.groups import Group
 from affinet.models._fused_blocks import can_fuse, run_fused
@@ -42,8 +42,7 @@ class Parts:
 def _shrink(x: Tensor, stride: int, shortcut: str) -> Tensor:
     if shortcut == "average" or stride == 1:
         return centred_avg_pool(x, stride)
-    # A slice would do, but its gradient is not channels-last, which slows all that comes before.
-    return avg_pool2d(x, 1, stride)
+    return x[:, :, ::stride, ::stride]
 
 
 class _BasicBlock(nn.Module):
