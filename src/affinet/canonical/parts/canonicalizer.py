@@ -132,9 +132,7 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
                 s(self._in_group(candidates_of(v))) for s, v in zip(searches, ballots, strict=True)
             )
             matches.append(best := max(found, key=lambda match: match.confidence))
-            ballots = [
-                votes.away_from(best.placement) for votes in ballots[: len(ballots) * (count > 1)]
-            ]
+            ballots = [votes.away_from(best.placement) for votes in ballots]
         return list(_distinct(matches))
 
     def _votes_on(self, pyramid: list[Tensor], radius: float) -> Votes:

@@ -10,8 +10,8 @@ from torch import Tensor
 from affinet.canonical.parts.golden import Golden, score_of
 from affinet.canonical.parts.patches import correlations, refined
 from affinet.canonical.parts.pyramid import smoothed
-from affinet.geometry.matrices import affine, rotation
-from affinet.geometry.poses import turn_of
+from affinet.geometry.matrices import affine
+from affinet.geometry.poses import symmetry_that_evens, turn_of
 
 _CANDIDATES = 8
 _BANDWIDTH = 0.22  # Radii by which votes for one placement may differ.
@@ -130,8 +130,5 @@ class Search:
         return options[scores.argmax()][None], is_clear and float(scores.max()) > 0.6
 
     def _least_turned(self, placement: Tensor) -> Tensor:
-        step = 360 / self.symmetry
-        if not (count := round(float(turn_of(placement[0, :2, :2])) / step)):
-            return placement
-        back = rotation(placement.new_tensor(math.radians(-count * step)))
+        back = symmetry_that_evens(placement[0, :2, :2], self.symmetry)
         return placement @ affine(back, back.new_zeros(2))
