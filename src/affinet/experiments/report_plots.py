@@ -6,7 +6,7 @@ from statistics import mean
 from typing import Any
 
 from affinet._extras import require
-from affinet.experiments.layout import ByBudget, best_budget
+from affinet.experiments.layout import BUDGETS, ByBudget, best_budget
 from affinet.experiments.results import Record, scores_of
 from affinet.experiments.table import BASELINE, Table
 from affinet.experiments.tables import HEADLINE, TABLES
@@ -16,6 +16,7 @@ WIDTH, DPI = 8, 90
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#555555")
 _MARKERS = "osD^v<>p"
 _PUBLISHED = "published"
+_HERE = {budget: f"here, {budget} budget" for budget in BUDGETS}
 _Points = dict[str, dict[str, list[float]]]
 """Each row's scores, by series."""
 
@@ -30,12 +31,12 @@ def _points(table: Table, results: ByBudget) -> _Points:
             if not (scores := scores_of(cell, records)):
                 continue
             if compared:
-                row, series = f"{cell.column}, {cell.method}", "here"
+                row, series = f"{cell.column}, {cell.method}", _HERE[budget]
             elif len(methods) < len(columns):
-                row, series = cell.column, cell.method
+                row, series = cell.column, f"{cell.method}, {budget} budget"
             else:
-                row, series = cell.method, cell.column
-            rows.setdefault(row, {})[f"{series}, {budget} budget"] = scores
+                row, series = cell.method, f"{cell.column}, {budget} budget"
+            rows.setdefault(row, {})[series] = scores
             if cell.published:
                 rows[row][_PUBLISHED] = [float(cell.published.split()[0])]
     return rows
@@ -46,21 +47,21 @@ def _figure(height: float) -> Any:
     return require("matplotlib.figure", "plot").Figure((WIDTH, height), layout="constrained")
 
 
-def _dots(rows: _Points, published: str = _PUBLISHED) -> Any:
+def _dots(rows: _Points, labels: dict[str, str]) -> Any:
     """A dot for each mean error, on a line from the best seed to the worst. Baselines are grey."""
     figure = _figure(1.3 + 0.26 * len(rows))
     panel = figure.subplots()
     names = dict.fromkeys(name for row in rows.values() for name in row)
+    # Beside published figures, a budget has the same look in every plot.
+    ours = _HERE.values() if names.keys() & _HERE.values() else names
     styles: dict[str, dict[str, Any]] = {
         name: {"color": colour, "marker": marker, "ms": 5}
-        for name, colour, marker in zip(
-            (name for name in names if name != _PUBLISHED), _COLOURS, _MARKERS, strict=False
-        )
+        for name, colour, marker in zip(ours, _COLOURS, _MARKERS, strict=False)
     }
     styles[_PUBLISHED] = {"color": "black", "marker": "|", "ms": 12, "mew": 2}
     for name in names:
         found = [(y, row[name]) for y, row in enumerate(rows.values()) if name in row]
-        label = published if name == _PUBLISHED else name
+        label = labels.get(name, name)
         ys, scores = zip(*found, strict=True)
         panel.hlines(ys, [*map(min, scores)], [*map(max, scores)], color=styles[name]["color"])
         panel.plot([*map(mean, scores)], ys, ls="none", label=label, **styles[name])
@@ -105,20 +106,19 @@ def _against_images(table: Table, results: ByBudget) -> Any:
 def draw(table: Table, results: ByBudget) -> Any:
     if table is TABLES["few-images"]:
         return _against_images(table, results)
-    published = "the best published method" if table is TABLES["best"] else _PUBLISHED
-    return _dots(_points(table, results), published)
+    labels = {_PUBLISHED: "the best published method"} if table is TABLES["best"] else {}
+    return _dots(_points(table, results), labels)
 
 
 def draw_headline(results: ByBudget) -> Any:
     rows: _Points = {}
     for _, cell in HEADLINE:
         if budget := best_budget(cell, results):
-            series = f"here, {budget} budget" + ": a small network" * (budget == "cpu")
             rows[f"{cell.column}, {cell.method}"] = {
-                series: scores_of(cell, results[budget]),
+                _HERE[budget]: scores_of(cell, results[budget]),
                 _PUBLISHED: [float(str(cell.published).split()[0])],
             }
-    return _dots(rows)
+    return _dots(rows, {_HERE["cpu"]: f"{_HERE['cpu']}: a small network"})
 
 
 def draw_curves(records: Sequence[Record]) -> Any:
