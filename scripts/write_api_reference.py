@@ -4,6 +4,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable, Iterator
+from enum import Enum
 from pathlib import Path
 from types import ModuleType
 
@@ -70,7 +71,7 @@ def _entries(package: ModuleType, seen: list[object]) -> Iterator[str]:
         if not callable(item):
             yield f"A tuple of: {', '.join(map(str, item))}."
             continue
-        if isinstance(item, type) and issubclass(item, Exception):
+        if isinstance(item, type) and issubclass(item, Exception | Enum):
             usage = f"class {name}({', '.join(base.__name__ for base in item.__bases__)})"
         else:
             usage = _signature(name, item)
