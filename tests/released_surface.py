@@ -1,13 +1,20 @@
-"""What a program can rely on: public names with their arguments, and the command's flags."""
+"""What a program can rely on: public names with their arguments, and the command's flags.
+
+Run as a script, it prints those of this checkout, for a release's file in released/surfaces.
+"""
 
 import inspect
+import json
+import re
+from enum import Enum
 from importlib import import_module
+from pathlib import Path
 
 import typer
 
 from affinet.cli.main import app
 
-PACKAGES = ("affinet", "affinet.nn", "affinet.canonical", "affinet.models", "affinet.testing")
+REFERENCE = Path(__file__).parents[1] / "docs" / "api.md"
 
 
 def arguments_of(function):
@@ -33,3 +40,26 @@ def find(name):
 def flags_of(command):
     parameters = typer.main.get_command(app).commands[command].params
     return {" ".join(p.opts + p.secondary_opts): str(p.default) for p in parameters}
+
+
+def _documented_names():
+    for section in REFERENCE.read_text().split("\n## ")[1:]:
+        package, *entries = section.split("\n### ")
+        for entry in entries:
+            name = f"{package.strip()}:{entry.split()[0]}"
+            yield name
+            for method, constant in re.findall(r"(?m)^- `(?:\.(\w+)|([A-Z_]+)`)", entry):
+                yield f"{name}.{method or constant}"
+
+
+def _usage(item):
+    """None where only the name is promised: the arguments of errors and enums are Python's."""
+    if not callable(item) or (isinstance(item, type) and issubclass(item, Exception | Enum)):
+        return None
+    return "; ".join(arguments_of(item))
+
+
+if __name__ == "__main__":
+    names = {name: _usage(find(name)) for name in _documented_names()}
+    flags = {command: flags_of(command) for command in typer.main.get_command(app).commands}
+    print(json.dumps({"names": names, "flags": flags}, indent=1))

@@ -1,4 +1,4 @@
-"""Programs written against a release keep working. The lists here only ever grow."""
+"""Programs written against a release keep working. A release's list never changes."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,10 @@ from released_surface import arguments_of, find, flags_of
 
 import affinet as an
 
-RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text())
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("surfaces/*.json")), ids=lambda p: p.stem)
+def released(request):
+    return json.loads(request.param.read_text())
 
 
 def by_position(arguments):
@@ -37,18 +40,18 @@ def test_the_check_notices_a_break():
         assert not accepts(broken, ["a", "b=1"])
 
 
-def test_released_names_take_the_arguments_they_took():
+def test_released_names_take_the_arguments_they_took(released):
     broken = {}
-    for name, then in RELEASED["names"].items():
+    for name, then in released["names"].items():
         item = find(name)
         if then is not None and not accepts(arguments_of(item), then.split("; ") if then else []):
             broken[name] = (then, arguments_of(item))
     assert broken == {}
 
 
-@pytest.mark.parametrize("command", RELEASED["flags"])
-def test_released_flags_keep_their_defaults(command):
-    assert RELEASED["flags"][command].items() <= flags_of(command).items()
+def test_released_flags_keep_their_defaults(released):
+    for command, flags in released["flags"].items():
+        assert flags.items() <= flags_of(command).items(), command
 
 
 def test_defaults_that_are_now_worked_out_keep_their_values():
