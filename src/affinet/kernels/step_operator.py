@@ -137,7 +137,9 @@ def _differentiate(ctx: Any, grads: list[Tensor | None]) -> tuple:
             grad, inputs[0], inputs[1:], records, input_grad, *ctx.settings
         )
         found = [dx if input_grad else None, *rest]
-    return found[0], found[1:], [None] * len(ctx.settings[0]), *[None] * len(ctx.settings)
+    # The dispatcher drops settings that are at their defaults, and older PyTorch counts strictly.
+    given = len(ctx.needs_input_grad) - 3
+    return found[0], found[1:], [None] * len(ctx.settings[0]), *[None] * given
 
 
 _library.impl("pde_steps", _run_forward, "CompositeExplicitAutograd")
