@@ -75,6 +75,13 @@ class Frame(NamedTuple):
         cos, sin = {0: (1, 0), 90: (0, 1), 180: (-1, 0), 270: (0, -1)}[self.rotate]
         return shift(-x, -y) @ Matrix(cos, sin, sin, -cos, width / 2, height / 2)
 
+    @property
+    def from_screen(self) -> Matrix:
+        """The way back. ``Matrix.inverse`` of pikepdf 9 and 10.0 gets the shift wrong."""
+        height, width = self.shown_size
+        mirror = self.to_screen.shorthand[:4]  # Its own inverse.
+        return shift(-width / 2, -height / 2) @ Matrix(*mirror, *centre(self.box))
+
 
 class Move(NamedTuple):
     """What happens to a page.
@@ -109,7 +116,7 @@ def plan(before: Frame, pixels: tuple[int, int], correction: Correction) -> Move
     x = (x - (correction.size[1] - 1) / 2) * pixel + after.shown_size[1] / 2
     y = (y - (correction.size[0] - 1) / 2) * pixel + after.shown_size[0] / 2
     on_screen = shift(-width / 2, -height / 2) @ Matrix(a, b, c, d, x, y)
-    matrix = before.to_screen @ on_screen @ after.to_screen.inverse()
+    matrix = before.to_screen @ on_screen @ after.from_screen
 
     turns = max(abs(matrix.a - 1), abs(matrix.b), abs(matrix.c), abs(matrix.d - 1)) > 1e-6
     shifts = turns or max(abs(matrix.e), abs(matrix.f)) > pixel or box is not before.box

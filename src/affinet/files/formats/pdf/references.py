@@ -19,7 +19,7 @@ Point = dict[int, float]  # By axis. A destination may leave either out.
 
 def _corner(frame: Frame) -> tuple[float, float]:
     """Where the top left of the screen is."""
-    return frame.to_screen.inverse().transform((0, 0))
+    return frame.from_screen.transform((0, 0))
 
 
 def _is_start(point: Point, frame: Frame) -> bool:
