@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -96,6 +98,20 @@ def test_16_bit_tiff_keeps_every_bit(tmp_path, mode, layout):
         extratags=[(274, "H", 1, 6 if layout == "turned" else 1)],
     )
     np.testing.assert_array_equal(tifffile.imread(saved_again(tmp_path / "a.tif")), samples)
+
+
+def test_writing_a_tiff_with_notes_prints_no_traceback():
+    code = """
+import io, numpy
+from affinet.files.formats.tiff import Picture, Tiff
+from affinet.files.notes import Notes
+page = Picture(numpy.zeros((4, 4, 1), "uint8"), "L", "TIFF", notes=Notes(comment=b"Page one"))
+with io.BytesIO() as file:
+    Tiff().write([page], file)
+"""
+    # Before Python 3.13, only this mode shows an error in closing a collected file.
+    run = subprocess.run([sys.executable, "-X", "dev", "-c", code], capture_output=True, text=True)
+    assert "Traceback" not in run.stderr
 
 
 def test_16_bit_tiff_where_zero_is_white_is_not_shown_as_a_negative(tmp_path):

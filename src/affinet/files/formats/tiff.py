@@ -165,6 +165,11 @@ def _encode(page: Picture) -> bytes:
     return encoded.getvalue()
 
 
+class _Appender(TiffImagePlugin.AppendingTiffWriter):
+    def close(self) -> None:
+        """Pillow's runs when the writer is collected, and takes the tags added since for a page."""
+
+
 class Tiff(Format):
     name = "TIFF"
     suffixes = (".tif", ".tiff")
@@ -200,7 +205,7 @@ class Tiff(Format):
 
     def write(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
         """Pages are encoded one by one, so each keeps its depth, resolution and compression."""
-        writer, tags = TiffImagePlugin.AppendingTiffWriter(file), []
+        writer, tags = _Appender(file), []
         for page in pages:
             writer.write(_encode(page))
             writer.newFrame()
