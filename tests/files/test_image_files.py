@@ -110,7 +110,8 @@ with io.BytesIO() as file:
     Tiff().write([page], file)
 """
     # Before Python 3.13, only this mode shows an error in closing a collected file.
-    run = subprocess.run([sys.executable, "-X", "dev", "-c", code], capture_output=True, text=True)
+    command = [sys.executable, "-X", "dev", "-c", code]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Traceback" not in run.stderr
 
 

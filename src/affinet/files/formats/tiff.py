@@ -167,7 +167,7 @@ def _encode(page: Picture) -> bytes:
 
 class _Appender(TiffImagePlugin.AppendingTiffWriter):
     def close(self) -> None:
-        """Pillow's runs when the writer is collected, and takes the tags added since for a page."""
+        """Do nothing: on collection, Pillow would mistake the tags added since for a new page."""
 
 
 class Tiff(Format):
