@@ -51,6 +51,7 @@ class Picture:
         options: What else its format needs to save it alike, such as a TIFF's compression.
         transposed: Its rows were the file's columns.
         upright: The file shows that the page is upright, as a PDF's typeset text does.
+        typeset_turns: For a typeset PDF page, the clockwise quarter turns that make it upright.
     """
 
     samples: np.ndarray
@@ -64,6 +65,7 @@ class Picture:
     notes: Notes = field(default_factory=Notes)
     transposed: bool = False
     upright: bool = False
+    typeset_turns: int | None = None
 
     @property
     def size(self) -> tuple[int, int]:

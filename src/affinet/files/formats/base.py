@@ -72,13 +72,17 @@ class Format(ABC):
         pages: Iterable[Picture],
         corrections: Sequence[Correction | None],
         file: IO[bytes],
-    ) -> None:
+    ) -> list[str]:
         """Save ``source`` with its ``pages`` corrected, which are decoded only when asked for.
 
         A format that can turn a page without encoding it again overrides this.
+
+        Returns:
+            Plain names of whatever the source holds that could not be carried over.
         """
         if any(corrections):
             self.write(map(corrected, pages, corrections), file)
         else:  # Encoding a JPEG again would change its pixels.
             source.seek(0)
             shutil.copyfileobj(source, file)
+        return []
