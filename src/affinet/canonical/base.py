@@ -59,7 +59,6 @@ class BaseCanonicalizer(Configured, ABC):
     ranges: PoseRanges
     size: Any  # None where it depends on the image.
     symmetry: int = 1
-    file_confidence: float = 0.0  # What files must reach, where ``min_confidence`` is 0.
 
     def __init__(self, network: nn.Module, limits: Limits | None, min_confidence: float) -> None:
         super().__init__()
@@ -80,6 +79,15 @@ class BaseCanonicalizer(Configured, ABC):
     def crops(self) -> bool:
         """Whether it looks at the middle of a picture, and not for its ink."""
         return False
+
+    def file_defaults(self) -> dict[str, Any]:
+        """What ``affinet.straighten`` uses for the options that its caller leaves unset.
+
+        A model behind a canonicalizer needs its best guess, but a file is safer left alone. The
+        keys are among ``SETTINGS``, and ``turn_pixels``. For any other option, the attribute of
+        the same name counts, and ``turn_pixels`` is true.
+        """
+        return {}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file that ``affinet.load`` opens."""

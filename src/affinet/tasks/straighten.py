@@ -178,8 +178,7 @@ def _configured(
         )
     check_tolerance(settings.get("tolerance", 0))
     check_correct(settings.get("correct", "all"))
-    if canon.file_confidence and not canon.min_confidence:
-        settings.setdefault("min_confidence", canon.file_confidence)
+    settings = canon.file_defaults() | settings
     if limits:
         settings["limits"] = replace(canon.limits or Limits(), **limits)
     return with_settings(canon, **{k: v for k, v in settings.items() if k in canon.SETTINGS})
