@@ -9,7 +9,13 @@ from affinet.canonical.pages.judge import UNKNOWN_SCRIPT, VERTICAL
 from affinet.data.text.fonts import FONT_SUFFIXES, Fonts
 from affinet.data.text.scans import scan_sheets
 from affinet.data.text.scripts import LATIN, SQUARE, script_of
-from affinet.data.text.sheets import Sheet, invented_sheet, other_sheet, rendered_sheet
+from affinet.data.text.sheets import (
+    Sheet,
+    graphic_sheet,
+    invented_sheet,
+    other_sheet,
+    rendered_sheet,
+)
 from affinet.files.finding import has_image_suffix, visible_files
 from affinet.files.reading import BrokenImage, read_picture
 
@@ -18,6 +24,7 @@ _MOST_FROM_A_SCAN = 200
 _SHARES = {LATIN: 15, "Cyrl": 5, "Grek": 3, "Arab": 6, "Hebr": 4, "Deva": 3, "Beng": 2, "Thai": 2}
 _SHARES |= {"Hani": 6, "Jpan": 5, "Kore": 4}
 _USUAL_SHARE, _UNKNOWN_SHARE, _INVENTED_SHARE = 1.5, 11, 0.07
+_GRAPHIC_SHARE = 0.18  # Of all sheets, if there are Latin fonts to label them with.
 
 
 class Corpus:
@@ -72,8 +79,12 @@ class Corpus:
             for fonts in self.fonts
         ]
         invented = round(_INVENTED_SHARE * (count if self.fonts else len(sheets))) * doubts
-        drawn = rng.choices(self.fonts, shares, k=count - len(sheets) - invented) if shares else []
-        with counting("Rendering text", len(drawn) + invented, quiet or not drawn) as advance:
+        latin = [fonts for fonts in self.fonts if fonts.script == LATIN][:1]
+        graphics = latin * round(_GRAPHIC_SHARE * count)
+        rest = count - len(sheets) - invented - len(graphics)
+        drawn = rng.choices(self.fonts, shares, k=rest) if shares else []
+        total = len(drawn) + invented + len(graphics)
+        with counting("Rendering text", total, quiet or not drawn) as advance:
             # One script at a time, so that few fonts are open together.
             for fonts, times in Counter(drawn).items():
                 for _ in range(times):
@@ -81,6 +92,9 @@ class Corpus:
                     is_unknown = fonts in self._unknown
                     sheets.append(sheet._replace(script=UNKNOWN_SCRIPT) if is_unknown else sheet)
                     advance(1)
+            for fonts in graphics:
+                sheets.append(graphic_sheet(fonts, rng))
+                advance(1)
             for _ in range(invented):
                 sheets.append(invented_sheet(rng))
                 advance(1)

@@ -9,8 +9,9 @@ from PIL import Image
 from affinet.canonical.pages.judge import UNKNOWN_SCRIPT, VERTICAL
 from affinet.data.text.fonts import Fonts
 from affinet.data.text.foreign import ScriptSetter
+from affinet.data.text.graphics import GRAPHICS, Graphic, empty_bubbles
 from affinet.data.text.invented import InventedFace, staves
-from affinet.data.text.pictures import as_image, as_ink, numpy_rng, picture
+from affinet.data.text.pictures import as_image, as_ink, blurred, numpy_rng, picture
 from affinet.data.text.scripts import LATIN, SQUARE
 from affinet.data.text.setting import BLOCKS, Box, Setter
 from affinet.data.text.wear import coarsely_scanned, printed, scanned, show_through, unsteady
@@ -101,6 +102,24 @@ def rendered_sheet(fonts: Fonts, rng: Random) -> Sheet:
             return sheet
 
 
+def graphic_sheet(fonts: Fonts, rng: Random) -> Sheet:
+    """A part of an answer sheet, chart or plan. Its print may be far paler than its marks."""
+    while True:
+        graphic = Graphic((SIDE, SIDE), fonts.pick(rng), TEXT_SIZE, rng)
+        rng.choices(list(GRAPHICS), list(GRAPHICS.values()))[0](graphic)
+        ink = graphic.ink / np.float32(255)
+        brightness = _scan(printed(ink, TEXT_SIZE, rng) if rng.random() < 0.5 else ink, rng)
+        paper = np.quantile(brightness[::4, ::4], 0.8)
+        letters = graphic.text.ink > 100
+        if not letters.any() or np.median(brightness[letters]) > paper - 0.15:
+            continue  # The wear has erased thin type, and nothing else shows the orientation.
+        brightness = paper + (brightness - paper) * rng.choice((1, 1, rng.uniform(0.25, 0.8)))
+        marks = blurred(graphic.marks.ink / np.float32(255), TEXT_SIZE * rng.uniform(0.01, 0.05))
+        places = np.array(graphic.text.places).reshape(-1, 2)
+        if sheet := sheet_of(brightness * (1 - 0.9 * marks), places, True, rng, LATIN):
+            return sheet
+
+
 def invented_sheet(rng: Random) -> Sheet:
     """Lines that say nothing of which way is up."""
     while True:
@@ -128,6 +147,8 @@ def other_sheet(text: Sheet, rng: Random) -> Sheet:
         elif draw < 0.38:
             noise = numpy_rng(rng).standard_normal((SIDE, SIDE), np.float32)
             image = show_through(as_ink(source), TEXT_SIZE, rng) + rng.uniform(0, 0.1) * noise
+        elif draw < 0.46:
+            image = _scan(empty_bubbles((SIDE, SIDE), TEXT_SIZE, rng), rng)
         else:
             image = _scan(picture((SIDE, SIDE), TEXT_SIZE, rng), rng)
         if sheet := sheet_of(image, busy_places(image), False, rng):
