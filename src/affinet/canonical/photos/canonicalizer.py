@@ -1,6 +1,7 @@
 """The canonicalizer that knows which way is up in photos."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,7 +39,8 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         backbone: A :class:`Backbone`.
         network: A :class:`TurnHead` for its features.
         correct: ``all``; ``skew``, the part of the turn within 45 degrees; or ``quarter-turns``,
-            for photos that lie on one of their sides, whose whole frame is then looked at.
+            for photos that lie on one of their sides, whose whole frame is then looked at. For
+            ``affinet.straighten``, ``all`` means quarter turns unless its own options say more.
         tolerance: A photo within this many degrees of a quarter turn is turned by exactly that.
             Unless it is 0, it widens where the photo shows its tilt less clearly.
         limits: As for :class:`Canonicalizer`, and so is ``min_confidence``.
@@ -71,6 +73,14 @@ class PhotoCanonicalizer(BaseCanonicalizer):
     @property
     def crops(self) -> bool:
         return True
+
+    def file_defaults(self) -> dict[str, Any]:
+        """A file gets only quarter turns, by its orientation tag, and is left alone if in doubt."""
+        return {
+            "min_confidence": self.min_confidence or self.file_confidence,
+            "correct": "quarter-turns" if self.correct == "all" else self.correct,
+            "turn_pixels": False,
+        }
 
     def propose(self, images: Tensor, count: int) -> list[Proposal]:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
