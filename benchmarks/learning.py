@@ -19,7 +19,7 @@ GROUPS = ("scale", "similarity", "affine")
 # A network, and the arguments that narrow it so that a run takes seconds.
 NETWORKS = {
     **{
-        f"{name} {group}": (partial(cls, group=group, **shape), narrow)
+        f"{name} {group}": (partial(cls, group=group, published=True, **shape), narrow)
         for name, cls, shape, narrow in [
             ("InvarPDE-Net", models.InvarPDEsNet, {"steps": [4]}, {"width": 16, "hidden": 16}),
             ("InvarPDEs-Net", models.InvarPDEsNet, {}, {"width": 8, "hidden": 8}),
@@ -29,7 +29,7 @@ NETWORKS = {
         ]
         for group in GROUPS
     },
-    "ResNet-50 affine": (partial(models.ResNet, depth=50), {"width": 8}),
+    "ResNet-50 affine": (partial(models.ResNet, depth=50, published=True), {"width": 8}),
     **{
         f"EquivarCNN {types}": (partial(models.EquivarCNN, types=types), {"widths": [8, 16, 32]})
         for types in ("0000", "0100", "0010", "0110")

@@ -135,7 +135,7 @@ def networks(device: str) -> Iterator[Row]:
     for name, channels, rivals in (
         ("Stem, 1 to 16 channels", 1, [an.InvarLayer(1, 16, backend=backend), convolution(1, 16)]),
         ("EquivarLayer, 32 scalars to 16 and 8 covectors", 32, [covectors, convolution(32)]),
-        ("ResNet-32", 1, [ResNet(backend=backend), ResNet(group=None)]),
+        ("ResNet-32", 1, [ResNet(backend=backend, published=True), ResNet(group=None)]),
         ("PoseNet", 1, [PoseNet(), PoseNet(group=None)]),
     ):
         x = images(128, channels, 28, device).requires_grad_(channels > 1)
@@ -172,7 +172,10 @@ def pdes(device: str) -> Iterator[Row]:
     share = f"Share of {peak / 1e6:.0f} G multiply-adds/s"
     yield "Group", "Batch x side", "Fused steps", "Fused layers", "Ratio", share
     for group, batch, side in (("affine", 128, 40), ("similarity", 32, 56)):
-        rivals = [InvarPDEsNet(group=group, backend=fused(device)).to(device) for _ in range(2)]
+        rivals = [
+            InvarPDEsNet(group=group, published=True, backend=fused(device)).to(device)
+            for _ in range(2)
+        ]
         for stage in rivals[1].stages:
             for step in stage.steps:
                 # A step with a hook inside calls its modules one by one.
@@ -205,7 +208,7 @@ def megabytes(work: Callable[..., None], device: str, *arguments: object) -> flo
 
 
 def _training_steps(device: str, options: dict[str, object]) -> None:
-    model = ResNet(**options).to(device)
+    model = ResNet(published=True, **options).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     for _ in range(2):
         optimizer.zero_grad()
@@ -243,7 +246,7 @@ def adapted(device: str) -> Iterator[Row]:
         for shape in (*SHAPES[:4], (4, 16, 128), SHAPES[4])
     ]
     for kind in (InvarCNN, ResNet):
-        rivals = [kind(adapted=on, backend=backend) for on in (True, False)]
+        rivals = [kind(published=True, adapted=on, backend=backend) for on in (True, False)]
         cases.append((kind.__name__, (128, 1, 28), rivals))
     for name, (batch, channels, side), rivals in cases:
         x = images(batch, 1, side, device)

@@ -25,9 +25,9 @@ PUBLISHED = [
 NARROW = {
     "pde": (InvarPDENet, {"steps": 2}),
     "pdes": (InvarPDEsNet, {"steps": [1, 1], "width": 4, "hidden": 4, "stride": 2}),
-    "cnn": (InvarCNN, {"widths": [4, 8], "grid": 1}),
-    "resnet": (ResNet, {"depth": 8, "width": 4, "shortcut": "average"}),
-    "bottleneck": (ResNet, {"depth": 50, "width": 2, "shortcut": "average"}),
+    "cnn": (InvarCNN, {"widths": [4, 8]}),
+    "resnet": (ResNet, {"depth": 8, "width": 4}),
+    "bottleneck": (ResNet, {"depth": 50, "width": 2}),
     "0110": (EquivarCNN, {"types": "0110", "widths": [4, 6, 8]}),
 }
 
@@ -45,7 +45,7 @@ def narrow(name, **options):
 @pytest.mark.parametrize(("cls", "config", "count"), PUBLISHED)
 def test_parameter_counts_are_the_published_ones(cls, config, count):
     with torch.device("meta"):
-        assert sum(weight.numel() for weight in cls(**config).parameters()) == count
+        assert sum(weight.numel() for weight in cls(**config, published=True).parameters()) == count
 
 
 def test_layers_get_the_papers_settings_unless_told_otherwise():
@@ -54,7 +54,8 @@ def test_layers_get_the_papers_settings_unless_told_otherwise():
         return {(one.sigma, one.padding, one.backend) for one in found}
 
     for name in ("pde", "pdes", "cnn", "resnet"):
-        assert settings(narrow(name)) == {(0.714, "zeros", "auto")}
+        assert settings(narrow(name)) == {(0.714, "replicate", "auto")}
+        assert settings(narrow(name, published=True)) == {(0.714, "zeros", "auto")}
         own = narrow(name, sigma=1.0, padding="replicate", backend="reference")
         assert settings(own) == {(1.0, "replicate", "reference")}
     assert settings(ResNet(depth=50, width=1)) == {(0.714, "replicate", "auto")}

@@ -22,7 +22,7 @@ def canonicalizer(group, **options):
 def test_an_untrained_resnet_32_gives_one_pose_for_a_digit_and_its_quarter_turn(group):
     # Thirty-two untrained layers blow rounding errors up, so this needs float64.
     digits = sample_digits()[0][:2].double() / 255
-    canon = canonicalizer(group, shortcut="average").double().eval()
+    canon = canonicalizer(group).double().eval()
     with torch.no_grad():
         upright, turned = canon(digits), canon(digits.rot90(1, (2, 3)))
     assert upright.valid.all()
@@ -34,7 +34,7 @@ def test_an_untrained_resnet_32_gives_one_pose_for_a_digit_and_its_quarter_turn(
 
 
 def test_the_rows_of_a_vote_are_covectors_and_its_columns_are_not():
-    net = PoseResNet(4, "similarity", depth=8, width=4, activation="silu", shortcut="average")
+    net = PoseResNet(4, "similarity", depth=8, width=4, activation="silu")
 
     def error(arrange):
         def votes(x):

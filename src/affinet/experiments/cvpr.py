@@ -22,18 +22,18 @@ def _cnn(
     method: str, group: str, what: str, widths: tuple[int, ...] | None = None
 ) -> tuple[nn.Module, str]:
     if method == "published-stencils":
-        net = InvarCNN(group=group, widths=widths, stencils="published")
+        net = InvarCNN(group=group, widths=widths, published=True, stencils="published")
         return net, f"{what}, with the authors' filters"
-    return InvarCNN(group=group, widths=widths), what
+    return InvarCNN(group=group, widths=widths, published=True), what
 
 
 def _published(method: str, group: str) -> tuple[nn.Module, str]:
     if method == "pdes":
-        return InvarPDEsNet(group=group), "InvarPDEs-Net as published"
+        return InvarPDEsNet(group=group, published=True), "InvarPDEs-Net as published"
     if method == "resnet":
         return ResNet(group=None), "Plain ResNet-32"
     if group == "affine":
-        return ResNet(group=group), "InvarLayer ResNet-32 as published"
+        return ResNet(group=group, published=True), "InvarLayer ResNet-32 as published"
     return _cnn(method, group, "InvarLayer CNN as published")
 
 
@@ -41,10 +41,12 @@ def _narrow(method: str, group: str) -> tuple[nn.Module, str, int]:
     """A network that learns something in a minute, its description, and that minute's steps."""
     net: nn.Module
     if method == "pdes":
-        net = InvarPDEsNet(group=group, steps=(1, 2, 2), width=16, hidden=32, stride=2)
+        net = InvarPDEsNet(
+            group=group, steps=(1, 2, 2), width=16, hidden=32, stride=2, published=True
+        )
         return net, "InvarPDEs-Net of 5 steps, widths 16 to 64, pooled twice", 700
     if group == "affine":
-        net = ResNet(group=None if method == "resnet" else group, depth=8)
+        net = ResNet(group=None if method == "resnet" else group, depth=8, published=True)
         return net, f"{'Plain' if method == 'resnet' else 'InvarLayer'} ResNet-8", 700
     return *_cnn(method, group, "InvarLayer CNN of widths 16 to 64", (16, 32, 64)), 1500
 

@@ -129,7 +129,9 @@ def invariant_classifier(trial: Trial, protocol: str) -> Outcome:
     """Tables 4 to 6: a ResNet of InvarLayers, with mild augmentation."""
     as_published = trial.budget == "paper"
     depth = 50 if as_published else 8
-    model = trial.build(lambda: ResNet(group=GROUPS[protocol], depth=depth, padding="replicate"))
+    model = trial.build(
+        lambda: ResNet(group=GROUPS[protocol], depth=depth, padding="replicate", published=True)
+    )
     recipe = _fine_tuning(trial) if as_published else quick_recipe(trial, 600, batch_size=32)
     seconds = _train(trial, f"{protocol}.invarlayer", model, "mild", recipe)
     trained = Trained(model, f"InvarLayer ResNet-{depth}", recipe, seconds)
@@ -141,7 +143,7 @@ def typed_classifier(trial: Trial, types: str) -> Outcome:
 
     Its errors under GL+(2) are too low for upright training, so this trains on that protocol.
     """
-    model = trial.build(lambda: EquivarCNN(types=types))
+    model = trial.build(lambda: EquivarCNN(types=types, published=True))
     recipe = quick_recipe(trial, 400, batch_size=32)
     if trial.budget == "paper":
         recipe = published_recipe(

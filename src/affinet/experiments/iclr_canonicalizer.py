@@ -93,7 +93,7 @@ def _degrees_off(pose: Tensor, linear: Tensor) -> Tensor:
 
 def _quick_starter(group: str) -> PoseResNet:
     """Wider stencils, and blocks that begin near the identity, follow turns from the first step."""
-    network = PoseResNet(group=group, depth=8, sigma=1.1)
+    network = PoseResNet(group=group, depth=8, sigma=1.1, published=True)
     for name, weight in network.named_parameters():
         if name.endswith("bn2.weight"):
             nn.init.constant_(weight, 0.1)
@@ -104,12 +104,15 @@ def _pose_training(trial: Trial, protocol: str) -> tuple[Undo, str, Recipe]:
     digits, group = training_digits(trial)[0], GROUPS[protocol]
     kind, what = Undo, "PoseResNet-8"
     if trial.budget in ("long", "paper"):
-        network, what = trial.build(lambda: PoseResNet(group=group)), "PoseResNet-32"
+        network, what = (
+            trial.build(lambda: PoseResNet(group=group, published=True)),
+            "PoseResNet-32",
+        )
         # The paper's learning rate, and for the shorter schedule the higher one of its code.
         epochs, rate = (200, 1e-3) if trial.budget == "paper" else (LONG_EPOCHS, 2e-3)
         recipe = published_recipe(trial, len(digits), cosine(epochs), 128, rate, 0.01)
     elif protocol == "scale":
-        network = trial.build(lambda: PoseResNet(group=group, depth=8))
+        network = trial.build(lambda: PoseResNet(group=group, depth=8, published=True))
         recipe = quick_recipe(trial, 400, batch_size=32)
     else:
         network = trial.build(lambda: _quick_starter(group))

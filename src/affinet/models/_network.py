@@ -1,7 +1,7 @@
 """What the papers' networks share: their settings, their ``config`` and their input check."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,20 +9,55 @@ from torch import Tensor
 from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.invariants.stencils import PUBLISHED_SIGMA
 from affinet.nn._arguments import check_depth, check_features, positive_int
+from affinet.nn._made_for import MadeFor
 from affinet.nn._scripting import Unscriptable
 from affinet.nn.smoothing import AdaptedBlur
 
 Smooth = Callable[[Tensor], Tensor]
 
-CVPR_2024 = {"sigma": PUBLISHED_SIGMA, "padding": "zeros", "activation": "relu"}
-ICLR_2025 = {**CVPR_2024, "padding": "replicate"}
+# Each pair holds the papers' value of a setting, and then the equivariant one.
+CVPR_PADDING = ("zeros", "replicate")
+ICLR_PADDING = ("replicate", "replicate")
 
 
-def layer_options(group: str | Group, paper: dict[str, Any], options: dict[str, Any]) -> dict:
+class Details(NamedTuple):
+    """The settings in which a paper's network is not equivariant, as chosen for one network.
+
+    Attributes:
+        needs_mark: Whether to refuse weights that do not record these settings. Releases that
+            wrote such weights defaulted to the papers' values.
+    """
+
+    values: dict[str, Any]
+    needs_mark: bool = False
+
+
+def choose_details(
+    published: bool | None, given: dict[str, Any], **choices: tuple[Any, Any]
+) -> Details:
+    """Take each setting from ``given``, or else the papers' or the equivariant of its choices."""
+    if published not in (None, False, True):
+        raise ValueError(f"published must be True or False, got {published!r}")
+    as_published = given.get("stencils") == "published" if published is None else published
+    values, needs_mark = {}, False
+    for name, (paper, equivariant) in choices.items():
+        is_default = given.get(name) is None
+        values[name] = (paper if as_published else equivariant) if is_default else given[name]
+        needs_mark |= values[name] != paper and (is_default or published is False)
+    return Details(values, needs_mark)
+
+
+def layer_options(group: str | Group, details: Details, options: dict[str, Any]) -> dict:
     """The arguments for every layer of a network, with a named group as text, for JSON."""
     resolved = as_group(group, options.get("reflections", False))
-    stored = resolved.name if resolved.name in NAMES else resolved
-    return {**paper, **options, "group": stored, "reflections": resolved.reflections}
+    return {
+        "sigma": PUBLISHED_SIGMA,
+        "activation": "relu",
+        **options,
+        "padding": details.values["padding"],
+        "group": resolved.name if resolved.name in NAMES else resolved,
+        "reflections": resolved.reflections,
+    }
 
 
 def published_group(group: str | Group) -> str:
@@ -42,18 +77,38 @@ def unsmoothed(x: Tensor) -> Tensor:
     return x
 
 
-class Network(Unscriptable):
+class Network(MadeFor, Unscriptable):
     """A network that ``type(net)(**net.config)`` builds again."""
 
-    adapted = False
-
-    def __init__(self, adapted: bool = False, **config: Any) -> None:
+    def __init__(self, details: Details, adapted: bool = False, **config: Any) -> None:
         super().__init__()
-        # A saved training run resumes only under an equal config, and most name no such setting.
-        self.config = {**config, "adapted": True} if adapted else config
-        self.adapted = bool(adapted)
+        self.details, self.adapted = details, bool(adapted)
+        self.config = {**config, **details.values}
+        if adapted:
+            self.config["adapted"] = True
+        if details.needs_mark:
+            self.config["published"] = False
         self.in_channels = positive_int("in_channels", config["in_channels"])
         self.group = config["group"] and as_group(config["group"], config["reflections"])
+        # A plain ResNet keeps torchvision's keys.
+        if self.group is not None:
+            self._made_for(*sorted(details.values.items()))
+
+    def _check_mark(self, own: str, given: str | None) -> None:
+        if given is None and not self.details.needs_mark:
+            return
+        name = type(self).__name__
+        settings = ", ".join(f"{key}={value!r}" for key, value in self.details.values.items())
+        found = (
+            "the state dict is from an earlier release, whose defaults were the papers' settings"
+            if given is None
+            else f'the state dict has "{given}"'
+        )
+        raise RuntimeError(
+            f"{found}, but this {name} has {settings}, so it would give other outputs. Build it "
+            f"with the settings that the weights were trained with: {name}(..., published=True) "
+            "gives the papers'."
+        )
 
     def prepared(self, images: Tensor) -> Tensor:
         """The input, checked and channels-last: the kernel's layout, which layers then keep."""

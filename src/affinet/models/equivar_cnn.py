@@ -7,7 +7,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from affinet.geometry.groups import Group
-from affinet.models._network import ICLR_2025, Network, layer_options, positive_ints
+from affinet.models._network import (
+    ICLR_PADDING,
+    Network,
+    choose_details,
+    layer_options,
+    positive_ints,
+)
 from affinet.nn._arguments import make_activation, positive_int
 from affinet.nn.equivar_layer import EquivarLayer
 from affinet.nn.pooling import FieldPool
@@ -23,6 +29,7 @@ class EquivarCNN(Network):
         types: One digit for the input and for each layer's output: 0 for scalars, 1 for
             covectors. The paper has ``0000``, ``0100``, ``0010`` and ``0110``.
         widths: Channels of each layer's output. A covector takes two.
+        published: Changes nothing here, since the paper's settings are equivariant.
         adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
         options: For every ``EquivarLayer``. ``sigma`` and ``padding`` default to the paper's.
 
@@ -39,6 +46,7 @@ class EquivarCNN(Network):
         *,
         types: str = "0110",
         widths: Sequence[int] = (16, 32, 64),
+        published: bool | None = None,
         adapted: bool = False,
         **options: Any,
     ) -> None:
@@ -47,9 +55,12 @@ class EquivarCNN(Network):
                 f'types must be 0s and 1s that start and end with 0, as in "0110"; got {types!r}'
             )
         widths = positive_ints("widths", widths, len(types) - 1)
-        options = layer_options(group, ICLR_2025, options)
+        details = choose_details(published, options, padding=ICLR_PADDING)
+        options = layer_options(group, details, options)
         own = {"types": types, "widths": widths}
-        super().__init__(adapted, in_channels=in_channels, classes=classes, **own, **options)
+        super().__init__(
+            details, adapted, in_channels=in_channels, classes=classes, **own, **options
+        )
         self.layers, self.norms, self.pools = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         before = f"{in_channels} scalar"
         for digit, width in zip(types[1:], widths, strict=True):

@@ -9,8 +9,9 @@ from torch.nn.functional import adaptive_max_pool2d, batch_norm
 
 from affinet.geometry.groups import Group
 from affinet.models._network import (
-    CVPR_2024,
+    CVPR_PADDING,
     Network,
+    choose_details,
     layer_options,
     positive_ints,
     published_group,
@@ -40,19 +41,21 @@ class _BatchNorm(nn.BatchNorm2d):
 class InvarCNN(Network):
     """Blocks of InvarLayer, activation, max pooling and batch norm, then two linear layers.
 
-    Shapes left as ``None`` are those published for the group.
+    The default widths are those published for the group.
 
     Args:
         widths: Channels of each block.
-        grid: The last block pools to ``grid`` x ``grid`` cells, which are flattened. Only 1 is
-            invariant; the published similarity network has 2.
+        grid: The last block pools to ``grid`` x ``grid`` cells, which are flattened. Only the
+            default of 1 is invariant; the published similarity network has 2.
         dropout: Before the last linear layer.
+        published: Use the paper's zero padding and ``grid``, which are not equivariant. Weights
+            from releases without this argument need it. ``stencils="published"`` implies it.
         adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
-        options: For every ``InvarLayer``. ``sigma`` and ``padding`` default to the paper's.
+        options: For every ``InvarLayer``. ``sigma`` defaults to the paper's.
 
     Example:
         >>> import torch
-        >>> InvarCNN(3, 5, "similarity", widths=[8, 16], grid=1)(torch.rand(2, 3, 20, 30)).shape
+        >>> InvarCNN(3, 5, "similarity", widths=[8, 16])(torch.rand(2, 3, 20, 30)).shape
         torch.Size([2, 5])
     """
 
@@ -65,23 +68,27 @@ class InvarCNN(Network):
         widths: Sequence[int] | None = None,
         grid: int | None = None,
         dropout: float = 0.5,
+        published: bool | None = None,
         adapted: bool = False,
         **options: Any,
     ) -> None:
-        published = _PUBLISHED[published_group(group)]
-        widths = positive_ints("widths", published[0] if widths is None else widths)
-        grid = positive_int("grid", published[1] if grid is None else grid)
-        options = layer_options(group, CVPR_2024, options)
-        shape = {"widths": widths, "grid": grid, "dropout": dropout}
-        super().__init__(adapted, in_channels=in_channels, classes=classes, **shape, **options)
-        self.grid = grid
+        paper_widths, paper_grid = _PUBLISHED[published_group(group)]
+        widths = positive_ints("widths", paper_widths if widths is None else widths)
+        given = {**options, "grid": None if grid is None else positive_int("grid", grid)}
+        details = choose_details(published, given, padding=CVPR_PADDING, grid=(paper_grid, 1))
+        options = layer_options(group, details, options)
+        shape = {"widths": widths, "dropout": dropout}
+        super().__init__(
+            details, adapted, in_channels=in_channels, classes=classes, **shape, **options
+        )
+        self.grid: int = details.values["grid"]
         self.layers = nn.ModuleList(
             InvarLayer(before, after, **options)
             for before, after in pairwise([in_channels, *widths])
         )
         self.norms = nn.ModuleList(_BatchNorm(width) for width in widths)
         self.activation = make_activation(options["activation"])
-        self.hidden = nn.Linear(widths[-1] * grid**2, _HEAD_WIDTH, bias=False)
+        self.hidden = nn.Linear(widths[-1] * self.grid**2, _HEAD_WIDTH, bias=False)
         self.hidden_norm = _BatchNorm(_HEAD_WIDTH)
         self.dropout = nn.Dropout(dropout)
         self.classifier = nn.Linear(_HEAD_WIDTH, positive_int("classes", classes))

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from affinet.geometry.groups import Group
 from affinet.models._network import (
-    CVPR_2024,
+    CVPR_PADDING,
     Network,
     Smooth,
+    choose_details,
     layer_options,
     positive_ints,
     published_group,
@@ -38,8 +39,10 @@ class InvarPDENet(Network):
         group: As for :class:`affinet.InvarLayer`.
         steps: How many steps, each with weights of its own. At most 4,096.
         step: Where each learned time step starts; ``1 / steps`` if ``None``.
+        published: Use the paper's zero padding, which is not equivariant. Weights from
+            releases without this argument need it. ``stencils="published"`` implies it.
         adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
-        options: For every ``PDEStep``. ``sigma`` and ``padding`` default to the paper's.
+        options: For every ``PDEStep``. ``sigma`` defaults to the paper's.
     """
 
     def __init__(
@@ -49,14 +52,18 @@ class InvarPDENet(Network):
         *,
         steps: int = 8,
         step: float | None = None,
+        published: bool | None = None,
         adapted: bool = False,
         **options: Any,
     ) -> None:
-        options = layer_options(group, CVPR_2024, options)
+        details = choose_details(published, options, padding=CVPR_PADDING)
+        options = layer_options(group, details, options)
         steps = positive_int("steps", steps)
         check_depth("steps", steps)
         step = 1 / steps if step is None else step
-        super().__init__(adapted, in_channels=in_channels, steps=steps, step=step, **options)
+        super().__init__(
+            details, adapted, in_channels=in_channels, steps=steps, step=step, **options
+        )
         self.steps = nn.ModuleList(PDEStep(in_channels, step=step, **options) for _ in range(steps))
         self.activation = make_activation(options["activation"])
 
@@ -83,8 +90,10 @@ class InvarPDEsNet(Network):
         width: Channels of the first stage.
         hidden: Width inside every step.
         stride: Max pooling between stages.
+        published: Use the paper's zero padding, which is not equivariant. Weights from
+            releases without this argument need it. ``stencils="published"`` implies it.
         adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
-        options: For every ``PDEStep``. ``sigma`` and ``padding`` default to the paper's.
+        options: For every ``PDEStep``. ``sigma`` defaults to the paper's.
 
     Example:
         >>> sum(weight.numel() for weight in InvarPDEsNet(group="affine").parameters())
@@ -101,24 +110,28 @@ class InvarPDEsNet(Network):
         width: int | None = None,
         hidden: int | None = None,
         stride: int | None = None,
+        published: bool | None = None,
         adapted: bool = False,
         **options: Any,
     ) -> None:
-        published = _PUBLISHED[published_group(group)]
-        steps = positive_ints("steps", published[0] if steps is None else steps)
-        width = positive_int("width", published[1] if width is None else width)
+        paper = _PUBLISHED[published_group(group)]
+        steps = positive_ints("steps", paper[0] if steps is None else steps)
+        width = positive_int("width", paper[1] if width is None else width)
         check_depth("steps", sum(steps))
         if width * 2 ** (len(steps) - 1) > MOST_CHANNELS:
             raise ValueError(
                 f"width {width} doubles over {len(steps)} stages, past the limit of "
                 f"{MOST_CHANNELS:,} channels"
             )
-        hidden = published[2] if hidden is None else hidden
-        stride = positive_int("stride", published[3] if stride is None else stride)
+        hidden = paper[2] if hidden is None else hidden
+        stride = positive_int("stride", paper[3] if stride is None else stride)
         options = {"step": len(steps) / sum(steps), "hidden": hidden, **options}
-        options = layer_options(group, CVPR_2024, options)
+        details = choose_details(published, options, padding=CVPR_PADDING)
+        options = layer_options(group, details, options)
         shape = {"steps": steps, "width": width, "stride": stride}
-        super().__init__(adapted, in_channels=in_channels, classes=classes, **shape, **options)
+        super().__init__(
+            details, adapted, in_channels=in_channels, classes=classes, **shape, **options
+        )
         if width < in_channels:
             raise ValueError(f"width {width} has no room for {in_channels} input channels")
 

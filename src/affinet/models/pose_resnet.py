@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from affinet.geometry.groups import Group
-from affinet.models._network import ICLR_2025, layer_options
+from affinet.models._network import ICLR_PADDING, choose_details, layer_options
 from affinet.models.pose_field import PoseField, traceable
-from affinet.models.resnet import ResNetTrunk
+from affinet.models.resnet import SHORTCUT, ResNetTrunk
 from affinet.nn.equivar_layer import EquivarLayer
 
 # Any constant is equivariant. Without this one, an untrained affine pose is a zoom of about 1/30.
@@ -22,6 +22,8 @@ class PoseResNet(ResNetTrunk):
 
     Args:
         depth: As for :class:`ResNet`, and so are ``width`` and ``shortcut``.
+        published: Use the paper's subsampling shortcuts, which are not equivariant. Weights from
+            releases without this argument need it. ``stencils="published"`` implies it.
         adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
         options: For every layer. ``sigma`` and ``padding`` default to the paper's.
 
@@ -38,12 +40,15 @@ class PoseResNet(ResNetTrunk):
         *,
         depth: int = 32,
         width: int = 16,
-        shortcut: str = "subsample",
+        shortcut: str | None = None,
+        published: bool | None = None,
         adapted: bool = False,
         **options: Any,
     ) -> None:
-        options = layer_options(group, ICLR_2025, options)
-        super().__init__(depth, width, shortcut, options, in_channels=in_channels, adapted=adapted)
+        given = {**options, "shortcut": shortcut}
+        details = choose_details(published, given, padding=ICLR_PADDING, shortcut=SHORTCUT)
+        options = layer_options(group, details, options)
+        super().__init__(depth, width, details, options, in_channels=in_channels, adapted=adapted)
         for part in self.modules():
             if isinstance(part, nn.Conv2d):
                 nn.init.kaiming_normal_(part.weight)

@@ -7,14 +7,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from affinet.geometry.groups import Group
+from affinet.geometry.groups import Group, as_group
 from affinet.models._fused_blocks import can_fuse, run_fused
-from affinet.models._network import CVPR_2024, ICLR_2025, Network, Smooth, layer_options, unsmoothed
+from affinet.models._network import (
+    CVPR_PADDING,
+    ICLR_PADDING,
+    Details,
+    Network,
+    Smooth,
+    choose_details,
+    layer_options,
+    unsmoothed,
+)
 from affinet.nn._arguments import channel_count, check_depth, make_activation, positive_int
 from affinet.nn._fusing import is_plain
 from affinet.nn.downsampling import centred_avg_pool
 from affinet.nn.invar_layer import InvarLayer
 
+SHORTCUT = ("subsample", "average")
 _BOTTLENECKS = (3, 4, 6, 3)
 _EXPANSION = 4
 
@@ -98,14 +108,14 @@ class ResNetTrunk(Network):
     """The stem and stages, under torchvision's names. ``options`` must be resolved already."""
 
     def __init__(
-        self, depth: int, width: int, shortcut: str, options: dict[str, Any], **config: Any
+        self, depth: int, width: int, details: Details, options: dict[str, Any], **config: Any
     ) -> None:
         if positive_int("depth", depth) < 8 or depth % 6 != 2:
             raise ValueError(f"depth must be 50, or 6 n + 2 as in 8, 14, 20 or 32; got {depth}")
         check_depth("depth", depth)
         width = channel_count("width", width)
-        super().__init__(**config, depth=depth, width=width, shortcut=shortcut, **options)
-        parts = Parts(options, shortcut)
+        super().__init__(details, **config, depth=depth, width=width, **options)
+        parts = Parts(options, details.values["shortcut"])
         self.conv1, self.bn1 = parts.layer(self.in_channels, width), nn.BatchNorm2d(width)
         self.activation = parts.activation()
         block, expansion = (_Bottleneck, _EXPANSION) if depth == 50 else (_BasicBlock, 1)
@@ -136,19 +146,22 @@ class ResNetTrunk(Network):
 class ResNet(ResNetTrunk):
     """A ResNet classifier with a stride-1 stem, whose 3 x 3 convolutions are InvarLayers.
 
-    The defaults give the affine ResNet-32 of Li et al., CVPR 2024. Two of its parts are not
-    equivariant; ``shortcut="average"`` and ``pooling="max"`` replace them.
+    It is exactly invariant to quarter turns, if the group has them. With ``published=True`` it is
+    the ResNet-32 of Li et al., CVPR 2024, which is not.
 
     Args:
         group: As for :class:`affinet.InvarLayer`, or ``None`` for plain convolutions.
         depth: ``6 n + 2`` for three stages of ``n`` basic blocks with parameter-free shortcuts,
             or 50 for the ResNet-50 layout of Li et al., ICLR 2025. At most 4,096.
         width: Channels of the stem; 16 if ``None``, or 64 at depth 50.
-        shortcut: At stride 2, ``subsample`` keeps every second pixel, which is off centre on an
-            even side. With ``average``, quarter turns are exact on every size.
-        pooling: The global ``mean`` grows with the object's area; ``max`` is invariant.
+        shortcut: At stride 2, ``average`` (the default) pools about the centre. ``subsample``
+            keeps every second pixel, which is off centre on an even side.
+        pooling: The global ``max`` or ``mean``. A mean grows with the object's area, so it is the
+            default only for groups that preserve areas.
+        published: Use the papers' padding, ``subsample`` and ``mean``. Weights from releases
+            without this argument need it. ``stencils="published"`` and ``group=None`` imply it.
         adapted: Smooth between the layers, as :class:`affinet.nn.AdaptedStack` does.
-        options: For every ``InvarLayer``. ``sigma`` and ``padding`` default to the papers'.
+        options: For every ``InvarLayer``. ``sigma`` defaults to the papers'.
 
     Example:
         >>> sum(weight.numel() for weight in ResNet(group="affine").parameters())
@@ -163,23 +176,34 @@ class ResNet(ResNetTrunk):
         *,
         depth: int = 32,
         width: int | None = None,
-        shortcut: str = "subsample",
-        pooling: str = "mean",
+        shortcut: str | None = None,
+        pooling: str | None = None,
+        published: bool | None = None,
         adapted: bool = False,
         **options: Any,
     ) -> None:
-        if pooling not in ("mean", "max"):
+        if pooling not in (None, "mean", "max"):
             raise ValueError(f'pooling must be "mean" or "max", got {pooling!r}')
+        given = {**options, "shortcut": shortcut, "pooling": pooling}
         if group is not None:
-            options = layer_options(group, ICLR_2025 if depth == 50 else CVPR_2024, options)
+            details = choose_details(
+                published,
+                given,
+                padding=ICLR_PADDING if depth == 50 else CVPR_PADDING,
+                shortcut=SHORTCUT,
+                pooling=("mean", "mean" if as_group(group).keeps_areas else "max"),
+            )
+            options = layer_options(group, details, options)
         elif unused := sorted(set(options) - {"activation"}) + ["adapted"] * adapted:
             raise ValueError(f"group=None means plain convolutions, which take no {unused[0]}")
         else:
+            shortcut = "subsample" if shortcut is None else shortcut
+            details = Details({"shortcut": shortcut, "pooling": pooling or "mean"})
             options = {"group": None, "activation": "relu", **options}
         width = (64 if depth == 50 else 16) if width is None else width
-        own = {"in_channels": in_channels, "classes": classes, "pooling": pooling}
-        super().__init__(depth, width, shortcut, options, adapted=adapted, **own)
-        self.pooling = pooling
+        own = {"in_channels": in_channels, "classes": classes}
+        super().__init__(depth, width, details, options, adapted=adapted, **own)
+        self.pooling = details.values["pooling"]
         self.fc = nn.Linear(self.trunk_channels, positive_int("classes", classes))
 
     def forward(self, images: Tensor) -> Tensor:

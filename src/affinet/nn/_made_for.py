@@ -25,17 +25,22 @@ class MadeFor(nn.Module):
         words = re.findall(r"\w+", " ".join(map(str, settings)).replace("-", " minus "))
         self.register_buffer(_PREFIX + "_".join(words), torch.zeros((), dtype=torch.long))
 
+    def _check_mark(self, own: str, given: str | None) -> None:
+        """Raise if weights with another mark, or with none, must not load. Old ones have none."""
+        if given is not None:
+            raise RuntimeError(
+                f'the state dict has "{given}", but this {type(self).__name__} is "{own}". '
+                "Build it with the settings that the weights were made for, or delete the "
+                f'keys that contain "{_PREFIX}" to load them regardless.'
+            )
+
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        given = [key for key in state if key.startswith(prefix + _PREFIX)]
+        keys = [key for key in state if key.startswith(prefix)]
+        given = [key for key in keys if key.startswith(prefix + _PREFIX)]
         for name, own in self._buffers.items():
             if own is None or not name.startswith(_PREFIX) or prefix + name in given:
                 continue
-            if given:
-                raise RuntimeError(
-                    f'the state dict has "{given[0]}", but this {type(self).__name__} is "{name}". '
-                    "Build it with the settings that the weights were made for, or delete the "
-                    f'keys that contain "{_PREFIX}" to load them regardless.'
-                )
-            # Older state dicts name nothing.
+            if keys:
+                self._check_mark(name, given[0] if given else None)
             state[prefix + name] = own.new_zeros((), device="cpu" if own.is_meta else None)
         super()._load_from_state_dict(state, prefix, *rest)
