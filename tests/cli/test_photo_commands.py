@@ -2,11 +2,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pytest
 from photo_scenes import TINY_BACKBONE, landscapes, real_portrait, shipped_photos
 from PIL import ExifTags, Image
 
 import affinet as an
 from affinet.canonical.photos import backbone
+from affinet.canonical.photos.peaks import Peak
 
 
 def test_a_library_is_turned_upright_and_keeps_its_exif(affinet):
@@ -18,14 +21,81 @@ def test_a_library_is_turned_upright_and_keeps_its_exif(affinet):
         real_portrait().rotate(90 * turns, expand=True).save(library / f"{turns}.jpg", exif=exif)
     rings = Image.radial_gradient("L").point(lambda level: 8 * level % 256)
     rings.save(library / "rings.jpg")
-    options = ["--model", "photos", "--correct", "quarter-turns", "--keep-format", "-o", out]
-    result = affinet("straighten", library, *options)
+    result = affinet("straighten", library, "--model", "photos", "-o", out)
     assert (result.status, result.out.count("(unsure)")) == (0, 1)
     for name in ("0.jpg", "rings.jpg"):
         assert (out / name).read_bytes() == (library / name).read_bytes()
     for name in ("1.jpg", "2.jpg", "3.jpg"):
         assert (an.read_image(out / name) - an.read_image(library / "0.jpg")).abs().mean() < 0.02
         assert Image.open(out / name).getexif()[ExifTags.Base.Model] == "A camera"
+
+
+@pytest.fixture
+def turn(affinet, monkeypatch):
+    """Straighten a file with a model of photos that finds the given angle, and give the JSON."""
+    canon = an.load(TINY_BACKBONE.with_name("v2-photos.safetensors"), backbone=TINY_BACKBONE)
+    monkeypatch.setattr("affinet.tasks.loading.load", lambda name, backbone: canon)
+
+    def run(name, angle, *options):
+        def peaks(self, image, count):
+            found = 90 * round(angle / 90) if self.correct == "quarter-turns" else angle
+            return [Peak(found, 1.0, False)]
+
+        monkeypatch.setattr(type(canon), "_peaks", peaks)
+        result = affinet("straighten", name, "-m", "any", "-o", "out", "--json", *options)
+        assert result.status == 0, result.err
+        return json.loads(result.out)
+
+    return run
+
+
+def stored(path):
+    return np.array(Image.open(path))
+
+
+@pytest.mark.parametrize("options", [(), ("--correct", "all"), ("--canvas", "crop")])
+@pytest.mark.parametrize("turns", [1, 2, 3])
+@pytest.mark.parametrize("size", [(60, 41), (2401, 1800)])  # The second is estimated on a copy.
+def test_a_quarter_turn_rewrites_only_the_orientation(turn, size, turns, options):
+    real_portrait().resize(size).save("a.jpg")
+    line = turn("a.jpg", 90 * turns, *options)
+    assert (line["output"], line["applied_angle"] % 360) == ("out/a.jpg", 90 * turns)
+    assert np.array_equal(stored("out/a.jpg"), stored("a.jpg"))
+    assert an.read_image("out/a.jpg").equal(an.read_image("a.jpg").rot90(-turns, (1, 2)))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.png", ()), ("a.bmp", ()), ("a.jpg", ("--turn-pixels",))]
+)
+def test_otherwise_a_quarter_turn_moves_whole_pixels(turn, name, options):
+    real_portrait().resize((60, 41)).save(name)
+    assert np.array_equal(stored(turn(name, 90, *options)["output"]), np.rot90(stored(name), -1))
+
+
+@pytest.mark.parametrize(
+    ("options", "applied", "resampled"),
+    [
+        ((), 90, False),
+        (("--size", 32), 90, True),
+        (("--turn-pixels",), 104, True),
+        (("--correct", "all"), 104, True),
+        (("--correct", "skew"), 14, True),
+        (("--canvas", "crop"), 104, True),
+        (("--canvas", "crop", "--correct", "quarter-turns"), 90, False),
+    ],
+)
+def test_a_photo_is_tilted_only_on_request(turn, options, applied, resampled):
+    real_portrait().resize((60, 41)).save("a.jpg")
+    line = turn("a.jpg", 104, *options)
+    assert line["applied_angle"] == pytest.approx(applied, abs=1e-3)
+    assert np.array_equal(stored(line["output"]), stored("a.jpg")) != resampled
+
+
+def test_turning_the_pixels_is_another_result_for_skip_done(turn):
+    real_portrait().resize((60, 41)).save("a.jpg")
+    options = "--skip-done", "--correct", "quarter-turns"
+    assert turn("a.jpg", 90, *options)["output"] == "out/a.jpg"
+    assert turn("a.jpg", 90, *options, "--turn-pixels")["output"] == "out/a.png"
 
 
 def test_a_fitted_head_works_with_a_backbone_that_has_moved(affinet):

@@ -10,6 +10,7 @@ from pins import pin, pin_canonicalizer
 import affinet as an
 from affinet.data.folder import ImageFolder
 from affinet.data.sample import sample_digits
+from affinet.files.formats.base import Format
 from affinet.files.reading import read_pages, read_picture
 
 
@@ -41,7 +42,9 @@ def stands_upright(path):
 def test_json_gives_the_counter_clockwise_angle_and_the_matrix_that_was_applied(straighten):
     image = pin(30, canvas=(300, 200), corner=(190, 20))
     (line,) = straighten(save(image, "a.png"), "-o", "out")
-    assert list(line) == ["input", "page", "output", "changed", "matrix", "angle", "confidence"]
+    keys = ["input", "page", "output", "changed", "matrix", "angle", "confidence", "applied_angle"]
+    assert list(line) == keys
+    assert line["applied_angle"] == pytest.approx(line["angle"], abs=1e-3)
     assert (line["input"], line["page"], line["changed"]) == ("a.png", 1, True)
     assert line["angle"] == pytest.approx(30, abs=1)
     assert stands_upright(line["output"])
@@ -110,6 +113,26 @@ def test_an_unsure_image_is_left_alone(straighten):
     assert [line["changed"] for line in lines] == [True, False]
 
 
+def test_two_digits_are_left_alone_unless_the_best_guess_is_asked_for(affinet):
+    digits = sample_digits()[0][:20]
+    pairs = torch.cat([digits, digits.roll(1, 0)], 3)
+    for number, pair in enumerate(pairs):
+        save(Image.fromarray(pair[0].numpy()), f"in/{number}.png")
+    command = "straighten", "in", "-m", "digits", "--estimate-only"
+    assert affinet(*command).out.count("left alone (unsure)") >= 12
+    assert "left alone" not in affinet(*command, "--min-confidence", 0).out
+    assert an.load("digits").estimate(pairs).changed.all()
+
+
+def test_what_is_not_carried_over_is_named(straighten, affinet, monkeypatch):
+    rewrite, lost = Format.rewrite, ["depth map", "video"]
+    monkeypatch.setattr(Format, "rewrite", lambda *given: [*rewrite(*given), *lost])
+    assert straighten(save(pin(30), "a.bmp"), "-o", "out")[0]["dropped"] == lost
+    _, out, err = affinet("straighten", "a.bmp", "-m", "pins", "-o", "other")
+    assert out.endswith("; not carried over: depth map, video -> other/a.bmp\n")
+    assert err.endswith("; 1 file with data that was not carried over\n")
+
+
 def test_broken_files_are_named_and_the_rest_done(straighten):
     save(pin(), "in/[b] é (1)/z.PNG")
     for name in ("a.png", ".DS_Store", "._z.PNG", "notes.txt"):
@@ -142,7 +165,7 @@ def test_earlier_results_are_no_inputs_and_are_replaced_only_on_request(straight
 def test_a_file_name_cannot_steer_the_terminal(affinet):
     name = save(pin(), "[red]\x1b[2J.png")
     out = affinet("straighten", name, "-m", "digits", "--estimate-only").out
-    assert out.startswith(r"[red]\x1b[2J.png: turned")
+    assert out.startswith(r"[red]\x1b[2J.png: ")
 
 
 def test_turned_digits_off_centre_on_paper_become_readable(affinet):

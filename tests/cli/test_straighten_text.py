@@ -42,6 +42,7 @@ def test_a_fax_keeps_its_depth_and_its_resolutions_turn_with_it(straighten):
     lines = straighten("a.tif", "-o", "out")
     on_paper = 180 - math.degrees(math.atan(math.tan(math.radians(20)) * 196 / 204))
     assert miss(lines[1]["angle"], on_paper) < 0.1
+    assert miss(lines[1]["applied_angle"], on_paper) < 0.1
     quarter, oblique = read_pages("out/a.tif")
     assert (quarter.dpi, oblique.dpi) == ((204, 196), (196, 204))
     assert quarter.bilevel
@@ -100,6 +101,20 @@ def test_a_flag_for_pages_is_refused_for_other_models(affinet, flag):
     status, _, err = affinet("straighten", "a.png", "-m", "digits", "-o", "out", *flag)
     assert status == 2
     assert f"{flag[0]} is for models of pages" in err
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (("--correct", "quarter-turns"), "a.png: turned +90.0°, confidence"),
+        (("--tolerance", 5), "a.png: turned +90.0°, confidence"),
+        (("--correct", "skew"), "a.png: turned +3.0°, confidence"),
+        (("--max-angle", 45), "a.png: confidence"),
+    ],
+)
+def test_the_line_says_what_was_applied(affinet, options, said):
+    turned(page(), 93).save("a.png")
+    assert affinet("straighten", "a.png", "-m", "text", "-o", "out", *options).out.startswith(said)
 
 
 def test_a_straight_page_is_said_to_be_cropped_only(affinet):

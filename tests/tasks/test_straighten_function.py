@@ -9,6 +9,7 @@ from pins import pin, pin_canonicalizer
 from text_pages import page
 
 import affinet as an
+from affinet.canonical.calibration import Calibration
 from affinet.data.text.fonts import Fonts
 from affinet.files.reading import open_document, read_picture
 from affinet.files.warping import Correction
@@ -244,3 +245,22 @@ def test_an_encoder_that_fails_midway_leaves_the_old_file_and_no_other(monkeypat
     (failure,) = straighten("a.png", "out", overwrite=True)
     assert failure.error == "a.png: cannot be saved as PNG: 'odd'"
     assert [path.read_bytes() for path in Path("out").iterdir()] == [before]
+
+
+@pytest.mark.parametrize("name", ["v1-whitening", "v1-judged", "v2-whitening", "v2-crop"])
+def test_a_model_of_an_earlier_release_leaves_a_file_alone_at_a_very_low_confidence(name):
+    canon = an.load(Path(__file__).parents[1] / "zoo" / "formats" / f"{name}.safetensors")
+    canon.min_confidence, canon.limits = 0.0, None
+    canon.pooling.register_forward_hook(
+        lambda _, __, modes: [mode._replace(confidence=1e-4 * mode.confidence) for mode in modes]
+    )
+    canon.judge = None
+    assert an.straighten(*save("a.png"), model=canon)[0].reason is an.Reason.UNSURE
+    assert an.straighten("a.png", model=canon, min_confidence=0)[0].changed
+
+
+@pytest.mark.parametrize(("highest", "changed"), [(0.38, True), (0.18, False)])
+def test_a_cautious_calibration_is_allowed_for_but_a_useless_model_is_not(highest, changed):
+    canon = pin_canonicalizer()
+    canon.calibration = Calibration([0.5], [highest])
+    assert straighten(*save("a.png"), model=canon)[0].changed == changed

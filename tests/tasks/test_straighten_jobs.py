@@ -23,9 +23,10 @@ def watch(module, inputs):
         Rewrite.whole, Rewrite.write = Rewrite.write, write
 
 def write(self, path):
-    self.whole(path)
+    dropped = self.whole(path)
     if self._document.path.stem == "fatal":
         os.kill(os.getpid(), signal.SIGKILL)
+    return dropped
 """
 
 
@@ -95,14 +96,15 @@ def test_an_image_can_be_piped_in_beside_files():
     assert [result.reason for result in results] == ["no text", "straight"]
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_an_interruption_ends_the_workers_and_leaves_no_draft(number, status):
-    psutil = pytest.importorskip("psutil")
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129)])
+def test_an_interruption_ends_the_workers_and_leaves_no_draft(name, status):
+    psutil, number = pytest.importorskip("psutil"), getattr(signal, name)
     for name in "in/a.png", "in/c.png":
         turned(page(), 5).save(name)
     os.mkfifo("b.png")
     script = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL);"
         "from affinet.cli.main import main; main()"
     )
     arguments = ["straighten", "in/a.png", "b.png", "in/c.png", "-m", "text", "-o", "out"]

@@ -53,6 +53,8 @@ class BaseCanonicalizer(Configured, ABC):
     """Whether the view keeps the image's resolution, and so is resampled as files are."""
     FILLS_ITS_VIEW: ClassVar[bool] = False
     """Whether a view of a given size cuts off content, which a map of the input would miss."""
+    READS_TEXT: ClassVar[bool] = False
+    """Whether upright means that text is level, so that a typeset page's own text decides."""
     ENOUGH_PIXELS: ClassVar[float] = torch.inf
     """Of a file, it needs to see no more than these."""
     group: Group

@@ -67,25 +67,36 @@ def _options(
 
 
 @contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    """Unwind as for Ctrl-C, so that state is saved and no half-written file stays; exit 143."""
+def _signals_as_interrupt() -> Iterator[None]:
+    """Unwind as for Ctrl-C, so that state is saved and no half-written file stays.
+
+    The exit status is 128 plus the signal's number, as a shell would report it.
+    """
     if threading.current_thread() is not threading.main_thread():  # Only it may set handlers.
         yield
         return
-    terminated = False
+    received = 0
 
-    def interrupt(*_: object) -> None:
-        nonlocal terminated
-        terminated = True
-        raise KeyboardInterrupt
+    def interrupt(number: int, _: object) -> None:
+        nonlocal received
+        # A closing terminal sends SIGHUP twice, and the second must not stop the cleaning up.
+        if not (received and sys.exception()):
+            received = number
+            raise KeyboardInterrupt
 
-    before = signal.signal(signal.SIGTERM, interrupt)
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    before = {
+        number: signal.signal(number, interrupt)
+        for number in stops
+        if signal.getsignal(number) is not signal.SIG_IGN  # As under nohup.
+    }
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
-        if terminated:
-            sys.exit(128 + signal.SIGTERM)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:
+            sys.exit(128 + received)
 
 
 def _cause(error: Exception) -> str | None:
@@ -107,7 +118,7 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:
-        with _sigterm_as_interrupt(), warnings.catch_warnings():
+        with _signals_as_interrupt(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             app(arguments, prog_name="affinet")
     except Exception as error:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from affinet.cli.options import BackboneFolder, Device, MinConfidence, Model, read_device, read_size
-from affinet.cli.printing import say
+from affinet.cli.printing import counted, say
 
 if TYPE_CHECKING:
     from affinet.tasks.straighten import PageResult
@@ -32,29 +32,34 @@ class Canvas(StrEnum):
 
 
 def _describe(result: "PageResult", pages: int, cropping: bool) -> str:
+    """What was done to a page. The estimate is only in the JSON."""
     name = result.input if pages == 1 else f"{result.input}, page {result.page}"
-    line = (
-        f"{name}: turned {round(result.angle, 1) + 0.0:+.1f}°, confidence {result.confidence:.2f}"
-    )
+    parts = [f"confidence {result.confidence:.2f}"] if result.confidence else []
     if result.reason is not None:
-        line = f"{line}, left alone" if result.confidence else f"{name}: left alone"
-        line += f" ({result.reason})"
+        parts.append(f"left alone ({result.reason})")
     elif [row[:2] for row in result.matrix[:2]] == [[1, 0], [0, 1]] and cropping:
-        line = f"{line}, cropped only" if result.confidence else f"{name}: cropped only"
+        parts.append("cropped only")
+    else:
+        parts.insert(0, f"turned {round(result.applied_angle, 1) + 0.0:+.1f}°")
+    line = f"{name}: {', '.join(parts)}"
     if result.levelled_only:
         line += ", levelled only" * (result.reason is None) + ": cannot tell which way is up"
+    if result.dropped and result.page == 1:
+        line += f"; not carried over: {', '.join(result.dropped)}"
     return line if result.output is None else f"{line} -> {result.output}"
 
 
 def _as_json(result: "PageResult") -> str:
     fields = asdict(result).items()
-    return json.dumps({key: value for key, value in fields if value is not None or key == "output"})
+    return json.dumps({k: value for k, value in fields if value not in (None, []) or k == "output"})
 
 
 def _summary(tally: Counter[str], done: str) -> str:
     line = f"{tally['changed']:,} {done}, {tally['alone']:,} left alone, {tally['failed']:,} failed"
     if tally["levelled"]:
         line += f"; {tally['levelled']:,} levelled only (cannot tell which way is up)"
+    if tally["dropped"]:
+        line += f"; {counted(tally['dropped'], 'file')} with data that was not carried over"
     return line
 
 
@@ -92,7 +97,10 @@ def command(
     ] = None,
     correct: Annotated[
         Correct | None,
-        typer.Option(help="For pages and photos: the part of the turn to correct.  [default: all]"),
+        typer.Option(
+            help="For pages and photos: the part of the turn to correct.  "
+            "[default: all for pages, quarter-turns for photos]"
+        ),
     ] = None,
     canvas: Annotated[
         Canvas,
@@ -114,11 +122,21 @@ def command(
         bool,
         typer.Option("--keep-format", help="Never change a file's format, as a JPEG's to PNG."),
     ] = False,
+    turn_pixels: Annotated[
+        bool,
+        typer.Option(
+            "--turn-pixels",
+            help="For photos: rotate the pixels, by any angle, instead of setting the orientation.",
+        ),
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files in DIR, though never an input.")
     ] = False,
     skip_done: Annotated[
-        bool, typer.Option("--skip-done", help="Pass over files whose result is in DIR already.")
+        bool,
+        typer.Option(
+            "--skip-done", help="Pass over files that have a result of these options in DIR."
+        ),
     ] = False,
     jobs: Annotated[
         int, typer.Option(min=1, metavar="N", help="Files to do at once, each in a process.")
@@ -170,6 +188,7 @@ def command(
             else:
                 tally["changed" if result.changed else "alone"] += 1
                 tally["levelled"] += bool(result.levelled_only)
+                tally["dropped"] += bool(result.dropped) and result.page == 1
                 line = _describe(result, len(results), canvas == Canvas.CROP)
                 say(_as_json(result) if as_json else line, sys.stdout)
 
@@ -189,6 +208,7 @@ def command(
         max_shear=max_shear,
         max_zoom=max_zoom,
         keep_format=keep_format,
+        turn_pixels=turn_pixels,
         overwrite=overwrite,
         skip_done=skip_done,
         jobs=jobs,

@@ -19,11 +19,19 @@ class Inputs:
         images: Each image, and its path relative to the output folder.
         skipped: Files in the folders that are not named like images.
         problems: What cannot be read, and folders that gave nothing, each with a message.
+        roots: For each image that was found in a folder, the folder that the user named.
     """
 
     images: dict[Path, Path] = field(default_factory=dict)
     skipped: list[Path] = field(default_factory=list)
     problems: dict[Path, str] = field(default_factory=dict)
+    roots: dict[Path, Path] = field(default_factory=dict)
+
+    def folders_above(self, image: Path) -> list[Path]:
+        """The folders that were searched on the way to an image."""
+        if (root := self.roots.get(image)) is None:
+            return []
+        return [root / folder for folder in image.relative_to(root).parents]
 
 
 def _real(path: Path) -> Path:
@@ -64,6 +72,7 @@ def gather_inputs(sources: Sequence[Path], output_folder: Path | None) -> Inputs
         prefix = Path(_real(source).name if len(sources) > 1 else "")
         for path in _images_in(source, output_folder, inputs):
             found.setdefault(path.absolute(), (path, prefix / path.relative_to(source)))
+            inputs.roots.setdefault(path, source)
     inputs.images = dict(found.values())
     return inputs
 

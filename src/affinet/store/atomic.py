@@ -4,10 +4,13 @@ import errno
 import hashlib
 import os
 import secrets
+import time
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_CLAIM_TRIES, _CLAIM_PAUSE = 40, 0.05  # A claim is held only for one rename.
 
 
 def _failed_write(error: OSError, path: Path, cause: str | None = None) -> OSError:
@@ -87,9 +90,12 @@ def _rename_under_claim(partial: Path, path: Path) -> bool:
     """Only one process can make the hidden claim. One left by a crash costs only that name."""
     name = os.fsencode(unicodedata.normalize("NFC", path.name).casefold())
     claim = path.with_name(f".claim-{hashlib.sha256(name).hexdigest()[:16]}")
-    try:
-        claim.touch(exist_ok=False)
-    except FileExistsError:
+    for _ in range(_CLAIM_TRIES):  # Wait, so that the caller can see what got the name.
+        with suppress(FileExistsError):
+            claim.touch(exist_ok=False)
+            break
+        time.sleep(_CLAIM_PAUSE)
+    else:
         return False
     try:
         if free := not os.path.lexists(path):

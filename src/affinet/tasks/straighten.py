@@ -46,6 +46,7 @@ def straighten(
     max_shear: float | None = None,
     max_zoom: float | None = None,
     keep_format: bool = False,
+    turn_pixels: bool = False,
     overwrite: bool = False,
     skip_done: bool = False,
     jobs: int = 1,
@@ -67,17 +68,22 @@ def straighten(
         shear: For pages: correct shear as well as rotation.
         tolerance: For pages and photos: degrees that still count as straight.
         correct: For pages and photos: ``all``; ``skew``, the part of the turn within 45 degrees;
-            or ``quarter-turns``, the rest.
+            or ``quarter-turns``, the rest. The default is ``all``, but for photos ``quarter-turns``
+            unless ``turn_pixels`` is set or ``canvas`` is ``keep`` or ``crop``.
         canvas: For pages and photos: ``grow`` loses nothing, ``keep`` has the input's size, and
             ``crop`` is the paper alone, or a photo without added corners.
-        min_confidence: Leave a page alone if its confidence is lower.
+        min_confidence: Leave a page alone if its confidence is lower. With 0, the best guess is
+            always taken.
         max_angle: Leave a page alone if it needs a larger turn, in degrees.
         max_shear: The same for shear, in degrees.
         max_zoom: The same for zoom, in or out, as a factor.
         keep_format: Write each file in its own format, even where another would lose less.
+        turn_pixels: For photos: rotate the pixels, by any angle. Otherwise a quarter turn only
+            rewrites the file's orientation. Other models always rotate the pixels.
         overwrite: Replace files in ``out``, though never an input. Otherwise a name that is
             taken gets a number.
-        skip_done: Pass over the files whose result is in ``out`` already. They are not reported.
+        skip_done: Pass over the files whose result, with this model and these options, is in
+            ``out`` already. They are not reported.
         jobs: Files to do at once, each in a process. The results and their order are the same.
         max_pixels: The most that a page may have; by default 80,000,000.
         on_file: Is called with each file's results as soon as it and those before it are done.
@@ -104,16 +110,25 @@ def straighten(
         check_folder(folder)
     elif skip_done:
         raise ValueError("skip_done looks for results in the output folder, but out is None")
+    canon = _loaded(model, device, backbone)
+    _check_canvas(canvas, canon)
+    defaults = dict(canon.file_defaults())
+    if turn_pixels or canvas != "grow":  # A canvas makes a difference only to a tilted photo.
+        defaults.pop("correct", None)
+    turn_pixels = bool(defaults.pop("turn_pixels", True) or turn_pixels)
     canon = _configured(
-        _loaded(model, device, backbone),
+        canon,
+        defaults,
         _given(angle=max_angle, shear=max_shear, zoom=max_zoom),
         **_given(shear=shear, tolerance=tolerance, correct=correct, min_confidence=min_confidence),
     )
-    _check_canvas(canvas, canon)
-    corrector = FileCorrector(PageCorrector(canon, shape, canvas), keep_format, max_pixels)
+    pages = PageCorrector(canon, shape, canvas)
+    corrector = FileCorrector(pages, bool(keep_format), turn_pixels, max_pixels)
 
     inputs = gather_inputs(list(map(Path, named)), folder)
-    output = None if folder is None else OutputFolder(folder, inputs.images, overwrite, skip_done)
+    output = None
+    if folder is not None:
+        output = OutputFolder(folder, inputs, corrector.digest(), overwrite, skip_done)
     waiting = _waiting(inputs, output.done if output else set(), quiet)
     results: list[PageResult | Failure] = []
     with (
@@ -168,7 +183,7 @@ def _loaded(
 
 
 def _configured(
-    canon: BaseCanonicalizer, limits: dict[str, float], **settings: Any
+    canon: BaseCanonicalizer, defaults: dict[str, Any], limits: dict[str, float], **settings: Any
 ) -> BaseCanonicalizer:
     asked = [name for name, value in settings.items() if value not in (False, "all")]
     if foreign := [name for name in asked if name not in canon.SETTINGS]:
@@ -178,7 +193,7 @@ def _configured(
         )
     check_tolerance(settings.get("tolerance", 0))
     check_correct(settings.get("correct", "all"))
-    settings = canon.file_defaults() | settings
+    settings = defaults | settings
     if limits:
         settings["limits"] = replace(canon.limits or Limits(), **limits)
     return with_settings(canon, **{k: v for k, v in settings.items() if k in canon.SETTINGS})

@@ -29,6 +29,8 @@ from affinet.models.pose_field import PoseField
 from affinet.store.architecture import without_defaults
 
 _MOST_ZOOM = 1000.0  # Of a vote, on an image that centring has brought near the right size.
+# The least confidence for a file, chosen on validation digits by benchmarks/file_confidence.py.
+_FILE_CONFIDENCE, _LOWEST_FILE_CONFIDENCE = 0.5, 0.2
 
 
 def _where(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
@@ -109,6 +111,15 @@ class Canonicalizer(BaseCanonicalizer):
     @property
     def crops(self) -> bool:
         return isinstance(self.centring, CentreCrop)
+
+    def file_defaults(self) -> dict[str, Any]:
+        """While ``min_confidence`` is 0, a file needs half of the highest possible confidence.
+
+        A calibration on few images is cautious, so its highest confidence can be far below 1.
+        """
+        highest = 1.0 if self.calibration is None else self.calibration.shares[-1]
+        least = max(_FILE_CONFIDENCE * highest, _LOWEST_FILE_CONFIDENCE)
+        return {"min_confidence": self.min_confidence or least}
 
     def vote(self, images: Tensor) -> tuple[Centred, PoseField]:
         """The steps before pooling, on finite float images. Training takes its loss from these."""

@@ -1,26 +1,43 @@
 """Straightening one file, in whichever process."""
 
-from dataclasses import dataclass
+import hashlib
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.view import Estimate
+from affinet.files.ledger import Version
 from affinet.files.output import Draft
 from affinet.files.pixel_limit import limited_to
-from affinet.files.reading import BrokenImage, open_document
+from affinet.files.reading import BrokenImage, Document, open_document
 from affinet.files.warping import Correction
 from affinet.files.writing import Rewrite
+from affinet.geometry.poses import turn_of
+from affinet.store.architecture import describe
 from affinet.tasks.straightening.page import PageCorrector
 from affinet.tasks.straightening.results import Failure, PageResult
 
 
 class Drafted(NamedTuple):
-    """A file's results, whose output has no name yet, and the suffix that it needs."""
+    """A file's results, whose output has no name yet.
+
+    Attributes:
+        suffix: The one that the output needs.
+        read: The input's content, unless it is a pipe.
+    """
 
     pages: list[PageResult]
     suffix: str = ""
+    read: Version | None = None
+
+
+def changed_meanwhile(source: Path) -> Failure:
+    cause = "it was changed, replaced or removed while it was being straightened; try it again"
+    return Failure(str(source), f"{source}: {cause}")
 
 
 def failure(source: Path, error: Exception) -> Failure:
@@ -32,6 +49,8 @@ def failure(source: Path, error: Exception) -> Failure:
 
 
 def _result(source: Path, page: int, found: Estimate, applied: Correction | None) -> PageResult:
+    # The estimate's matrix is on square pixels, where an angle is the one on paper.
+    turn = 0.0 if applied is None else float(turn_of(found.matrix[0, :2, :2].cpu().double()))
     return PageResult(
         input=str(source),
         page=page,
@@ -43,7 +62,24 @@ def _result(source: Path, page: int, found: Estimate, applied: Correction | None
         reason=found.reason[0] if applied is None else None,
         up_confidence=None if found.up_confidence is None else round(float(found.up_confidence), 6),
         levelled_only=None if found.levelled_only is None else bool(found.levelled_only),
+        applied_angle=round(turn, 4) + 0.0,
     )
+
+
+def _model_digest(canon: BaseCanonicalizer) -> str:
+    """Of the weights and the settings, whatever the model's name, file or device."""
+    settings = [describe(canon), [describe(getattr(canon, name)) for name in canon.SETTINGS]]
+    for name, module in canon.named_modules():
+        if not type(module).__module__.startswith("affinet."):  # These have no config.
+            values = vars(module).items()
+            public = {key: describe(value) for key, value in values if not key.startswith("_")}
+            settings.append([name, type(module).__qualname__, public])
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for name, value in canon.state_dict().items():
+        digest.update(name.encode())
+        if isinstance(value, torch.Tensor):
+            digest.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -52,19 +88,40 @@ class FileCorrector:
 
     correct: PageCorrector
     keep_format: bool
+    turn_pixels: bool
     max_pixels: int
 
+    def digest(self) -> str:
+        """Differs for any model or option that may give another result."""
+        # The limit on pixels decides only whether a file fails.
+        options = vars(self) | vars(self.correct) | {"canon": _model_digest(self.correct.canon)}
+        del options["correct"], options["max_pixels"]
+        return hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()[:32]
+
     def __call__(self, source: Path, draft: Draft | None) -> Drafted | Failure:
+        read = None
         try:
             with limited_to(self.max_pixels), open_document(source) as document:
-                results, rewrite = [], Rewrite(document, self.keep_format)
-                for number, page in enumerate(document.pages(), 1):
-                    found, correction = self.correct(page)
-                    rewrite.add(page, correction)
-                    results.append(_result(source, number, found, correction))
-                if draft is None:
-                    return Drafted(results)
-                draft.write(rewrite)
-                return Drafted(results, rewrite.suffix)
+                read = Version.of_open(document.file) if source.is_file() else None
+                found: Drafted | Failure = self._drafted(document, draft)._replace(read=read)
         except (OSError, ValueError, RuntimeError, MemoryError) as error:
-            return failure(source, error)
+            found = failure(source, error)
+        if read is None:
+            return found
+        # A file is read several times. Its time shows an edit that has been undone since.
+        now = Version.of(source)
+        same = now and (now.sha256, now.modified_ns) == (read.sha256, read.modified_ns)
+        return found if same else changed_meanwhile(source)
+
+    def _drafted(self, document: Document, draft: Draft | None) -> Drafted:
+        results = []
+        rewrite = draft and Rewrite(document, self.keep_format, self.turn_pixels)
+        for number, page in enumerate(document.pages(), 1):
+            found, correction = self.correct(page)
+            results.append(_result(document.path, number, found, correction))
+            if rewrite:
+                rewrite.add(page, correction)
+        if not (draft and rewrite):
+            return Drafted(results)
+        dropped = draft.write(rewrite) or []
+        return Drafted([replace(page, dropped=[*dropped]) for page in results], rewrite.suffix)

@@ -1,6 +1,6 @@
 """What ``straighten`` reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from affinet.canonical.reasons import Reason
 
@@ -24,6 +24,10 @@ class PageResult:
             ask this apart from the angle, and so is ``levelled_only``.
         levelled_only: The lines were found but not which way is up, so the page got no more than
             the smallest turn that levels them.
+        applied_angle: The part of ``angle`` that was corrected: degrees by which the page was
+            rotated clockwise, on paper. It is 0 for a page that is passed through.
+        dropped: The names of whatever the file holds that could not be carried over to the output.
+            Every page of a file has the same list.
     """
 
     input: str
@@ -36,6 +40,8 @@ class PageResult:
     reason: Reason | None = None
     up_confidence: float | None = None
     levelled_only: bool | None = None
+    applied_angle: float = 0.0
+    dropped: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

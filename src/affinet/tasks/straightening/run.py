@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from affinet.files.output import Draft, OutputFolder
-from affinet.tasks.straightening.file import Drafted, FileCorrector, failure
+from affinet.tasks.straightening.file import Drafted, FileCorrector, changed_meanwhile, failure
 from affinet.tasks.straightening.results import Failure, PageResult
 from affinet.tasks.straightening.workers import WorkerDied, Workers
 
@@ -24,9 +24,11 @@ def _finished(
     try:
         if isinstance(found := answer(), Failure):
             return [found]
+        if found.read is not None and not found.read.is_at(source):  # It waited for its turn.
+            return [changed_meanwhile(source)]
         if output is None or draft is None:
             return found.pages
-        target = output.save(source, draft, found.suffix)
+        target = output.save(draft, found.suffix, found.read)
     except (OSError, WorkerDied) as error:
         return [failure(source, error)]
     return [replace(page, output=str(target)) for page in found.pages]
