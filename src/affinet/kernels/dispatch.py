@@ -58,11 +58,7 @@ class Derivatives:
 
 def _transforming() -> bool:
     """Whether the program is being rewritten by something that cannot see into a kernel."""
-    if torch.compiler.is_exporting() or torch.jit.is_tracing():
-        return True
-    # Forward mode would drop its tangents without a word.
-    dual = torch.autograd.forward_ad._current_level >= 0
-    return dual or torch._C._are_functorch_transforms_active()
+    return torch.compiler.is_exporting() or torch.jit.is_tracing() or reference.is_transformed()
 
 
 def _engine_refusal(engine: str, device: str, feature: int) -> str | None:

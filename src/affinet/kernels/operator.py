@@ -159,8 +159,7 @@ def _differentiate(backward: Callable, ctx: Any, *grads: Tensor | None) -> tuple
         grad = image_like(x, (w1 if w2 is None else w2).shape[0]).zero_()
     if frame is not None and by_columns is None:
         by_columns = image_like(x, 4).zero_()
-    # Grad mode is on only for a double backward, which the kernels cannot record.
-    if torch.is_grad_enabled():
+    if reference.needs_autograd(grad, by_columns):
         layer = Layer(*ctx.settings[:3])._replace(smooth=ctx.smooth)
         seeds = [grad] if frame is None else [grad, by_columns]
         found = reference.gradients(partial(reference.mix_and_frame, layer=layer), inputs, seeds)

@@ -139,7 +139,7 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
         (x, w1, b1), settings = ctx.saved_tensors, ctx.settings
-        if torch.is_grad_enabled():
+        if reference.needs_autograd(grad):
             written = partial(_as_written, settings=settings)
             return *reference.gradients(written, (x, w1, b1), grad), None
         x, grad, input_grad = _packed(x), _packed(grad), ctx.needs_input_grad[0]

@@ -12,15 +12,36 @@ from affinet.invariants.stencils import Stencil, stencil_of
 from affinet.invariants.tables import TABLES, Table
 
 
+def is_transformed() -> bool:
+    """Whether ``torch.func`` or forward-mode differentiation is at work, which no kernel sees."""
+    # A kernel would silently drop forward-mode tangents.
+    dual = torch.autograd.forward_ad._current_level >= 0
+    return dual or torch._C._are_functorch_transforms_active()
+
+
+def needs_autograd(*grads: Tensor | None) -> bool:
+    """Whether a backward pass must use :func:`gradients` in place of its hand-written code.
+
+    Kernels and in-place code can neither record a double backward, for which grad mode is on, nor
+    take the batched gradients of ``vmap`` and ``is_grads_batched=True``.
+    """
+    is_batched = torch._C._functorch.is_legacy_batchedtensor
+    batched = any(grad is not None and is_batched(grad) for grad in grads)
+    return batched or torch.is_grad_enabled() or is_transformed()
+
+
 def gradients(
     function: Callable[..., Any], inputs: Sequence[Tensor | None], grads: Any
 ) -> list[Tensor | None]:
-    """Of a function by its inputs, recorded for a double backward, as no kernel can."""
-    # Views, so that an input which is given twice does not get its whole gradient twice.
-    views = [None if given is None else given.view_as(given) for given in inputs]
+    """Run ``function`` again, and return the gradients that autograd finds for its inputs."""
+    record = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views, so that an input which is given twice does not get its whole gradient twice.
+        views = [None if given is None else given.view_as(given) for given in inputs]
+        outputs = function(*views)
     wanted = [view for view in views if view is not None and view.requires_grad]
     found = iter(
-        torch.autograd.grad(function(*views), wanted, grads, create_graph=True, allow_unused=True)
+        torch.autograd.grad(outputs, wanted, grads, create_graph=record, allow_unused=True)
     )
     return [next(found) if view is not None and view.requires_grad else None for view in views]
 

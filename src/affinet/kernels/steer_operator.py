@@ -53,7 +53,7 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 
 def _differentiate(ctx: Any, grad: Tensor) -> tuple:
-    if torch.is_grad_enabled():
+    if reference.needs_autograd(grad):
         written = partial(reference.steer, spans=ctx.spans)
         found = reference.gradients(written, ctx.saved_tensors, grad)
     else:

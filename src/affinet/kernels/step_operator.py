@@ -127,8 +127,7 @@ def _differentiate(ctx: Any, grads: list[Tensor | None]) -> tuple:
     inputs, records = saved[: ctx.inputs], saved[ctx.inputs :]
     if grad is None:
         found: list[Tensor | None] = [None] * len(inputs)
-    # Grad mode is on only for a double backward, which the kernel cannot record.
-    elif torch.is_grad_enabled():
+    elif reference.needs_autograd(grad):
         written = partial(_as_written, records, Settings(*ctx.settings))
         found = reference.gradients(written, inputs, grad)
     else:
