@@ -77,7 +77,12 @@ def test_recompressed_files_are_fetched_once_and_a_damaged_one_again(server, dig
 
 @pytest.mark.parametrize(
     ("manner", "cause"),
-    [("corrupt", "checksum"), ("short", "cut short"), ("missing", "404"), ("silent", "timed out")],
+    [
+        ("corrupt", "checksum"),
+        ("short", "IncompleteRead"),
+        ("missing", "404"),
+        ("silent", "timed out"),
+    ],
 )
 def test_a_bad_download_is_named_and_leaves_nothing(server, monkeypatch, tmp_path, manner, cause):
     if manner == "silent":
@@ -100,6 +105,15 @@ def test_the_next_mirror_serves_when_one_fails(server, monkeypatch):
     monkeypatch.setenv("AFFINET_MIRROR", f"{server.url}/corrupt {server.url}/good")
     assert len(read_mnist(dataset_folder("mnist"), "all-train")[0]) == 500
     assert [path.split("/")[1] for path in server.asked] == ["corrupt", "good"] * 4
+
+
+def test_a_mirror_may_be_a_file_url(server, monkeypatch, tmp_path):
+    (tmp_path / "a disk" / "mnist").mkdir(parents=True)
+    for name, body in PACKAGED.items():
+        (tmp_path / "a disk" / "mnist" / name).write_bytes(body)
+    monkeypatch.setenv("AFFINET_MIRROR", (tmp_path / "a disk").as_uri())
+    assert (dataset_folder("mnist") / FIRST).read_bytes() == PACKAGED[FIRST]
+    assert server.asked == []
 
 
 def test_a_given_folder_is_checked_and_never_filled(server, tmp_path):

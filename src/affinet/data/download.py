@@ -3,15 +3,19 @@
 import gzip
 import hashlib
 import os
+import shutil
 import time
-import urllib.request
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import pooch
 
 from affinet._cache import cache_folder
-from affinet._progress import counting, note
+from affinet._progress import note, progress_bar
 from affinet.data.idx import find_idx
 from affinet.store.atomic import atomic_path
 
@@ -72,21 +76,35 @@ def _fault(path: Path, digest: str) -> str | None:
     return None if hashlib.sha256(content).hexdigest() == digest else "its checksum is wrong"
 
 
+class _Meter:
+    """A progress bar in the form that pooch takes. It stops a download that would never end."""
+
+    def __init__(self, show: Callable[[float, str], None]) -> None:
+        self.show, self.total, self.done = show, 0, 0
+        self.deadline = time.monotonic() + _SECONDS_PER_FILE
+
+    def update(self, count: int) -> None:
+        self.done += count
+        self.show(self.done / max(self.total, 1), f"{self.done:,} of {self.total:,}")
+        if max(self.total, self.done) > _MOST_BYTES:
+            raise ValueError(f"it is past the limit of {_MOST_BYTES:,} bytes")
+        if time.monotonic() > self.deadline:
+            raise TimeoutError(f"it took over {_SECONDS_PER_FILE:.0f} seconds")
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        pass
+
+
 def _fetch(url: str, path: Path, digest: str, quiet: bool) -> None:
-    deadline = time.monotonic() + _SECONDS_PER_FILE
-    with (
-        urllib.request.urlopen(url, timeout=_SECONDS_OF_SILENCE) as reply,
-        atomic_path(path) as partial,
-    ):
-        promised = int(reply.headers.get("Content-Length") or 0)
-        with partial.open("wb") as file, counting(path.name, promised, quiet) as advance:
-            while piece := reply.read1(2**16):
-                file.write(piece)
-                advance(len(piece))
-                if max(promised, file.tell()) > _MOST_BYTES:
-                    raise ValueError(f"it is past the limit of {_MOST_BYTES:,} bytes")
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"it took over {_SECONDS_PER_FILE:.0f} seconds")
+    # pooch.retrieve could only check the packed bytes, which differ from mirror to mirror.
+    with atomic_path(path) as partial, progress_bar(path.name, quiet) as show:
+        if (parts := urlsplit(url)).scheme == "file":
+            shutil.copyfile(url2pathname(parts.path), partial)
+        else:
+            pooch.HTTPDownloader(_Meter(show), timeout=_SECONDS_OF_SILENCE)(url, partial, None)
         if fault := _fault(partial, digest):
             raise ValueError(fault)
 
@@ -100,7 +118,7 @@ def _download(name: str, stem: str, path: Path, quiet: bool) -> None:
         note(f"Downloading {url}", quiet)
         try:
             return _fetch(url, path, data_set.digests[stem], quiet)
-        except (OSError, ValueError, HTTPException) as error:
+        except (OSError, ValueError) as error:
             failures.append(f"{url}: {error}")
     raise OSError(
         f"could not download {data_set.title} ({'; '.join(failures)}). Give a folder that holds "
