@@ -169,7 +169,7 @@ def invoke(name: str, call: ctypes.Structure) -> None:
         raise MemoryError("the fused CPU kernel could not allocate its working memory")
 
 
-def run(name: str, layer: Layer, adds: bool = False, **tensors: Tensor | None) -> None:
+def run(name: str, layer: Layer, **tensors: Tensor | None) -> None:
     """One pass of a layer. The keywords are the fields of ``Call`` in csrc/call.h."""
     x, w1, w2, frame = tensors["x"], tensors["w1"], tensors["w2"], tensors.get("frame")
     assert x is not None
@@ -184,7 +184,7 @@ def run(name: str, layer: Layer, adds: bool = False, **tensors: Tensor | None) -
         )
     taps = _taps(layer.sigma)
     given = "sums" in pointers, "norm" in pointers, frame is not None
-    flags = layer.padding == "zeros", stencil_of(layer.sigma).chained, *given, layer.smooth, adds
+    flags = layer.padding == "zeros", stencil_of(layer.sigma).chained, *given, layer.smooth
     call = _Call(
         layer.table.encode(),
         *(batch, height, width, channels, hidden, outputs, len(taps) // 3),

@@ -22,11 +22,11 @@ class _StepCall(ctypes.Structure):
 
 
 def mix(layer: Layer, **tensors: Tensor | None) -> None:
-    cpu.run("affinet_forward", layer, False, w2=None, **tensors)
+    cpu.run("affinet_forward", layer, w2=None, **tensors)
 
 
-def unmix(layer: Layer, adds: bool, **tensors: Tensor | None) -> None:
-    cpu.run("affinet_backward", layer, adds, w2=None, **tensors)
+def unmix(layer: Layer, **tensors: Tensor | None) -> None:
+    cpu.run("affinet_backward", layer, w2=None, **tensors)
 
 
 def sweep(

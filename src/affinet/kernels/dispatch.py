@@ -179,15 +179,12 @@ def stored_invariants(x: Tensor, table: Table, derivatives: Derivatives) -> Tens
     return mix_invariants(x, table, derivatives, identity)
 
 
-def can_fuse_step(
-    x: Tensor, table: Table, derivatives: Derivatives, in_blocks: bool = False
-) -> bool:
+def can_fuse_step(x: Tensor, table: Table, derivatives: Derivatives) -> bool:
     """Whether :func:`fused_steps` can take this input."""
     if x.dtype != torch.float32 or torch.is_autocast_enabled(x.device.type):
         return False
     backend = choose_backend(derivatives, x, table)
-    feature = cpu.Feature.FRAMES_AND_BLOCKS if in_blocks else cpu.Feature.PDE_STEPS
-    return backend == "triton" or (backend == "cpu" and _cpu_kernel_ready(feature))
+    return backend == "triton" or (backend == "cpu" and _cpu_kernel_ready(cpu.Feature.PDE_STEPS))
 
 
 def fused_steps(
@@ -199,16 +196,13 @@ def fused_steps(
     epsilons: list[float],
     training: bool,
     rectify: bool,
-    in_blocks: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
     """``reference.pde_step``, and a ReLU if asked, for each step in the lists.
-
-    With ``in_blocks`` each is a ``reference.normed_layer``, and a skip goes around each pair.
 
     Returns:
         The last output, and the mean and variance that each norm used, shaped as ``running``.
     """
-    layer = (table.name, derivatives.kernel_sigma, derivatives.padding, in_blocks)
+    layer = (table.name, derivatives.kernel_sigma, derivatives.padding)
     settings = epsilons, training, rectify, *layer, choose_backend(derivatives, x, table)
     flat = step_operator.pde_steps(x, weights, running, *settings)
     records = step_operator.by_step(Record, flat)

@@ -4,8 +4,6 @@ With ``h`` the first 1 x 1's output and ``a = relu(norm(h))``, all that follows 
 So the second norm's statistics come from the mean and covariance of ``a``, and that norm, the
 second 1 x 1 and the time step fold into one matrix. Only ``h`` and the output are ever stored.
 
-Each half of a ResNet's basic block is such a step too, whose first norm does nothing.
-
 An engine has ``mix`` and ``unmix``, which are the first 1 x 1's passes, and four sweeps. In those,
 ``a`` is less its centre, and has a last column of ones::
 
@@ -47,8 +45,6 @@ class Settings(NamedTuple):
     table: str
     sigma: float | None
     padding: str
-    in_blocks: bool = False
-    """Steps come in pairs with one skip around both, and their first norms are constant."""
     engine: str = "cpu"
 
 
@@ -87,15 +83,13 @@ class Step:
         """The second 1 x 1 of the activations' centre, less the mean that its norm takes off."""
         return self.weights.w2 @ self.record.centre + self.weights.b2 - self.record.outer[0]
 
-    def _measure(self, sums: Tensor | None) -> None:
+    def _measure(self, sums: Tensor) -> None:
         """Fill in the batch's statistics, given the sums of ``h`` and of its squares."""
         record, weights = self.record, self.weights
-        if sums is not None:
-            mean, square = sums / self.pixels
-            record.inner.copy_(torch.stack([mean, (square - mean**2).clamp_min(0)]))
+        mean, square = sums / self.pixels
+        record.inner.copy_(torch.stack([mean, (square - mean**2).clamp_min(0)]))
         # Moments about a point near the mean lose fewer digits.
-        typical = weights.shift1 if sums is not None else record.hidden[0].mean((1, 2))
-        record.centre.copy_(typical.relu())
+        record.centre.copy_(weights.shift1.relu())
         moments = self._sweep("moments", (self.width + 1, self.width + 1)) / self.pixels
         rest, products = moments[:-1, -1], moments[:-1, :-1]
         record.centre.add_(rest)
@@ -103,34 +97,33 @@ class Step:
         variance = (weights.w2 @ record.covariance * weights.w2).sum(1).clamp_min(0)
         record.outer.copy_(torch.stack([weights.w2 @ record.centre + weights.b2, variance]))
 
-    def forward(self, skip: Tensor | None) -> None:
+    def forward(self) -> None:
         """Fill the record, which holds the running statistics already if they are to be used."""
         record, weights = self.record, self.weights
-        measures_first = self.settings.training and not self.settings.in_blocks
-        sums = torch.zeros_like(record.inner) if measures_first else None
+        sums = torch.zeros_like(record.inner) if self.settings.training else None
         self.engine.mix(self.layer, b1=self.b1, out=record.hidden, sums=sums, **self.given)
-        if self.settings.training:
+        if sums is not None:
             self._measure(sums)
         scale = weights.gain2 * self._inverse_deviations()[1]
         bias = scale * self._offset() + weights.shift2
         folded = _floats(weights.step * scale * weights.w2.T, weights.step * bias)
-        self._sweep("update", (0, 0), weight=folded, x=skip, out=record.out)
+        self._sweep("update", (0, 0), weight=folded, x=self.x, out=record.out)
 
     def backward(
-        self, grad: Tensor, by_skip: Tensor, dx: Tensor | None, adds: bool, by_hidden: Tensor
+        self, grad: Tensor, dx: Tensor, input_grad: bool, by_hidden: Tensor
     ) -> StepWeights:
-        """The gradients by the weights.
+        """Return the gradients with respect to the weights.
 
         Args:
-            by_skip: Is filled first. It may be ``grad``.
-            dx: Is filled with the gradient through the layer, or with ``adds`` gains it.
+            dx: Receives the input's gradient, which is complete only with ``input_grad``. It may
+                be the same tensor as ``grad``.
             by_hidden: Working memory, as large as the hidden features.
         """
         record, weights, training = self.record, self.weights, self.settings.training
         inner, outer = self._inverse_deviations()
         gate = record.out if self.settings.rectify else None
         shape = self.channels, self.width + 1
-        sums = self._sweep("correlate", shape, grad=grad, out=gate, dx=by_skip)
+        sums = self._sweep("correlate", shape, grad=grad, out=gate, dx=dx)
         cross, total = sums[:, :-1], sums[:, -1]
         along = outer * ((weights.w2 * cross).sum(1) + self._offset() * total)
         scale = weights.step * weights.gain2 * outer
@@ -142,16 +135,16 @@ class Step:
 
         matrices = {"weight": _floats(scale[:, None] * weights.w2), "feedback": feedback}
         dshift1, moment = self._sweep(
-            "pull_back", (2, self.width), dx=by_skip, by_hidden=by_hidden, **matrices
+            "pull_back", (2, self.width), dx=dx, by_hidden=by_hidden, **matrices
         )
-        norm = None
-        if not self.settings.in_blocks:
-            scale = weights.gain1 * inner
-            through_batch = scale * torch.stack([inner**2 * moment, dshift1]) / -self.pixels
-            norm = _floats(record.inner[0], scale, through_batch * training)
+        scale = weights.gain1 * inner
+        through_batch = scale * torch.stack([inner**2 * moment, dshift1]) / -self.pixels
+        norm = _floats(record.inner[0], scale, through_batch * training)
         dw1, db1 = torch.empty_like(self.w1), torch.empty_like(self.b1)
         tensors = {"grad": by_hidden, "hidden": record.hidden, "norm": norm}
-        self.engine.unmix(self.layer, adds, dx=dx, dw1=dw1, db1=db1, **tensors, **self.given)
+        self.engine.unmix(
+            self.layer, dx=dx if input_grad else None, dw1=dw1, db1=db1, **tensors, **self.given
+        )
         dstep = weights.gain2 @ along + weights.shift2 @ total
         rest = (
             inner * moment,

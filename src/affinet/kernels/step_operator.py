@@ -1,4 +1,4 @@
-"""A run of fused PDE steps, or of ResNet blocks, as one PyTorch operator, for float32.
+"""A run of fused PDE steps as one PyTorch operator, for float32.
 
 Within one operator the backward pass can carry a single gradient from step to step in place.
 Fresh memory for each would cost a tenth of the time in page faults. The lists hold, step after
@@ -22,7 +22,7 @@ from affinet.kernels.step import Record, Settings, Step
 
 _SETTINGS = (
     "float[] epsilons, bool training, bool rectify, str table, float? sigma, str padding,"
-    ' bool in_blocks=False, str engine="cpu"'
+    ' str engine="cpu"'
 )
 _library = torch.library.Library("affinet", "FRAGMENT")
 _library.define(f"pde_steps(Tensor x, Tensor[] weights, Tensor[] running, {_SETTINGS}) -> Tensor[]")
@@ -68,10 +68,8 @@ def _gradients(grad: Tensor, x: Tensor, weights: list[Tensor], *_: Any) -> list[
 
 def _run_forward(x: Tensor, weights: list[Tensor], running: list[Tensor], *settings: Any) -> list:
     records = _records(x, weights, running, *settings, new=recycled_image)
-    steps = _steps(packed(x), weights, records, *settings)
-    for index, step in enumerate(steps):
-        around_pair = steps[index - 1].x if index % 2 else None
-        step.forward(around_pair if step.settings.in_blocks else step.x)
+    for step in _steps(packed(x), weights, records, *settings):
+        step.forward()
     return records
 
 
@@ -82,15 +80,8 @@ def _run_backward(
     grad, dx = packed(grad), image_like(x, x.shape[1])
     scratch = recycled_image(x, max(step.width for step in steps))
     gradients: list[Tensor] = []
-    between = recycled_image(x, x.shape[1]) if Settings(*settings).in_blocks else None
     for index, step in reversed(list(enumerate(steps))):
-        into = dx if input_grad or index else None
-        if between is None:
-            gradients[:0] = step.backward(grad, dx, into, True, scratch)
-        elif index % 2:
-            gradients[:0] = step.backward(grad, dx, between, False, scratch)
-        else:
-            gradients[:0] = step.backward(between, between, into, True, scratch)
+        gradients[:0] = step.backward(grad, dx, input_grad or index > 0, scratch)
         grad = dx
     return [dx, *gradients]
 
@@ -107,17 +98,13 @@ def _save(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
 
 
 def _as_written(records: list, settings: Settings, x: Any, *weights: Any) -> Tensor:
-    epsilons, skip = list(settings.epsilons), x
+    epsilons = list(settings.epsilons)
     layer = (TABLES[settings.table], stencil_of(settings.sigma), settings.padding)
     steps = zip(by_step(StepWeights, weights), by_step(Record, records), strict=True)
-    for index, (own, record) in enumerate(steps):
+    for own, record in steps:
         inner, outer, *epsilons = epsilons
         running = None if settings.training else (record.inner.float(), record.outer.float())
-        if settings.in_blocks:
-            out = reference.normed_layer(x, own, running and running[1], outer, *layer)
-            x, skip = (out + skip, None) if index % 2 else (out, x)
-        else:
-            x = reference.pde_step(x, own, running, (inner, outer), *layer)
+        x = reference.pde_step(x, own, running, (inner, outer), *layer)
         x = x.relu() if settings.rectify else x
     return x
 
