@@ -163,16 +163,3 @@ def test_without_a_usable_kernel_the_first_use_says_so(fault, layers, x, tmp_pat
     assert torch.equal(layers[0](x), layers[1](x))
     with pytest.raises(RuntimeError, match=fault):
         an.InvarLayer(3, 4, backend="cpu")(x)
-
-
-@pytest.mark.usefixtures("unloaded")
-@pytest.mark.parametrize(
-    "make", [an.nn.PDEStep, lambda channels: an.InvarLayer(channels, 4, stencils="published")]
-)
-def test_an_older_kernel_is_given_only_what_it_can_run(make, layers, x, monkeypatch):
-    module = make(3)
-    expected = module(x)
-    monkeypatch.setattr(cpu, "_interface", lambda _: 1)
-    assert warned(lambda: layers[0](x)) == []
-    (message,) = warned(lambda: assert_near(module(x), expected))
-    assert "older build" in message

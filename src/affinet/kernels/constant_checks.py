@@ -11,10 +11,10 @@ from affinet.kernels import cpu
 
 
 @torch.compiler.assume_constant_result
-def refusal(engine: str, device: str, feature: int) -> str | None:
-    return import_module(f"affinet.kernels.{engine}").refusal(device, feature)
+def refusal(engine: str, device: str) -> str | None:
+    return import_module(f"affinet.kernels.{engine}").refusal(device)
 
 
 @torch.compiler.assume_constant_result
-def cpu_is_ready(feature: int) -> bool:
-    return cpu.ready_or_warn(feature)
+def cpu_is_ready() -> bool:
+    return cpu.ready_or_warn()

@@ -4,7 +4,6 @@ import ctypes
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from enum import IntEnum
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
@@ -22,23 +21,11 @@ _SIZES = "batch height width channels hidden_width out_width radius flags thread
 _POINTERS = "parallel_for taps x w1 b1 w2 b2 grad out hidden norms dx dw1 db1 dw2 db2 sums norm"
 _FRAME_POINTERS = "frame by_columns columns dframe"
 _STEER_POINTERS = "parallel_for spans coefficients matrices grad out by_matrices"
-_STEP_SWEEPS = ("moments", "update", "correlate", "pull_back")
-
-
-class Feature(IntEnum):
-    """What a build can run, numbered by the version of its interface that brought it."""
-
-    LAYERS = 1
-    PUBLISHED_STENCILS = 2
-    PDE_STEPS = 3
-    FRAMES_AND_BLOCKS = 4
-
-
-_SYMBOLS = {
-    Feature.LAYERS: ("affinet_tables_digest", "affinet_forward", "affinet_backward"),
-    Feature.PDE_STEPS: tuple(f"affinet_step_{sweep}" for sweep in _STEP_SWEEPS),
-    Feature.FRAMES_AND_BLOCKS: ("affinet_steer_forward", "affinet_steer_backward"),
-}
+_SYMBOLS = (
+    *("affinet_tables_digest", "affinet_forward", "affinet_backward"),
+    *("affinet_steer_forward", "affinet_steer_backward"),
+    *(f"affinet_step_{sweep}" for sweep in ("moments", "update", "correlate", "pull_back")),
+)
 
 
 class _Call(ctypes.Structure):
@@ -73,20 +60,14 @@ def _folders() -> list[Path]:
     return [Path(folder) for folder in affinet.kernels.__path__]
 
 
-def _interface(opened: ctypes.CDLL) -> int:
-    return opened.affinet_interface() if hasattr(opened, "affinet_interface") else 1
-
-
 def open_build(build: str) -> ctypes.CDLL:
     """Load one instruction set's library, or raise ``OSError`` with the reason."""
     paths = [path for folder in _folders() for path in folder.glob(f"_fused_{build}.*")]
     if not paths:
         raise OSError("it was not built, as happens when no C++ compiler is found")
     opened = ctypes.CDLL(str(paths[0]))
-    for feature, symbols in _SYMBOLS.items():
-        missing = [symbol for symbol in symbols if not hasattr(opened, symbol)]
-        if missing and feature <= _interface(opened):
-            raise OSError(f"{paths[0].name} lacks the symbol {missing[0]}")
+    if missing := [symbol for symbol in _SYMBOLS if not hasattr(opened, symbol)]:
+        raise OSError(f"{paths[0].name} lacks the symbol {missing[0]}")
     opened.affinet_tables_digest.restype = ctypes.c_char_p
     if opened.affinet_tables_digest().decode() != tables_digest():
         raise OSError("it was built from other invariant tables")
@@ -104,16 +85,11 @@ def library() -> ctypes.CDLL | str:
     return f"the fused CPU kernel is missing ({reason})"
 
 
-def refusal(device: str, feature: int = Feature.LAYERS) -> str | None:
+def refusal(device: str) -> str | None:
     if device != "cpu":
         return f"the input is on {device}"
     found = library()
-    if isinstance(found, str):
-        return found
-    if _interface(found) < feature:
-        lacking = Feature(feature).name.lower().replace("_", " ")
-        return f"the fused CPU kernel is an older build, without {lacking}"
-    return None
+    return found if isinstance(found, str) else None
 
 
 @cache
@@ -127,9 +103,9 @@ def _warn(reason: str) -> None:
     )
 
 
-def ready_or_warn(feature: int = Feature.LAYERS) -> bool:
-    """Whether the kernel is there and has the feature. If not, the first call says so."""
-    if reason := refusal("cpu", feature):
+def ready_or_warn() -> bool:
+    """Whether the kernel is available. If it is not, the first call warns."""
+    if reason := refusal("cpu"):
         _warn(reason)
     return reason is None
 

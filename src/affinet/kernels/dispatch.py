@@ -61,20 +61,20 @@ def _transforming() -> bool:
     return torch.compiler.is_exporting() or torch.jit.is_tracing() or reference.is_transformed()
 
 
-def _engine_refusal(engine: str, device: str, feature: int) -> str | None:
+def _engine_refusal(engine: str, device: str) -> str | None:
     if torch.compiler.is_compiling():
         from affinet.kernels.constant_checks import refusal
 
-        return refusal(engine, device, feature)
-    return operator.engine_named(engine).refusal(device, feature)
+        return refusal(engine, device)
+    return operator.engine_named(engine).refusal(device)
 
 
-def _cpu_kernel_ready(feature: int) -> bool:
+def _cpu_kernel_ready() -> bool:
     if torch.compiler.is_compiling():
         from affinet.kernels.constant_checks import cpu_is_ready
 
-        return cpu_is_ready(feature)
-    return cpu.ready_or_warn(feature)
+        return cpu_is_ready()
+    return cpu.ready_or_warn()
 
 
 def _refusal(x: Tensor, table: Table, padding: str) -> str | None:
@@ -95,12 +95,11 @@ def choose_backend(derivatives: Derivatives, x: Tensor, table: Table) -> str:
     if backend == "reference":
         return backend
     reason = _refusal(x, table, derivatives.padding)
-    feature = cpu.Feature.PUBLISHED_STENCILS if derivatives.published else cpu.Feature.LAYERS
     if backend == "auto":
         # The Triton kernels have not yet passed on a real GPU, so auto never picks them.
-        fused = reason is None and x.device.type == "cpu" and _cpu_kernel_ready(feature)
+        fused = reason is None and x.device.type == "cpu" and _cpu_kernel_ready()
         return "cpu" if fused else "reference"
-    reason = reason or _engine_refusal(backend, x.device.type, feature)
+    reason = reason or _engine_refusal(backend, x.device.type)
     if reason:
         raise RuntimeError(f'backend="{backend}" cannot run: {reason}. Use backend="auto".')
     return backend
@@ -133,11 +132,10 @@ def _bias(weight: Tensor, bias: Tensor | None) -> Tensor:
     return weight.new_zeros(weight.shape[0]) if bias is None else bias
 
 
-def kernel_for_fields(x: Tensor, table: Table, derivatives: Derivatives) -> str | None:
-    """The engine that is to run this input, if that also fuses SiLU, frames and their product."""
+def kernel_for(x: Tensor, table: Table, derivatives: Derivatives) -> str | None:
+    """The back end whose kernels run this input, or ``None`` if plain PyTorch does."""
     backend = choose_backend(derivatives, x, table)
-    is_older = backend == "cpu" and not _cpu_kernel_ready(cpu.Feature.FRAMES_AND_BLOCKS)
-    return None if is_older or backend == "reference" else backend
+    return None if backend == "reference" else backend
 
 
 def mix_on_kernel(
@@ -183,8 +181,7 @@ def can_fuse_step(x: Tensor, table: Table, derivatives: Derivatives) -> bool:
     """Whether :func:`fused_steps` can take this input."""
     if x.dtype != torch.float32 or torch.is_autocast_enabled(x.device.type):
         return False
-    backend = choose_backend(derivatives, x, table)
-    return backend == "triton" or (backend == "cpu" and _cpu_kernel_ready(cpu.Feature.PDE_STEPS))
+    return kernel_for(x, table, derivatives) is not None
 
 
 def fused_steps(

@@ -10,7 +10,6 @@ from torch.nn.functional import pad, silu
 
 from affinet.invariants.tables import WITH_FRAME
 from affinet.kernels import triton_backward, triton_forward, triton_steer, triton_tiles
-from affinet.kernels.cpu import Feature
 from affinet.kernels.operator import image_like
 from affinet.kernels.reference import Layer, frame_weights
 from affinet.kernels.triton_plan import WARPS, Plans, ceil_div, plans
@@ -24,8 +23,8 @@ PROGRAMS = 512
 """The weight gradient is split into about so many parts: a few for each multiprocessor."""
 
 
-def refusal(device_type: str, feature: int = Feature.LAYERS) -> str | None:
-    """Why these kernels cannot run on such a device, if they cannot. They have every feature."""
+def refusal(device_type: str) -> str | None:
+    """Why these kernels cannot run on such a device, if they cannot."""
     if triton_tiles.tl is None:
         return "Triton is not installed (PyTorch's CUDA builds for Linux bring it)"
     interpreted = type(triton_forward.mix).__name__ == "InterpretedFunction"

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from affinet.invariants.tables import Table
 from affinet.kernels.dispatch import (
     Derivatives,
-    kernel_for_fields,
+    kernel_for,
     mix_invariants,
     mix_on_kernel,
     stored_invariants,
@@ -42,7 +42,7 @@ class InvariantPerceptron(MadeFor, Unscriptable):
             return self._finish(self.first(stored_invariants(x, self.table, self.derivatives)))
         if self._fuses(nn.ReLU):
             return mix_invariants(*self._first(x), self.second.weight.flatten(1), self.second.bias)
-        if self._fuses(nn.SiLU) and (engine := kernel_for_fields(x, self.table, self.derivatives)):
+        if self._fuses(nn.SiLU) and (engine := kernel_for(x, self.table, self.derivatives)):
             return self._on_kernel(engine, x)[0]
         return self._finish(mix_invariants(*self._first(x)))
 

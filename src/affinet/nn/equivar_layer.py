@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from affinet.geometry.fields import FieldType, as_field_type
 from affinet.geometry.groups import Group, as_group
 from affinet.invariants.selection import invariant_table
-from affinet.kernels.dispatch import Derivatives, in_layout_of, kernel_for_fields
+from affinet.kernels.dispatch import Derivatives, in_layout_of, kernel_for
 from affinet.nn._arguments import (
     Activation,
     at_least_float32,
@@ -144,7 +144,7 @@ class EquivarLayer(InvariantPerceptron):
         self._check(x, self.in_type.channels, self._title)
         engine = None
         if isinstance(self.reader, ScalarReader):
-            engine = kernel_for_fields(x, self.table, self.derivatives)
+            engine = kernel_for(x, self.table, self.derivatives)
             frame = self.reader.affine_weights()
             if engine and frame is not None and is_plain_1x1(self.first):
                 coefficients, columns = self._on_kernel(engine, x, frame)

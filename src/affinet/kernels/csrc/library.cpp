@@ -46,8 +46,6 @@ EXPORT int affinet_step_pull_back(const StepCall* call) { return run(*call, &Ste
 EXPORT int affinet_steer_forward(const SteerCall* call) { return Steer(*call).forward(), kDone; }
 EXPORT int affinet_steer_backward(const SteerCall* call) { return Steer(*call).backward(), kDone; }
 
-// Counts the additions to this interface; see `Feature` in cpu.py.
-EXPORT int affinet_interface() { return 4; }
 EXPORT const char* affinet_tables_digest() { return kTablesDigest; }
 
 // Multiply-adds that never touch memory: the peak that benchmarks compare with. Returns how many
