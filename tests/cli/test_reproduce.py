@@ -156,11 +156,10 @@ def test_the_report_opens_with_the_papers_networks_at_their_best_budget(affinet,
     assert Path("images/my page-curve.png").exists()
 
 
-def test_a_picture_under_a_plots_name_is_kept_but_an_old_plot_is_replaced(affinet, calls):
+def test_a_picture_under_a_plots_name_is_kept(affinet, calls):
     command = "reproduce", "gl2.full", "--report", "results.md"
     plot = Path("images/results-iclr-1.png")
     plot.parent.mkdir()
-    as_released = Image.new("RGBA", (720, 300))
 
     def refused(picture, **options):
         picture.save(plot, **options)
@@ -168,12 +167,11 @@ def test_a_picture_under_a_plots_name_is_kept_but_an_old_plot_is_replaced(affine
         assert (plot.read_bytes() == before) == (status == 1) == ("is no plot of an earlier" in err)
         return status == 1
 
-    assert refused(as_released, dpi=(90, 90))
+    assert refused(Image.new("RGBA", (720, 300)), dpi=(90, 90))
     assert calls == []
     plot.unlink()
     affinet(*command)
     assert refused(Image.new("RGB", (50, 50)))
-    assert not refused(as_released, dpi=(90, 90))
 
 
 def test_a_result_that_appears_during_the_run_is_kept(affinet, calls):

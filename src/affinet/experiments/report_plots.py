@@ -12,7 +12,7 @@ from affinet.experiments.table import BASELINE, Table
 from affinet.experiments.tables import HEADLINE, TABLES
 
 PLOTTED = ("best", "leak-free", "invariant", "few-images", "ablation", "iclr-1")
-WIDTH, DPI = 8, 90
+_WIDTH, DPI = 8, 90
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#555555")
 _MARKERS = "osD^v<>p"
 _PUBLISHED = "published"
@@ -44,7 +44,7 @@ def _points(table: Table, results: ByBudget) -> _Points:
 
 def _figure(height: float) -> Any:
     # Not pyplot, which keeps figures alive and may open a window.
-    return require("matplotlib.figure", "plot").Figure((WIDTH, height), layout="constrained")
+    return require("matplotlib.figure", "plot").Figure((_WIDTH, height), layout="constrained")
 
 
 def _dots(rows: _Points, labels: dict[str, str]) -> Any:
