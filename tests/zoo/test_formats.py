@@ -98,7 +98,8 @@ def test_a_reference_keeps_its_pixels_and_its_mask(version, digits):
 def test_a_head_for_photos_reads_as_it_did_and_its_run_resumes(version, digits, tmp_path):
     if version == 1:
         pytest.skip("it had no photos")
-    canon = an.load(FORMATS / f"v{version}-photos.safetensors", backbone=FORMATS / "backbone")
+    with pytest.warns(UserWarning, match="does not record how its input was normalised"):
+        canon = an.load(FORMATS / f"v{version}-photos.safetensors", backbone=FORMATS / "backbone")
     found = canon.estimate(digits[:2])
     for name, saved in json.loads((FORMATS / f"v{version}-photos.json").read_text()).items():
         torch.testing.assert_close(getattr(found, name), torch.tensor(saved), atol=1e-2, rtol=0)

@@ -1,11 +1,12 @@
-"""A frozen, pretrained image model, of which a checkpoint keeps only the name and a hash."""
+"""A frozen, pretrained image model, of which a checkpoint keeps only the name and hashes."""
 
 import hashlib
 import inspect
 import json
 import os
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -21,13 +22,35 @@ _WEIGHTS, _CONFIG, _PROCESSOR = "model.safetensors", "config.json", "preprocesso
 _DEPTHS = (2 / 3, 5 / 6, 1)  # Earlier blocks of DINOv2 knew less of which way is up.
 _PATCHES, _USUAL_SIDE = 10, 160
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+# For older checkpoints, which have no hash of the normalisation. These are DINOv2-small's weights.
+_KNOWN_LEVELS = {"ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1": _IMAGENET}
 
 
 class _Opened(NamedTuple):
+    """A model, with its normalisation.
+
+    Attributes:
+        digest: The SHA-256 of its weights.
+        stated: Its files state the normalisation, which is otherwise ImageNet's.
+    """
+
     model: Any
     mean: Tensor
     std: Tensor
     digest: str
+    normalisation_digest: str
+    stated: bool
+
+
+class _Snapshot(NamedTuple):
+    """The files of a repository, in a folder that is named after their commit.
+
+    Attributes:
+        complete: The folder has the preprocessor's settings, or the hub says that there are none.
+    """
+
+    folder: Path
+    complete: bool
 
 
 class Backbone(Configured):
@@ -41,20 +64,30 @@ class Backbone(Configured):
         revision: The repository's commit.
         sha256: Of ``model.safetensors``. Other weights are refused.
         side: Of the pictures that it is shown.
+        normalisation_sha256: Of the mean and standard deviation that its input is normalised
+            with. Others are refused. If it is None, it is set when the backbone is first opened.
 
     Attributes:
         folder: A local copy to read in place of ``name``. It is not saved.
     """
 
-    def __init__(self, name: str, revision: str | None, sha256: str, side: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        revision: str | None,
+        sha256: str,
+        side: int,
+        normalisation_sha256: str | None = None,
+    ) -> None:
         super().__init__()
         self.name, self.revision, self.sha256, self.side = name, revision, sha256, side
+        self.normalisation_sha256 = normalisation_sha256
         self.folder: str | None = None
 
     @classmethod
     def named(cls, name: str | os.PathLike[str]) -> Self:
         """From a folder, a timm name, or a repository as ``owner/name[@revision]``."""
-        revision = None
+        revision, complete = None, True
         if (local := Path(name).expanduser()).is_dir():
             name = str(folder := local.resolve())
         elif not isinstance(name, str) or name.startswith((".", "/", "~")) or name.count("/") > 1:
@@ -62,23 +95,55 @@ class Backbone(Configured):
         else:
             name, _, pin = name.partition("@")
             name = name if "/" in name else _timm_repository(name)
-            revision = (folder := _fetched(name, pin or None)).name
+            folder, complete = _fetched(name, pin or None)
+            revision = folder.name
         opened = _opened(folder, torch.device("cpu"))
-        return cls(name, revision, opened.digest, _side_for(opened.model.config))
+        if not (complete or opened.stated):
+            raise _no_normalisation(name, folder)
+        side = _side_for(opened.model.config)
+        return cls(name, revision, opened.digest, side, opened.normalisation_digest)
 
     def open(self, device: torch.device | str = "cpu") -> _Opened:
         """Fetch and read the weights, if this process has not yet."""
         if self.folder is None and self.revision is not None:
-            folder = _fetched(self.name, self.revision)
+            folder, complete = _fetched(self.name, self.revision)
         else:
-            folder = Path(self.folder or self.name).expanduser()
+            folder, complete = Path(self.folder or self.name).expanduser(), False
         opened = _opened(folder, torch.device(device))
         if opened.digest != self.sha256:
             raise ValueError(
                 f"{folder / _WEIGHTS} does not hold the weights that this model was trained on, "
                 f"which are those of {self.name}{f' at {self.revision}' if self.revision else ''}"
             )
+        if self.normalisation_sha256 is None:
+            self.normalisation_sha256 = self._unrecorded_normalisation(opened, folder, complete)
+        if opened.normalisation_digest != self.normalisation_sha256:
+            raise ValueError(
+                f"the backbone in {folder} does not normalise its input as when this model was "
+                f"trained: its {_PROCESSOR} is missing or differs from that of {self.name}. Copy "
+                "that file there, or connect to the Hugging Face hub"
+            )
         return opened
+
+    def _unrecorded_normalisation(self, opened: _Opened, folder: Path, complete: bool) -> str:
+        """The hash for a checkpoint that has none. A commit pins the files, but a folder cannot."""
+        if self.sha256 in _KNOWN_LEVELS:
+            return _digest_of(_levels(_KNOWN_LEVELS[self.sha256]))
+        if self.revision is not None and not (complete or opened.stated):
+            raise _no_normalisation(self.name, folder)
+        if self.revision is None or self.folder is not None:
+            mean, std = (
+                ", ".join(f"{value:.4g}" for value in levels.flatten().tolist())
+                for levels in (opened.mean, opened.std)
+            )
+            warnings.warn(
+                f"This model does not record how its input was normalised in training. The "
+                f"backbone in {folder} uses the mean {mean} and the standard deviation {std}. If "
+                f"that folder has the same {_PROCESSOR} as in training, or had none then either, "
+                "save the model again to record them.",
+                stacklevel=4,
+            )
+        return opened.normalisation_digest
 
     def closer_side(self, device: torch.device) -> int:
         """Half as large again, if the model takes other sizes."""
@@ -87,7 +152,7 @@ class Backbone(Configured):
     @torch.no_grad()
     def forward(self, pictures: Tensor, shown: Tensor | float = 1.0) -> Tensor:
         """``(N, F)`` from ``(N, 3, side, side)`` in [0, 1], of which ``shown`` masks the rest."""
-        model, mean, std, _ = self.open(pictures.device)
+        model, mean, std, *_ = self.open(pictures.device)
         stretches = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         states = model(
             pixel_values=((pictures - mean) / std * shown).float(),
@@ -131,16 +196,27 @@ def _timm_repository(name: str) -> str:
     return known.hf_hub_id
 
 
+def _no_normalisation(name: str, folder: Path) -> FileNotFoundError:
+    return FileNotFoundError(
+        f"{folder} has no {_PROCESSOR}, so it is not known how {name} normalises its input. Fetch "
+        "that file from the Hugging Face hub; if the repository has none, write one that holds {}"
+    )
+
+
 @lru_cache
-def _fetched(name: str, revision: str | None) -> Path:
-    """The snapshot's folder, which is named after its commit."""
+def _fetched(name: str, revision: str | None) -> _Snapshot:
     require("transformers", "photos")
     hub = require("huggingface_hub", "photos")
     try:
         folder = Path(hub.hf_hub_download(name, _CONFIG, revision=revision)).parent
         hub.hf_hub_download(name, _WEIGHTS, revision=folder.name)
-        with suppress(hub.errors.EntryNotFoundError):  # timm's repositories have none.
+        complete = True
+        try:
             hub.hf_hub_download(name, _PROCESSOR, revision=folder.name)
+        except hub.errors.LocalEntryNotFoundError:  # Offline, only the cache can say it is absent.
+            complete = bool(hub.try_to_load_from_cache(name, _PROCESSOR, revision=folder.name))
+        except hub.errors.EntryNotFoundError:  # timm's repositories have none.
+            pass
     except Exception as error:  # The client's errors share no class.
         raise FileNotFoundError(
             f"the backbone {name} could not be fetched from the Hugging Face hub "
@@ -148,15 +224,26 @@ def _fetched(name: str, revision: str | None) -> Path:
             f"{_PROCESSOR} and {_WEIGHTS} to a folder, and give that as --backbone FOLDER, or "
             "backbone= in Python"
         ) from error
-    return folder
+    return _Snapshot(folder, complete)
 
 
-def _levels(folder: Path, config: Any) -> list[Tensor]:
-    stated = _IMAGENET | getattr(config, "pretrained_cfg", {})
+def _stated_levels(folder: Path, config: Any) -> dict[str, Any]:
+    """The preprocessor's settings over timm's. It is empty if the folder has neither."""
+    stated = dict(getattr(config, "pretrained_cfg", {}))
     if (folder / _PROCESSOR).is_file():
         settings = json.loads((folder / _PROCESSOR).read_bytes())
-        stated |= {key.removeprefix("image_"): value for key, value in settings.items()}
-    return [torch.tensor(stated[key]).view(-1, 1, 1) for key in ("mean", "std")]
+        stated = _IMAGENET | stated | {k.removeprefix("image_"): v for k, v in settings.items()}
+    return stated
+
+
+def _levels(stated: dict[str, Any]) -> list[Tensor]:
+    return [torch.tensor((_IMAGENET | stated)[key]).view(-1, 1, 1) for key in ("mean", "std")]
+
+
+def _digest_of(levels: list[Tensor]) -> str:
+    """Of the values, so that it does not depend on which file states them, or how."""
+    values = [part.float().flatten().tolist() for part in levels]
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
 @contextmanager
@@ -201,5 +288,7 @@ def _opened(folder: Path, device: torch.device) -> _Opened:
     model = getattr(model, "vision_model", model)
     if model.main_input_name != "pixel_values":
         raise ValueError(f"a backbone must be a model of images, but {type(model).__name__} is not")
-    mean, std = (levels.to(device) for levels in _levels(folder, model.config))
-    return _Opened(model.to(device, torch.float32).eval().requires_grad_(False), mean, std, digest)
+    levels = _levels(stated := _stated_levels(folder, model.config))
+    mean, std = (part.to(device) for part in levels)
+    model = model.to(device, torch.float32).eval().requires_grad_(False)
+    return _Opened(model, mean, std, digest, _digest_of(levels), bool(stated))
