@@ -6,4 +6,4 @@ from affinet.files.formats import FORMATS
 def write_pages(path, pages):
     pages = list(pages)
     with path.open("w+b") as file:
-        FORMATS[pages[0].format].write(pages, file)
+        return FORMATS[pages[0].format].write(pages, file)

@@ -100,12 +100,12 @@ def test_16_bit_tiff_keeps_every_bit(tmp_path, mode, layout):
     np.testing.assert_array_equal(tifffile.imread(saved_again(tmp_path / "a.tif")), samples)
 
 
-def test_writing_a_tiff_with_notes_prints_no_traceback():
+def test_writing_a_tiff_with_metadata_prints_no_traceback():
     code = """
 import io, numpy
 from affinet.files.formats.tiff import Picture, Tiff
-from affinet.files.notes import Notes
-page = Picture(numpy.zeros((4, 4, 1), "uint8"), "L", "TIFF", notes=Notes(comment=b"Page one"))
+from affinet.files.metadata import Metadata
+page = Picture(numpy.zeros((4, 4, 1), "uint8"), "L", "TIFF", metadata=Metadata(comment=b"One"))
 with io.BytesIO() as file:
     Tiff().write([page], file)
 """
@@ -235,3 +235,20 @@ def test_files_from_other_programs_survive_saving(tmp_path):
         assert (again.mode, again.samples.dtype) == (picture.mode, picture.samples.dtype), path
         np.testing.assert_array_equal(again.samples, picture.samples, err_msg=path.name)
         assert picture.to_tensor().std() > 0.01, path
+
+
+@pytest.mark.parametrize("header", [40, 108])
+def test_a_bmp_may_put_its_channels_in_any_bits(tmp_path, header):
+    samples, shifts = noise(3), (24, 4, 16)
+    pixels = (samples[::-1].astype("<u4") << np.array(shifts, "<u4")).sum(-1, dtype="<u4").tobytes()
+    fields = (header, 17, 12, 1, 32, 3, len(pixels), 3937, 7874, *(255 << n for n in shifts))
+    info = struct.pack("<IiiHHIIii8x3I", *fields).ljust(header, b"\0")
+    start = 14 + len(info)
+    content = struct.pack("<2sI4xI", b"BM", start + len(pixels), start) + info + pixels
+    (path := tmp_path / "a.bmp").write_bytes(content)
+    for picture in read_picture(path), read_picture(saved_again(path)):
+        np.testing.assert_array_equal(picture.samples, samples)
+        assert picture.dpi == pytest.approx((100, 200), abs=0.01)
+    path.write_bytes(content[:-20])
+    with pytest.raises(BrokenImage, match="cut short"):
+        read_picture(path)

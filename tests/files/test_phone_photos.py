@@ -1,8 +1,11 @@
+import sys
+
 import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from pins import pin, pin_canonicalizer
+from saving import write_pages
 
 import affinet as an
 from affinet.files.reading import read_pages, read_picture
@@ -79,4 +82,34 @@ def test_a_cut_file_is_named(tmp_path, suffix):
     path = save(pin(30), tmp_path / f"cut.{suffix}")
     path.write_bytes(path.read_bytes()[:-60])
     with pytest.raises(an.BrokenImage, match=f"cut.{suffix}"):
+        an.read_image(path)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+def test_a_heic_stays_one_on_request(tmp_path, mode):
+    first, second = (pin(angle).convert(mode) for angle in (30, -100))
+    path = save(first, tmp_path / "a.heic", append_images=[second])
+    results = an.straighten(path, tmp_path / "out", model=pin_canonicalizer(), keep_format=True)
+    pages = list(read_pages(results[0].output))
+    assert [(page.format, page.mode) for page in pages] == [("HEIC", mode)] * 2
+    again = an.straighten(results[0].output, model=pin_canonicalizer())
+    assert [result.angle for result in again] == pytest.approx([0, 0], abs=3)
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_a_heic_is_written_with_its_own_depth(tmp_path, bits):
+    content, path = (RAMPS * 65535).astype("<u2").tobytes(), tmp_path / "a.heic"
+    pytest.importorskip("pillow_heif").encode("RGB;16", (192, 128), content, path, bit_depth=bits)
+    write_pages(tmp_path / "b.heic", read_pages(path))
+    before, after = read_picture(path), read_picture(tmp_path / "b.heic")
+    assert after.options["bit_depth"] == before.options["bit_depth"] > 8
+    np.testing.assert_allclose(after.samples / 65535, before.samples / 65535, atol=0.02)
+
+
+def test_without_its_library_a_heic_names_the_extra(tmp_path, monkeypatch):
+    (path := tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(12))
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(
+        an.BrokenImage, match=r"a\.heic: it is a HEIC .* 'heic' extra.* pillow-heif"
+    ):
         an.read_image(path)

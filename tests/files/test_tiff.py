@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from saving import write_pages
 
 import affinet as an
@@ -177,3 +177,19 @@ def test_data_that_is_no_picture_is_refused(tmp_path, samples, cause):
     tifffile.imwrite(tmp_path / "a.tif", samples, planarconfig="contig", **GREY)
     with pytest.raises(an.BrokenImage, match=cause):
         an.read_image(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(("across", "down"), [(1, 1), (2, 1), (2, 2), (4, 2)])
+def test_subsampled_ycbcr_is_read(tmp_path, across, down, orientation):
+    image = Image.fromarray(stored("u1", 3)[:4, :6] // 2 + 64).resize((24, 16), Image.NEAREST)
+    blocks = np.array(image.convert("YCbCr")).reshape(16 // down, down, 24 // across, across, 3)
+    luma = blocks[..., 0].swapaxes(1, 2).reshape(16 // down, 24 // across, -1)
+    content = np.dstack([luma, blocks[:, 0, :, 0, 1:]]).tobytes().ljust(16 * 24 * 3, b"\0")
+    samples, path = np.frombuffer(content, np.uint8).reshape(16, 24, 3), tmp_path / "a.tif"
+    tifffile.imwrite(path, samples, photometric="ycbcr", extratags=[(274, "H", 1, orientation)])
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["YCbCrSubSampling"].overwrite((across, down))
+        tiff.pages[0].tags["StripByteCounts"].overwrite(luma.size + 2 * luma[..., 0].size)
+    image.getexif()[274] = orientation
+    np.testing.assert_allclose(read_picture(path).samples, ImageOps.exif_transpose(image), atol=4)

@@ -1,47 +1,124 @@
-"""Orientation and resolution, as EXIF and XMP give them."""
+"""What a file says about a page beside its pixels, and what of it is still true after a warp."""
 
-import math
 import re
-from collections.abc import Mapping
+import struct
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from PIL import ExifTags, Image
+from PIL import ExifTags
+
+from affinet.files import dropped, exif, xmp
+from affinet.files.colour import CodePoints
+from affinet.files.placement import Placement
+from affinet.files.tiff_tags import Directory
 
 _TAG = ExifTags.Base
-_XMP_ORIENTATION = re.compile(r"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])""")
-_UNITS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}
+# Photoshop's image resources, by number.
+_IPTC, _THUMBNAILS, _PATHS = 0x0404, (0x0409, 0x040C), range(0x07D0, 0x0BB8)
+_COPIES = {0x03ED, 0x040F, 0x0422, 0x0424, 0x0425}  # Resolution, ICC, EXIF, XMP and a checksum.
+_RESOURCE = re.compile(rb"8BIM(..)(.)", re.DOTALL)
+_IPTC_PREVIEW = (b"\2\xc8", b"\2\xc9", b"\2\xca")  # Datasets 2:200 to 2:202.
 
 
-def exif_of(source: Image.Image | bytes | None) -> dict[int, Any]:
-    """The orientation and resolution tags. Damaged EXIF is no reason to refuse the pixels."""
-    wanted = _TAG.Orientation, _TAG.XResolution, _TAG.YResolution, _TAG.ResolutionUnit
-    try:
-        if isinstance(source, Image.Image):
-            exif = source.getexif()
-        else:
-            exif = Image.Exif()
-            exif.load(source or b"")
-        return {tag: exif[tag] for tag in wanted if tag in exif}
-    except Exception:
-        return {}
+def _as_bytes(value: object) -> bytes:
+    return value.encode() if isinstance(value, str) else value if isinstance(value, bytes) else b""
 
 
-def orientation_in(tags: Mapping[int, Any], xmp: bytes | str | None = None) -> Any:
-    """EXIF's orientation, or else XMP's."""
-    text = xmp.decode("latin-1") if isinstance(xmp, bytes) else str(xmp)
-    match = _XMP_ORIENTATION.search(text)
-    return tags.get(_TAG.Orientation, int(match[1]) if match else 1)
+def _resources(block: bytes) -> dict[int, bytes]:
+    found, start = {}, 0
+    while head := _RESOURCE.match(block, start):
+        start = head.end() + (head[2][0] | 1)  # The name is padded to an even length.
+        length = int.from_bytes(block[start : start + 4])
+        found[int.from_bytes(head[1])] = block[start + 4 : start + 4 + length]
+        start += 4 + length + length % 2
+    return found
 
 
-def as_dpi(across: Any, down: Any, units_per_inch: float = 1) -> tuple[float, float] | None:
-    """None for what programs write when they know no resolution: 0, 1 or nonsense."""
-    try:
-        dpi = float(across) * units_per_inch, float(down) * units_per_inch
-    except (TypeError, ValueError):
-        return None
-    return dpi if all(1 < dots < math.inf for dots in dpi) else None
+def _without_preview(iptc: bytes) -> bytes:
+    kept, start = b"", 0
+    while iptc[start : start + 1] == b"\x1c":
+        length, data = int.from_bytes(iptc[start + 3 : start + 5]), start + 5
+        if length & 0x8000:  # The length is in so many further bytes.
+            data += length & 0x7FFF
+            length = int.from_bytes(iptc[start + 5 : data])
+        if iptc[start + 1 : start + 3] not in _IPTC_PREVIEW:
+            kept += iptc[start : data + length]
+        start = data + length
+    return kept + iptc[start:]
 
 
-def dpi_in(tags: Mapping[int, Any]) -> tuple[float, float] | None:
-    across, unit = tags.get(_TAG.XResolution), tags.get(_TAG.ResolutionUnit, 2)
-    return as_dpi(across, tags.get(_TAG.YResolution, across), _UNITS_PER_INCH.get(unit, 0))
+@dataclass(frozen=True)
+class Metadata:
+    """A page's metadata, in a form that any format can take.
+
+    It stays as it was read while the page is warped. :meth:`updated` then makes it true again.
+
+    Attributes:
+        tags: EXIF's, or the descriptive ones of a TIFF.
+        extended_xmp: The part of a JPEG's XMP that did not fit in its segment.
+        text: A PNG's, by keyword.
+        comment: A JPEG's or a GIF's.
+        code_points: The colour space, if the file gives it so.
+        light_levels: An HDR picture's mastering display and content light levels, as the PNG
+            chunks ``mDCV`` and ``cLLI``.
+        dropped: The names of what the file holds that no rewrite carries over.
+    """
+
+    tags: Directory = field(default_factory=dict)
+    xmp: bytes = b""
+    extended_xmp: bytes = b""
+    iptc: bytes = b""
+    text: Mapping[str, str] = field(default_factory=dict)
+    comment: bytes = b""
+    code_points: CodePoints | None = None
+    light_levels: Mapping[bytes, bytes] = field(default_factory=dict)
+    placement: Placement = field(default_factory=Placement)
+    dropped: tuple[str, ...] = ()
+
+    @classmethod
+    def from_tags(cls, tags: Directory, names: Iterable[str]) -> "Metadata":
+        """From what ``exif.read_tags`` returns."""
+        tags = dict(tags)
+        packet, iptc, resources = (
+            getattr(tags.pop(tag, None), "data", b"")
+            for tag in (_TAG.XMLPacket, _TAG.IPTCNAA, _TAG.ImageResources)
+        )
+        return cls(tags, packet, iptc=iptc).with_resources(resources).dropping(names)
+
+    @classmethod
+    def from_info(cls, info: Mapping[Any, Any]) -> "Metadata":
+        """From a dict like the ``info`` of Pillow's images."""
+        block, packet, comment = (_as_bytes(info.get(key)) for key in ("exif", "xmp", "comment"))
+        found = cls.from_tags(*exif.decode(block))
+        return replace(found, xmp=packet or found.xmp, comment=comment)
+
+    def dropping(self, names: Iterable[str]) -> "Metadata":
+        return replace(self, dropped=tuple(dict.fromkeys([*self.dropped, *names])))
+
+    def with_resources(self, block: bytes) -> "Metadata":
+        """With the IPTC in a block of Photoshop's image resources. The others are dropped."""
+        resources = _resources(block)
+        found = replace(self, iptc=resources.pop(_IPTC, b"") or self.iptc)
+        names = dict.fromkeys(_THUMBNAILS, dropped.PREVIEW)
+        return found.dropping(
+            names.get(number, "Photoshop paths" if number in _PATHS else "Photoshop settings")
+            for number in resources
+            if number not in _COPIES
+        )
+
+    @property
+    def resources(self) -> bytes:
+        """The IPTC as a block of Photoshop's image resources."""
+        head = struct.pack(">4sHHI", b"8BIM", _IPTC, 0, len(self.iptc))
+        return head + self.iptc + bytes(len(self.iptc) % 2)
+
+    def updated(self, size: tuple[int, int]) -> "Metadata":
+        """True of the page at its present (height, width), and with no picture of the old one."""
+        tags, from_tags = exif.updated(self.tags, self.placement, size)
+        packet, from_xmp = xmp.updated(self.xmp, self.extended_xmp, self.placement, size)
+        iptc = _without_preview(self.iptc)
+        text = {key: value for key, value in self.text.items() if not xmp.BASE64_IMAGE.match(value)}
+        had_preview = iptc != self.iptc or len(text) != len(self.text)
+        new = replace(self, tags=tags, xmp=packet, extended_xmp=b"", iptc=iptc, text=text)
+        return new.dropping([*from_tags, *from_xmp, *[dropped.PREVIEW] * had_preview])

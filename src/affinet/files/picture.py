@@ -1,5 +1,6 @@
 """One page of an image file, in the file's own channels and depth."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from affinet.files.notes import Notes
+from affinet.files.metadata import Metadata
+from affinet.files.placement import Placement
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _SURVEY_PIXELS = 1 << 18
@@ -49,6 +51,7 @@ class Picture:
         format: The name of the file's format.
         palette: ``(N, C)`` colours in use, if the file has a palette.
         options: What else its format needs to save it alike, such as a TIFF's compression.
+        extra_bands: ``(H, W, N)`` samples that are neither colour nor alpha, such as infrared.
         transposed: Its rows were the file's columns.
         upright: The file shows that the page is upright, as a PDF's typeset text does.
         typeset_turns: For a typeset PDF page, the clockwise quarter turns that make it upright.
@@ -62,7 +65,8 @@ class Picture:
     dpi: tuple[float, float] | None = None
     icc: bytes | None = None
     options: dict[str, object] = field(default_factory=dict)
-    notes: Notes = field(default_factory=Notes)
+    metadata: Metadata = field(default_factory=Metadata)
+    extra_bands: np.ndarray | None = None
     transposed: bool = False
     upright: bool = False
     typeset_turns: int | None = None
@@ -74,6 +78,12 @@ class Picture:
     @property
     def has_alpha(self) -> bool:
         return self.mode.endswith("A")
+
+    @property
+    def profile(self) -> bytes | None:
+        """The ICC profile, or else one made from the code points, if it can express them."""
+        codes = self.metadata.code_points
+        return self.icc or (codes.icc_profile(self.mode.startswith("L")) if codes else None)
 
     @property
     def aspect(self) -> float:
@@ -91,18 +101,36 @@ class Picture:
         """The value of alpha that hides what is behind."""
         return _range_of(self.samples[..., -1])[1]
 
-    def oriented(self, orientation: object) -> "Picture":
-        """Turned and mirrored as a value of EXIF's orientation tag asks."""
-        if orientation not in range(2, 9):
+    def oriented(self, orientation: int) -> "Picture":
+        """Stored pixels, turned and mirrored as a value of EXIF's orientation tag asks."""
+        if orientation == 1:
             return self
-        page = self.on_its_side(self.samples.swapaxes(0, 1)) if orientation in range(5, 9) else self
         down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
-        return replace(page, samples=page.samples[::down, ::across])
 
-    def on_its_side(self, samples: np.ndarray) -> "Picture":
-        """With samples whose rows were its columns. A fax's two resolutions turn with it."""
-        dpi = self.dpi and (self.dpi[1], self.dpi[0])
-        return replace(self, samples=samples, dpi=dpi, transposed=not self.transposed)
+        def turned(samples: np.ndarray) -> np.ndarray:
+            return (samples.swapaxes(0, 1) if orientation > 4 else samples)[::down, ::across]
+
+        return self.moved(turned, Placement(orientation), sideways=orientation > 4)
+
+    def moved(
+        self, move: Callable[[np.ndarray], np.ndarray], placement: Placement, *, sideways: bool
+    ) -> "Picture":
+        """With ``move`` applied to the samples and to any extra bands.
+
+        Args:
+            sideways: Its rows become columns. A fax's two resolutions turn with it.
+        """
+        return replace(
+            self,
+            samples=move(self.samples),
+            extra_bands=None if self.extra_bands is None else move(self.extra_bands),
+            metadata=replace(self.metadata, placement=placement),
+            dpi=(self.dpi[1], self.dpi[0]) if self.dpi and sideways else self.dpi,
+            transposed=self.transposed != sideways,
+        )
+
+    def with_updated_metadata(self) -> "Picture":
+        return replace(self, metadata=self.metadata.updated(self.size))
 
     def to_tensor(self, shrink: int = 1) -> Tensor:
         """How the page looks: float ``(1 or 3, H, W)`` in [0, 1].

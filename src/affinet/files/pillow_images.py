@@ -4,7 +4,7 @@ import numpy as np
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from affinet.files.metadata import exif_of, orientation_in
+from affinet.files.exif import exif_of, orientation_in
 from affinet.files.picture import Picture
 
 

@@ -1,7 +1,6 @@
 """Warping a page in its own channels and depth, in tiles so that large scans need little memory."""
 
 import itertools
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -68,11 +67,18 @@ def warp_picture(
     Quarter turns and whole-pixel shifts are lossless.
     """
     matrix = matrix.detach().cpu().double()
-    result = _turned_whole(picture.samples, matrix, size)
-    result = _resampled(picture, matrix, size, background) if result is None else result
-    if is_sideways(matrix, picture.aspect):
-        return picture.on_its_side(result)
-    return replace(picture, samples=result)
+
+    def warped(samples: np.ndarray) -> np.ndarray:
+        if (whole := _turned_whole(samples, matrix, size)) is not None:
+            return whole
+        if samples is picture.samples:
+            return _resampled(picture, matrix, size, background)
+        # Extra bands are not weighted by alpha, and each is filled with its typical value.
+        fill = np.median(samples[::4, ::4], axis=(0, 1)).astype(samples.dtype)
+        return _resampled(Picture(samples, "L", picture.format), matrix, size, fill)
+
+    placement = picture.metadata.placement.warped(matrix.numpy(), picture.size)
+    return picture.moved(warped, placement, sideways=is_sideways(matrix, picture.aspect))
 
 
 def _resampled(
@@ -128,6 +134,8 @@ def corrected(page: Picture, correction: Correction | None) -> Picture:
             f"{most:,} pixels; give a smaller size, or raise --max-pixels"
         )
     result = warp_picture(page, matrix, (height, width), background := page.sample_like(fill))
-    for samples, margin in (result.samples, rows), (result.samples.swapaxes(0, 1), columns):
-        samples[:margin] = samples[len(samples) - margin :] = background
+    for planes, value in (result.samples, background), (result.extra_bands, 0):
+        if planes is not None:
+            planes[:rows] = planes[height - rows :] = value
+            planes[:, :columns] = planes[:, width - columns :] = value
     return result

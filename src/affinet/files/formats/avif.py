@@ -1,6 +1,9 @@
 """AVIF, written only on request. Pillow opens 10 and 12 bits as 8, so imagecodecs decodes those."""
 
+import io
 import re
+import struct
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO, Any
 
@@ -8,10 +11,10 @@ import imagecodecs
 import numpy as np
 from PIL import AvifImagePlugin, ExifTags
 
+from affinet.files import exif
 from affinet.files.formats.base import Outcome
-from affinet.files.formats.heic import stand_in
+from affinet.files.formats.heif import stand_in, with_boxes
 from affinet.files.formats.pillow import PillowFormat
-from affinet.files.metadata import exif_of, orientation_in
 from affinet.files.picture import Picture, widened
 
 
@@ -26,6 +29,12 @@ class Avif(PillowFormat):
     suffixes = (".avif",)
     signature = rb"....ftyp(....)*?avi[fs]"
     opener = AvifImagePlugin.AvifImageFile
+    holds = frozenset({"ICC profile", "code points", "EXIF", "XMP"})
+
+    def read(self, file: IO[bytes]) -> Iterator[Picture]:
+        content = file.read()
+        for page in super().read(io.BytesIO(content)):
+            yield replace(page, metadata=with_boxes(page.metadata, content))
 
     def decode(self, image: Any, file: IO[bytes]) -> Picture:
         file.seek(0)
@@ -36,9 +45,9 @@ class Avif(PillowFormat):
             samples = widened(samples, bits)
         return Picture(samples, ("L", "LA", "RGB", "RGBA")[samples.shape[-1] - 1], self.name)
 
-    def orientation(self, image: Any) -> object:
+    def orientation(self, image: Any) -> int:
         # Only the file's own orientation counts, and Pillow has put that into the EXIF.
-        return orientation_in(exif_of(image.info.get("exif")))
+        return exif.orientation_in(exif.exif_of(image.info.get("exif")))
 
     def saved_as(self, outcome: Outcome) -> str:
         return "PNG" if outcome.pages > 1 else stand_in(outcome)
@@ -47,7 +56,18 @@ class Avif(PillowFormat):
         if page.samples.dtype != np.uint8:
             raise ValueError("only 8 bits are written; leave out --keep-format")
         # To take an orientation out, Pillow would write all the tags anew, and spoil accents.
-        tags = {k: v for k, v in page.notes.tags.items() if k != ExifTags.Base.Orientation}
-        exif = replace(page.notes, tags=tags).exif_for(page.size, page.dpi, needs_dpi=True)
+        tags = {k: v for k, v in page.metadata.tags.items() if k != ExifTags.Base.Orientation}
+        block = exif.encode(tags, page.dpi, needs_dpi=True)
         # A file does not tell its quality. Threads would make the bytes depend on the machine.
-        return super().save_options(page) | {"quality": 90, "max_threads": 1, "exif": exif}
+        own = {"quality": 90, "max_threads": 1, "exif": block, "icc_profile": page.icc}
+        return super().save_options(page) | own
+
+    def encode(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
+        pages = list(pages)
+        super().encode(pages, encoded := io.BytesIO())
+        content = encoded.getvalue()
+        if (codes := pages[0].metadata.code_points) and not pages[0].icc:
+            # Pillow always declares sRGB. The box outranks what the stream itself says.
+            box = b"colrnclx" + struct.pack(">HH", codes.primaries, codes.transfer)
+            content = content.replace(b"colrnclx\0\1\0\x0d", box)
+        file.write(content)

@@ -6,9 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, ClassVar, NamedTuple
 
+from affinet.files import dropped
 from affinet.files.picture import Picture
 from affinet.files.pixel_limit import pixel_limit, too_large
 from affinet.files.warping import Correction, corrected
+
+# The kinds of metadata that a format may have a place for.
+EVERYTHING = frozenset(
+    {"ICC profile", "code points", dropped.HDR_LEVELS, "EXIF", "XMP", "IPTC", "comment", "PNG text"}
+)
 
 
 class Refused(ValueError):
@@ -45,6 +51,8 @@ class Format(ABC):
     signature: ClassVar[bytes]
     """A regular expression that the file's first bytes match."""
     longest_side: ClassVar[float] = math.inf
+    holds: ClassVar[frozenset[str]] = frozenset()
+    """The kinds of metadata that it writes, as :meth:`cannot_hold` names them."""
 
     @abstractmethod
     def read(self, file: IO[bytes]) -> Iterator[Picture]:
@@ -62,9 +70,40 @@ class Format(ABC):
         """The name of the format that a straightened file is written in."""
         return self.name if outcome.longest_side <= self.longest_side else "PNG"
 
-    def write(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
-        """Save pages as one file, with all of their depth and metadata that it can hold."""
-        raise ValueError(f"{self.name} files are read, but not written; leave out --keep-format")
+    def encode(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
+        """Save pages whose metadata is up to date, with all of it that the format holds."""
+        raise NotImplementedError
+
+    def cannot_hold(self, page: Picture) -> list[str]:
+        """The names of what :meth:`encode` leaves out of a page."""
+        metadata = page.metadata
+        parts = {
+            "ICC profile": page.icc,
+            dropped.HDR_LEVELS: metadata.light_levels,
+            "EXIF": metadata.tags,
+            "XMP": metadata.xmp,
+            "IPTC": metadata.iptc,
+            "comment": metadata.comment,
+            "PNG text": metadata.text,
+            "extra bands": page.extra_bands is not None,
+        }
+        names = [name for name, part in parts.items() if part and name not in self.holds]
+        as_profile = "ICC profile" in self.holds and page.profile
+        if metadata.code_points and not ("code points" in self.holds or as_profile):
+            names.append(dropped.COLOUR_SPACE)
+        return names
+
+    def write(self, pages: Iterable[Picture], file: IO[bytes]) -> list[str]:
+        """Save pages as one file. Returns the names of what could not be carried over."""
+        names: list[str] = []
+
+        def updated(page: Picture) -> Picture:
+            page = page.with_updated_metadata()
+            names.extend([*page.metadata.dropped, *self.cannot_hold(page)])
+            return page
+
+        self.encode(map(updated, pages), file)
+        return list(dict.fromkeys(names))
 
     def rewrite(
         self,
@@ -81,8 +120,7 @@ class Format(ABC):
             Plain names of whatever the source holds that could not be carried over.
         """
         if any(corrections):
-            self.write(map(corrected, pages, corrections), file)
-        else:  # Encoding a JPEG again would change its pixels.
-            source.seek(0)
-            shutil.copyfileobj(source, file)
+            return self.write(map(corrected, pages, corrections), file)
+        source.seek(0)  # Encoding a JPEG again would change its pixels.
+        shutil.copyfileobj(source, file)
         return []

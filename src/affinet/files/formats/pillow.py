@@ -7,11 +7,26 @@ from typing import IO, Any, ClassVar
 import numpy as np
 from PIL import ImageFile
 
+from affinet.files import dropped, exif
+from affinet.files.exif import as_dpi, dpi_in, exif_of, orientation_in
 from affinet.files.formats.base import Format, check_size
-from affinet.files.metadata import as_dpi, dpi_in, exif_of, orientation_in
-from affinet.files.notes import Notes
+from affinet.files.metadata import Metadata
 from affinet.files.picture import Picture
 from affinet.files.pillow_images import stored_picture, to_pillow
+from affinet.files.placement import Placement
+
+
+def _on_one_canvas(frames: Sequence[Picture]) -> list[Picture]:
+    """Growing a frame down and to the right moves no pixel."""
+    size, grown = np.max([frame.size for frame in frames], axis=0), []
+    for frame in frames:
+        samples = np.pad(frame.samples, [(0, n) for n in (*(size - frame.size), 0)], "edge")
+        if samples.dtype == np.uint16:  # Pillow would clip these, not scale them.
+            samples = (samples >> 8).astype(np.uint8)
+        placement = Placement(size=None if samples.shape[:2] == frame.size else frame.size)
+        metadata = replace(frame.metadata, placement=placement)
+        grown.append(replace(frame, samples=samples, palette=None, metadata=metadata))
+    return [grown[0].with_updated_metadata(), *grown[1:]]
 
 
 class PillowFormat(Format):
@@ -33,7 +48,7 @@ class PillowFormat(Format):
                 dpi=self.dpi(image),
                 icc=image.info.get("icc_profile"),
                 options=self.options(image, file),
-                notes=self.notes(image),
+                metadata=self.metadata(image, file),
             ).oriented(self.orientation(image))
 
     def decode(self, image: Any, file: IO[bytes]) -> Picture:
@@ -43,47 +58,45 @@ class PillowFormat(Format):
     def options(self, image: Any, file: IO[bytes]) -> dict[str, object]:
         return {key: image.info[key] for key in ("duration", "loop") if key in image.info}
 
-    def notes(self, image: Any) -> Notes:
-        return Notes.from_info(image.info)
+    def metadata(self, image: Any, file: IO[bytes]) -> Metadata:
+        return Metadata.from_info(image.info)
 
     def dpi(self, image: Any) -> tuple[float, float] | None:
         return as_dpi(*image.info.get("dpi", (0, 0))) or dpi_in(exif_of(image))
 
-    def orientation(self, image: Any) -> object:
+    def orientation(self, image: Any) -> int:
         return orientation_in(exif_of(image), image.info.get("xmp"))
 
-    def write(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
+    def write(self, pages: Iterable[Picture], file: IO[bytes]) -> list[str]:
+        pages = list(pages)
+        is_deep = len(pages) > 1 and pages[0].samples.dtype == np.uint16
+        return super().write(pages, file) + [dropped.DEPTH] * is_deep
+
+    def encode(self, pages: Iterable[Picture], file: IO[bytes]) -> None:
         first, *others = pages
         if others:
-            self._write_animation([first, *others], file)
+            self.encode_frames(_on_one_canvas([first, *others]), file)
         else:
-            self.write_page(first, file)
+            self.encode_page(first, file)
 
     def save_options(self, page: Picture) -> dict[str, Any]:
         """Arguments for Pillow's ``save``."""
         options = {
             "dpi": page.dpi,
-            "icc_profile": page.icc,
-            "exif": page.notes.exif_for(page.size, page.dpi),
-            "xmp": page.notes.xmp_for(page.size),
-            "comment": page.notes.comment,
+            "icc_profile": page.profile,
+            "exif": exif.encode(page.metadata.tags, page.dpi),
+            "xmp": page.metadata.xmp,
+            "comment": page.metadata.comment,
         }
         return {key: value for key, value in options.items() if value}
 
-    def write_page(self, page: Picture, file: IO[bytes]) -> None:
+    def encode_page(self, page: Picture, file: IO[bytes]) -> None:
         to_pillow(page).save(file, self.opener.format, **self.save_options(page))
 
-    def _write_animation(self, frames: Sequence[Picture], file: IO[bytes]) -> None:
-        # Frames share one canvas. Growing it down and to the right moves no pixel.
-        size = np.max([frame.size for frame in frames], axis=0)
+    def encode_frames(self, frames: Sequence[Picture], file: IO[bytes]) -> None:
         mode = "RGBA" if any(frame.has_alpha for frame in frames) else "RGB"
-        images = []
-        for frame in frames:
-            samples = np.pad(frame.samples, [(0, n) for n in (*(size - frame.size), 0)], "edge")
-            if samples.dtype == np.uint16:  # Pillow would clip these, not scale them.
-                samples = (samples >> 8).astype(np.uint8)
-            images.append(to_pillow(replace(frame, samples=samples, palette=None)).convert(mode))
-        options = self.save_options(replace(frames[0], samples=samples))  # At the canvas's size.
+        images = [to_pillow(frame).convert(mode) for frame in frames]
+        options = self.save_options(frames[0])
         options["duration"] = [frame.options.get("duration", 0) for frame in frames]
         if "loop" in frames[0].options:
             options["loop"] = frames[0].options["loop"]

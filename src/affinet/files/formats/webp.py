@@ -4,6 +4,7 @@ from typing import Any
 
 from PIL import WebPImagePlugin
 
+from affinet.files import exif
 from affinet.files.formats.pillow import PillowFormat
 from affinet.files.picture import Picture
 
@@ -14,7 +15,8 @@ class WebP(PillowFormat):
     signature = rb"RIFF....WEBP"
     opener = WebPImagePlugin.WebPImageFile
     longest_side = 16383
+    holds = frozenset({"ICC profile", "EXIF", "XMP"})
 
     def save_options(self, page: Picture) -> dict[str, Any]:
-        exif = page.notes.exif_for(page.size, page.dpi, needs_dpi=True)  # Its only place.
-        return super().save_options(page) | {"lossless": True, "exact": True, "exif": exif}
+        block = exif.encode(page.metadata.tags, page.dpi, needs_dpi=True)  # Its only place.
+        return super().save_options(page) | {"lossless": True, "exact": True, "exif": block}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PIL import ExifTags
 
-from affinet.files.metadata import exif_of, orientation_in
+from affinet.files.exif import exif_of, orientation_in
 from affinet.files.orientation.tags import (
     Directories,
     is_exif,

@@ -1,7 +1,7 @@
 """TIFF's directories of tags, which are EXIF's too.
 
 Values stay bytes. Pillow would guess their types anew, turn accents into question marks, and write
-no EXIF into a compressed TIFF.
+no EXIF into a compressed TIFF. tifftools would move maker notes, which breaks their offsets.
 """
 
 import os
@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags
 
-ASCII, SHORT, LONG, RATIONAL, UNDEFINED = 2, 3, 4, 5, 7
+BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED, DOUBLE = 1, 2, 3, 4, 5, 7, 12
 # For each type: the bytes in a number, and the numbers in a value.
 _TYPES = dict.fromkeys((1, 2, 6, 7), (1, 1)) | {3: (2, 1), 8: (2, 1), 5: (4, 2), 10: (4, 2)}
 _TYPES |= {4: (4, 1), 9: (4, 1), 11: (4, 1), 12: (8, 1)}
@@ -34,6 +34,10 @@ class Value(NamedTuple):
     data: bytes
     order: str = "<"
     offset: int | None = None
+
+    def numbers(self) -> np.ndarray:
+        kind = "f" if self.type in (11, DOUBLE) else "u"
+        return np.frombuffer(self.data, f"{self.order}{kind}{_TYPES[self.type][0]}")
 
     def bytes_in(self, order: str) -> bytes:
         numbers = np.frombuffer(self.data, f"{self.order}u{_TYPES[self.type][0]}")
@@ -69,7 +73,7 @@ def read_directory(
                 start = struct.unpack_from(order + "I", field)[0] if kind in (4, 13) else pointer
                 if nested := directory(start, tag):
                     found[tag] = nested
-            elif kind in _TYPES and (parent or wanted(tag, kind)):
+            elif (parent or wanted(tag, kind)) and kind in _TYPES:
                 length = count * _TYPES[kind][0] * _TYPES[kind][1]
                 inline = length <= len(field)
                 if data := field[:length] if inline else read(pointer, length):
