@@ -228,7 +228,8 @@ class _Heif:
                 yield from (start for start, _ in extents if base.value + start.value >= position)
         if trailer := self.top.get(b"sefd") or self.top.get(b"mpvd"):
             for match in _SAMSUNG_VIDEO.finditer(self.data, trailer.body):
-                yield _Cursor(self.data, match.end()).field(4)
+                if (video := _Cursor(self.data, match.end()).field(4)).value >= position:
+                    yield video
 
 
 def _leaders(heif: _Heif) -> dict[int, int]:
@@ -283,10 +284,10 @@ def _rotation(heif: _Heif, item: int, turns: int) -> tuple[int, bytes]:
         heif.associations[item].insert(place, _ESSENTIAL)
         kinds.insert(place, b"irot")
     place = kinds.index(b"irot")
-    old = heif.properties_of(item)[place] or b"\0"
+    old = heif.properties_of(item)[place] or _box(b"irot", b"\0")
     # The angle is counter-clockwise, and a mirror that comes after it reverses its effect.
     step = turns if kinds[place:].count(b"imir") % 2 else -turns
-    return place, _box(b"irot", bytes([(old[-1] + step) % 4]))
+    return place, old[:-1] + bytes([(old[-1] + step) % 4])
 
 
 def _orientation(heif: _Heif, item: int) -> int:
