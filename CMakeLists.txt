@@ -7,20 +7,20 @@ find_package(Python REQUIRED COMPONENTS Interpreter)
 set(package ${PROJECT_SOURCE_DIR}/src/affinet)
 add_custom_command(
   OUTPUT ${PROJECT_BINARY_DIR}/tables.h
-  COMMAND ${Python_EXECUTABLE} -B -m affinet.kernels.cpp_source ${PROJECT_BINARY_DIR}/tables.h
+  COMMAND ${Python_EXECUTABLE} -B -m affinet.kernels.cpu.source ${PROJECT_BINARY_DIR}/tables.h
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src
-  DEPENDS ${package}/kernels/cpp_source.py ${package}/invariants/tables.py
+  DEPENDS ${package}/kernels/cpu/source.py ${package}/invariants/tables.py
           ${package}/invariants/polynomials.py)
 add_custom_target(tables DEPENDS ${PROJECT_BINARY_DIR}/tables.h)
 
 # One library for each instruction set; the widest that the processor has is chosen at run time.
 function(add_kernel build)
   set(target _fused_${build})
-  add_library(${target} MODULE ${package}/kernels/csrc/library.cpp)
+  add_library(${target} MODULE ${package}/kernels/cpu/csrc/library.cpp)
   add_dependencies(${target} tables)
   set_target_properties(${target} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
   target_compile_features(${target} PRIVATE cxx_std_20)
-  target_include_directories(${target} PRIVATE ${package}/kernels/csrc ${PROJECT_BINARY_DIR})
+  target_include_directories(${target} PRIVATE ${package}/kernels/cpu/csrc ${PROJECT_BINARY_DIR})
   target_compile_options(${target} PRIVATE -O3 -ffp-contract=fast -Wall ${ARGN})
   if(AFFINET_SANITIZE)
     target_compile_options(${target} PRIVATE -O1 -g -fsanitize=address,undefined

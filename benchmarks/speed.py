@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 
 import affinet as an
-from affinet.kernels import cpu
+from affinet.kernels.cpu import engine as cpu
 from affinet.models import InvarCNN, InvarPDEsNet, PoseNet, ResNet
 from affinet.nn import AdaptedStack, GlobalPool
 

@@ -6,7 +6,7 @@ from field_layers import FIELD_CASES, field_results
 
 import affinet as an
 from affinet.invariants.tables import TABLES
-from affinet.kernels import cpu
+from affinet.kernels.cpu import engine as cpu
 from affinet.kernels.dispatch import Derivatives, mix_invariants
 
 

@@ -7,7 +7,8 @@ import torch
 from fused_steps import assert_as_in_float64, is_fused, results, trained
 from torch import nn
 
-from affinet.kernels import cpu, step_operator
+from affinet.kernels.cpu import engine as cpu
+from affinet.kernels.step import pde_steps
 from affinet.models import InvarPDENet, InvarPDEsNet
 from affinet.nn.pde_step import PDEStep
 
@@ -142,7 +143,7 @@ def test_opcheck(training):
     x, running = torch.randn(2, 3, 5, 6, requires_grad=True), (torch.rand(2, 4), torch.rand(2, 3))
     settings = ([1e-5] * 4, training, training, "affine", 0.85, "zeros")
     arguments = (x, weights * 2, [*running] * 2, *settings)
-    torch.library.opcheck(step_operator.pde_steps.default, arguments)
+    torch.library.opcheck(pde_steps.default, arguments)
 
 
 def test_compiles_to_one_graph():

@@ -8,8 +8,9 @@ import torch
 from torch.autograd import forward_ad
 
 import affinet as an
-from affinet.kernels import cpu, operator
-from affinet.kernels.steer_operator import steer
+from affinet.kernels import operator
+from affinet.kernels.cpu import engine as cpu
+from affinet.kernels.operator import steer
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import torch
 
 from affinet.invariants.tables import TABLES
 from affinet.kernels import operator
-from affinet.kernels import triton as engine
 from affinet.kernels.dispatch import Derivatives, mix_invariants
-from affinet.kernels.steer_operator import steer
+from affinet.kernels.operator import steer
+from affinet.kernels.triton import engine
 from affinet.nn import PDEStep
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
@@ -100,6 +100,6 @@ def test_weights_of_the_wrong_width_are_refused_before_any_launch():
 def test_without_triton_the_engine_imports_and_says_what_is_missing():
     script = (
         "import sys; sys.modules['triton'] = None;"
-        "from affinet.kernels.triton import refusal; print(refusal('cuda'))"
+        "from affinet.kernels.triton.engine import refusal; print(refusal('cuda'))"
     )
     assert "Triton is not installed" in python("-c", script)

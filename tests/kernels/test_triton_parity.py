@@ -116,7 +116,7 @@ def assert_steps_match_the_reference(make, x, training):
     ("channels", "hidden", "training"), [(2, 35, True), (34, 3, True), (2, 3, False)]
 )
 def test_fused_pde_steps_match_the_reference(channels, hidden, training, monkeypatch):
-    monkeypatch.setattr("affinet.kernels.triton.PROGRAMS", 2)
+    monkeypatch.setattr("affinet.kernels.triton.engine.PROGRAMS", 2)
     options = {"group": "scale", "steps": 2 if hidden == 3 else 1, "hidden": hidden}
     assert_steps_match_the_reference(
         lambda backend: InvarPDENet(channels, backend=backend, **options),
@@ -153,8 +153,8 @@ def test_tied_maxima_share_the_gradient_across_tiles():
 
 
 def test_a_batch_taken_in_slices_matches_the_reference(monkeypatch):
-    monkeypatch.setattr("affinet.kernels.triton._SCRATCH_FLOATS", 1)
-    monkeypatch.setattr("affinet.kernels.triton.PROGRAMS", 1)
+    monkeypatch.setattr("affinet.kernels.triton.engine._SCRATCH_FLOATS", 1)
+    monkeypatch.setattr("affinet.kernels.triton.engine.PROGRAMS", 1)
     assert_matches_reference(noise(2, 2, 3, 9))
 
 

@@ -8,7 +8,8 @@ import torch
 from random_jets import STRETCHES, distance
 
 from affinet import GROUPS, EquivarLayer, Group, InvarLayer
-from affinet.kernels import cpu, reference
+from affinet.kernels import reference
+from affinet.kernels.cpu import engine as cpu
 
 MIXED = "1 scalar + 1 vector + 1 covector + 1 density(2) + 1 tensor(1, 1, 0, 0)"
 LAYERS = {

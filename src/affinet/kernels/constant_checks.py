@@ -7,12 +7,12 @@ from importlib import import_module
 
 import torch
 
-from affinet.kernels import cpu
+from affinet.kernels.cpu import engine as cpu
 
 
 @torch.compiler.assume_constant_result
 def refusal(engine: str, device: str) -> str | None:
-    return import_module(f"affinet.kernels.{engine}").refusal(device)
+    return import_module(f"affinet.kernels.{engine}.engine").refusal(device)
 
 
 @torch.compiler.assume_constant_result

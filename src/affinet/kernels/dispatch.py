@@ -9,8 +9,9 @@ from affinet.invariants.features import image_invariants
 from affinet.invariants.jets import PADDINGS
 from affinet.invariants.stencils import PUBLISHED_SIGMA, STENCILS, Stencil, stencil_of
 from affinet.invariants.tables import TABLES, Table
-from affinet.kernels import cpu, operator, recomputing, reference, step_operator
-from affinet.kernels.step import Record
+from affinet.kernels import operator, recomputing, reference
+from affinet.kernels.cpu import engine as cpu
+from affinet.kernels.step import Record, by_step, pde_steps
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
 
@@ -201,7 +202,7 @@ def fused_steps(
     """
     layer = (table.name, derivatives.kernel_sigma, derivatives.padding)
     settings = epsilons, training, rectify, *layer, choose_backend(derivatives, x, table)
-    flat = step_operator.pde_steps(x, weights, running, *settings)
-    records = step_operator.by_step(Record, flat)
+    flat = pde_steps(x, weights, running, *settings)
+    records = by_step(Record, flat)
     used = [statistics for record in records for statistics in (record.inner, record.outer)]
     return in_layout_of(x, records[-1].out), used

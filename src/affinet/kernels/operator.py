@@ -1,6 +1,6 @@
 """The fused kernels as PyTorch operators, so that autograd and ``torch.compile`` see them.
 
-An engine is a module with ``forward`` and ``backward``. They take a ``Layer``, and by name the
+An engine is a module with ``forward``, ``backward`` and ``steer``. They take by name the
 tensors to read and those to fill, which are allocated here. Images are channels-last, in the
 input's dtype; weights, their gradients and ``norms`` are contiguous float32.
 """
@@ -30,11 +30,14 @@ _library.define(
     f" Tensor norms, bool input_grad, {_SETTINGS})"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)"
 )
+_STEER_ARGUMENTS = "Tensor coefficients, Tensor matrices, int[] spans, str engine"
+_library.define(f"steer({_STEER_ARGUMENTS}) -> Tensor")
+_library.define(f"steer_backward(Tensor grad, {_STEER_ARGUMENTS}) -> (Tensor, Tensor)")
 
 
 @cache
 def engine_named(name: str) -> Any:
-    return import_module(f"affinet.kernels.{name}")
+    return import_module(f"affinet.kernels.{name}.engine")
 
 
 def image_like(x: Tensor, channels: int) -> Tensor:
@@ -199,3 +202,60 @@ class _Eager(torch.autograd.Function):
 
 _Eager.__name__ = "affinet::mix"  # So that a profile names both ways in alike.
 mix_eagerly = _Eager.apply
+
+
+def _steer_result(coefficients: Tensor, *_: Any) -> Tensor:
+    return image_like(coefficients, coefficients.shape[1])
+
+
+def _steer_gradients(grad: Tensor, coefficients: Tensor, matrices: Tensor, *_: Any) -> tuple:
+    return _steer_result(coefficients), _steer_result(matrices)
+
+
+def _run_steer(
+    coefficients: Tensor, matrices: Tensor, spans: list[int], engine: str, **more: Any
+) -> None:
+    batch, channels, *size = coefficients.shape
+    fits = all(
+        0 <= s <= s + 2 * n <= channels for s, n in zip(spans[::2], spans[1::2], strict=True)
+    )
+    if not fits or matrices.shape != (batch, 2 * len(spans), *size):
+        raise ValueError(f"the matrices and the spans {spans} do not fit {coefficients.shape}")
+    given = {"coefficients": packed(coefficients), "matrices": packed(matrices)}
+    engine_named(engine).steer(spans, **given, **more)
+
+
+def _steer_forward(*arguments: Any) -> Tensor:
+    _run_steer(*arguments, out=(out := _steer_result(*arguments)))
+    return out
+
+
+def _steer_backward(grad: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    out, by_matrices = _steer_gradients(grad, *arguments)
+    _run_steer(*arguments, grad=packed(grad), out=out, by_matrices=by_matrices)
+    return out, by_matrices
+
+
+def _save_steer(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.spans, ctx.engine = inputs[2:]
+
+
+def _differentiate_steer(ctx: Any, grad: Tensor) -> tuple:
+    if reference.needs_autograd(grad):
+        written = partial(reference.steer, spans=ctx.spans)
+        found = reference.gradients(written, ctx.saved_tensors, grad)
+    else:
+        found = torch.ops.affinet.steer_backward(grad, *ctx.saved_tensors, ctx.spans, ctx.engine)
+    return *found, None, None
+
+
+_library.impl("steer", _steer_forward, "CompositeExplicitAutograd")
+_library.impl("steer_backward", _steer_backward, "CompositeExplicitAutograd")
+torch.library.register_fake("affinet::steer", _steer_result, lib=_library)
+torch.library.register_fake("affinet::steer_backward", _steer_gradients, lib=_library)
+torch.library.register_autograd(
+    "affinet::steer", _differentiate_steer, setup_context=_save_steer, lib=_library
+)
+
+steer = torch.ops.affinet.steer

@@ -17,7 +17,7 @@ from affinet.invariants.frames import (
     needs_only_gradients,
     odd_coefficients,
 )
-from affinet.kernels.steer_operator import steer
+from affinet.kernels.operator import steer
 from affinet.nn._readers import SHARP_SHARE, Reading
 from affinet.nn.downsampling import centred_avg_pool
 

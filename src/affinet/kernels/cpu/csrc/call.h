@@ -16,7 +16,7 @@ enum Flag {
   kSmooth = 32,  // SiLU stands for ReLU, and `hidden` holds its input
 };
 
-// Mirrored field for field in cpu.py. Images are channels-last; weights are (out, in).
+// Mirrored field for field in engine.py. Images are channels-last; weights are (out, in).
 struct Call {
   const char* table;
   Index batch, height, width, channels, hidden_width, out_width, radius, flags, threads;

@@ -1,7 +1,7 @@
 """What the Triton kernels share: where a tile lies, and its jets.
 
 A tile is ``(pixels, lanes)``: a patch 8 pixels wide of one sample, by a block of channels. ``plan``
-is a ``triton_plan.Plan``, known at compile time; Triton 3.6 forgets that of its fields, hence the
+is a ``plan.Plan``, known at compile time; Triton 3.6 forgets that of its fields, hence the
 ``tl.constexpr`` around some of them.
 """
 

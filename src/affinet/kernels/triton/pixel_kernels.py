@@ -1,12 +1,14 @@
-"""The Triton kernels between a PDE step's first 1 x 1 and its output. step.py defines them.
+"""The Triton kernels that read no neighbouring pixels: a PDE step's sweeps, and steering.
 
-Images are ``(pixels, channels)``. No activation is stored: each kernel makes them again.
+Images are ``(pixels, channels)``. kernels/step.py defines the sweeps, which recompute their
+activations. The steering kernels multiply one block of channel pairs by an EquivarLayer's frame.
+Their ``out`` starts as a copy of the coefficients or, in the backward pass, of the gradient.
 """
 
 # mypy: ignore-errors
 from __future__ import annotations
 
-from affinet.kernels.triton_tiles import jit, kernel, tl
+from affinet.kernels.triton.tiles import jit, kernel, tl
 
 
 @jit
@@ -126,3 +128,73 @@ def pull_back(
     parts += tl.program_id(0) * 2 * plan.width + unit
     tl.store(parts, tl.sum(totals, 0)[None, :], mask=unit < plan.width)
     tl.store(parts + plan.width, tl.sum(moments, 0)[None, :], mask=unit < plan.width)
+
+
+@jit
+def _matrix(matrices, pixels, blocks: tl.constexpr, block: tl.constexpr, rows: tl.constexpr):
+    """A column of pixels, which of them exist, and where their matrices are and what they hold."""
+    pixel = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
+    inside, at = pixel < pixels, 4 * (pixel * blocks + block)
+    entries = ()
+    for entry in tl.static_range(4):
+        entries += (tl.load(matrices + at + entry, mask=inside, other=0.0),)
+    return pixel, inside, at, entries
+
+
+@jit
+def _pair(image, at, present):
+    return tl.load(image + at, mask=present, other=0.0), tl.load(
+        image + at + 1, mask=present, other=0.0
+    )
+
+
+@kernel
+def steer_forward(
+    coefficients,
+    matrices,
+    out,
+    pixels,
+    channels: tl.constexpr,
+    blocks: tl.constexpr,
+    block: tl.constexpr,
+    start: tl.constexpr,
+    count: tl.constexpr,
+    rows: tl.constexpr,
+):
+    pixel, inside, _at, matrix = _matrix(matrices, pixels, blocks, block, rows)
+    for first in range(0, count, 8):
+        pair = first + tl.arange(0, 8)[None, :]
+        at, present = pixel * channels + start + 2 * pair, inside & (pair < count)
+        one, other = _pair(coefficients, at, present)
+        tl.store(out + at, one * matrix[0] + other * matrix[2], mask=present)
+        tl.store(out + at + 1, one * matrix[1] + other * matrix[3], mask=present)
+
+
+@kernel
+def steer_backward(
+    coefficients,
+    matrices,
+    out,
+    by_matrices,
+    grad,
+    pixels,
+    channels: tl.constexpr,
+    blocks: tl.constexpr,
+    block: tl.constexpr,
+    start: tl.constexpr,
+    count: tl.constexpr,
+    rows: tl.constexpr,
+):
+    pixel, inside, place, matrix = _matrix(matrices, pixels, blocks, block, rows)
+    zero = tl.full((rows, 8), 0, tl.float32)
+    sums = (zero, zero, zero, zero)
+    for first in range(0, count, 8):
+        pair = first + tl.arange(0, 8)[None, :]
+        at, present = pixel * channels + start + 2 * pair, inside & (pair < count)
+        one, other = _pair(coefficients, at, present)
+        x, y = _pair(grad, at, present)
+        tl.store(out + at, x * matrix[0] + y * matrix[1], mask=present)
+        tl.store(out + at + 1, x * matrix[2] + y * matrix[3], mask=present)
+        sums = (sums[0] + one * x, sums[1] + one * y, sums[2] + other * x, sums[3] + other * y)
+    for entry in tl.static_range(4):
+        tl.store(by_matrices + place + entry, tl.sum(sums[entry], 1)[:, None], mask=inside)

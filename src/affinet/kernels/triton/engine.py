@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad, silu
 
 from affinet.invariants.tables import WITH_FRAME
-from affinet.kernels import triton_backward, triton_forward, triton_steer, triton_tiles
 from affinet.kernels.operator import image_like
 from affinet.kernels.reference import Layer, frame_weights
-from affinet.kernels.triton_plan import WARPS, Plans, ceil_div, plans
-from affinet.kernels.triton_source import pointwise
+from affinet.kernels.triton import backward_kernels, forward_kernels, pixel_kernels
+from affinet.kernels.triton.plan import WARPS, Plans, ceil_div, plans, pointwise
+from affinet.kernels.triton.tiles import tl
 
 _OPTIONS = {"num_warps": WARPS, "num_stages": 1, "enable_fp_fusion": False}
 _SCRATCH_FLOATS = 2**27
@@ -25,9 +25,9 @@ PROGRAMS = 512
 
 def refusal(device_type: str) -> str | None:
     """Why these kernels cannot run on such a device, if they cannot."""
-    if triton_tiles.tl is None:
+    if tl is None:
         return "Triton is not installed (PyTorch's CUDA builds for Linux bring it)"
-    interpreted = type(triton_forward.mix).__name__ == "InterpretedFunction"
+    interpreted = type(forward_kernels.mix).__name__ == "InterpretedFunction"
     if device_type == "cuda" or (device_type == "cpu" and interpreted):
         return None
     return f"the Triton kernels need a CUDA tensor, and the input is on {device_type}"
@@ -77,8 +77,10 @@ def _chained_uxy(x: Tensor, norms: Tensor, layer: Plans) -> Tensor | None:
     (batch, _, height, width), plan = x.shape, layer.derivative
     grid = (batch * plan.tiles(height, width), plan.blocks)
     inner, outer = (torch.empty_like(x, dtype=torch.float32) for _ in range(2))
-    launch(triton_forward.derivative, grid, x, norms, inner, height, width, plan.inner, plan)
-    launch(triton_forward.derivative, grid, inner, None, outer, height, width, 3 - plan.inner, plan)
+    launch(forward_kernels.derivative, grid, x, norms, inner, height, width, plan.inner, plan)
+    launch(
+        forward_kernels.derivative, grid, inner, None, outer, height, width, 3 - plan.inner, plan
+    )
     return outer
 
 
@@ -140,7 +142,7 @@ def _mix(
     torch.linalg.vector_norm(x, torch.inf, (1, 2, 3), dtype=torch.float32, out=norms[:, 0])
     plan, uxy = layer.measure, _chained_uxy(x, norms, layer)
     grid = (batch * plan.tiles(height, width), plan.blocks)
-    launch(triton_forward.measure, grid, x, uxy, norms, height, width, plan, code.members)
+    launch(forward_kernels.measure, grid, x, uxy, norms, height, width, plan, code.members)
 
     plan = layer.mix
     grid = (batch * plan.tiles(height, width), plan.unit_blocks)
@@ -149,7 +151,7 @@ def _mix(
     tensors = (x, uxy, norms, w1, b1, w2, b2, hidden if two_layers else out, out)
     rectify, smooth = two_layers and not settings.smooth, two_layers and settings.smooth
     constants = (plan, code.members, code.gains, rectify, smooth, out.shape[1] if fused else 0)
-    launch(triton_forward.mix, grid, *tensors, height, width, *constants)
+    launch(forward_kernels.mix, grid, *tensors, height, width, *constants)
     if w2 is not None and b2 is not None and not fused:
         _second(settings, hidden, w2, b2, out)
 
@@ -198,7 +200,7 @@ def steer(
     """With ``grad`` and ``by_matrices``, the backward pass; ``out`` is by the coefficients then."""
     pixels, channels = _rows(coefficients).shape
     out.copy_(more.get("grad", coefficients))
-    kernel = triton_steer.backward if more else triton_steer.forward
+    kernel = pixel_kernels.steer_backward if more else pixel_kernels.steer_forward
     for block in range(len(spans) // 2 if pixels else 0):
         span = channels, len(spans) // 2, block, *spans[2 * block : 2 * block + 2]
         tensors = (
@@ -253,7 +255,7 @@ def _weight_gradient(
     totals = dw1.new_empty(batch, chunks * blocks, 2 * plan.pools)
     grid = (batch * chunks, plan.blocks, plan.unit_blocks)
     settings = (height, width, chunks, plan, code.members, code.gains)
-    launch(triton_backward.weight_gradient, grid, *given, parts, totals, *settings)
+    launch(backward_kernels.weight_gradient, grid, *given, parts, totals, *settings)
     if add:
         dw1 += parts.sum(0)
     else:
@@ -269,9 +271,59 @@ def _input_gradient(
     plan = layer.jet_gradient
     grid = (batch * plan.tiles(height, width), plan.blocks)
     settings = (height, width, plan, *pointwise(table))
-    launch(triton_backward.jet_gradient, grid, *given, totals, djet, *settings)
+    launch(backward_kernels.jet_gradient, grid, *given, totals, djet, *settings)
     plan = layer.image_gradient
     grid = (batch * plan.tiles(height, width), plan.blocks)
     if plan.chained:
-        launch(triton_backward.unchain, grid, djet, height, width, plan)
-    launch(triton_backward.image_gradient, grid, djet, given[2], dx, height, width, plan)
+        launch(backward_kernels.unchain, grid, djet, height, width, plan)
+    launch(backward_kernels.image_gradient, grid, djet, given[2], dx, height, width, plan)
+
+
+class _SweepPlan(NamedTuple):
+    """A PDE step's constants. A tile is ``rows`` pixels by a ``block`` of channels or units."""
+
+    channels: int
+    width: int
+    rectify: bool
+    precision: str
+    rows: int = 64
+    block: int = 32
+
+
+def mix(layer: Layer, sums: Tensor | None, out: Tensor, **given: Any) -> None:
+    forward(layer, w2=None, b2=None, frame=None, out=out, hidden=out, columns=out, **given)
+    if sums is not None:
+        variance, mean = (part.double() for part in torch.var_mean(out, (0, 2, 3), correction=0))
+        sums += torch.stack([mean, variance + mean**2]) * (out.numel() // len(mean))
+
+
+def unmix(layer: Layer, norm: Tensor, grad: Tensor, dx: Tensor | None, **given: Any) -> None:
+    mean, scale, slope, offset = norm[:, :, None, None]
+    torch.addcmul(offset, grad, scale, out=grad).addcmul_(given["hidden"] - mean, slope)
+    into = None if dx is None else torch.empty_like(dx)
+    backward(layer, grad, None, w2=None, frame=None, dx=into, **given)
+    if dx is not None and into is not None:
+        dx += into
+
+
+def sweep(name: str, pixels: int, channels: int, width: int, rectify: bool, **tensors: Any) -> None:
+    plan = _SweepPlan(channels, width, rectify, precision_for(tensors["hidden"]))
+    sums, tiles, blocks = tensors["sums"], ceil_div(pixels, plan.rows), ceil_div(width, plan.block)
+
+    def given(names: str) -> list[Tensor | None]:
+        return [tensors.get(name) for name in ("activation", "hidden", *names.split())]
+
+    if name == "update":
+        grid = tiles, ceil_div(channels, plan.block)
+        return launch(pixel_kernels.update, grid, *given("weight x out"), pixels, plan)
+    rows = width if name == "moments" else len(sums)
+    chunks = min(tiles, ceil_div(PROGRAMS, blocks))
+    parts = tensors["hidden"].new_empty(chunks, rows, sums.shape[1])
+    if name == "pull_back":
+        arguments = *given("dx weight feedback by_hidden"), parts, pixels, chunks
+        launch(pixel_kernels.pull_back, (chunks, blocks), *arguments, plan)
+    else:
+        arguments = *given("grad out dx"), parts, pixels, chunks, rows
+        across = ceil_div(rows, plan.block)
+        launch(pixel_kernels.correlate, (chunks, across, blocks), *arguments, plan)
+    sums[:rows] += parts.sum(0, dtype=torch.float64)

@@ -4,7 +4,7 @@
 #include "memory.h"
 #include "threads.h"
 
-// Mirrored field for field in cpu.py. Images are (pixels, channels).
+// Mirrored field for field in engine.py. Images are (pixels, channels).
 struct SteerCall {
   Index pixels, channels, blocks, threads;
   ParallelFor parallel_for;

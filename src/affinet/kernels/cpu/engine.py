@@ -13,7 +13,7 @@ from torch import Tensor
 import affinet.kernels
 from affinet.invariants.stencils import stencil_of
 from affinet.invariants.tables import TABLES
-from affinet.kernels.cpp_source import tables_digest
+from affinet.kernels.cpu.source import tables_digest
 from affinet.kernels.reference import Layer
 
 _BUILDS = ("avx512", "avx2", "portable")
@@ -21,6 +21,8 @@ _SIZES = "batch height width channels hidden_width out_width radius flags thread
 _POINTERS = "parallel_for taps x w1 b1 w2 b2 grad out hidden norms dx dw1 db1 dw2 db2 sums norm"
 _FRAME_POINTERS = "frame by_columns columns dframe"
 _STEER_POINTERS = "parallel_for spans coefficients matrices grad out by_matrices"
+_STEP_SIZES = "pixels channels hidden_width rectify threads"
+_STEP_POINTERS = "parallel_for activation weight feedback x hidden grad out dx by_hidden sums"
 _SYMBOLS = (
     *("affinet_tables_digest", "affinet_forward", "affinet_backward"),
     *("affinet_steer_forward", "affinet_steer_backward"),
@@ -44,6 +46,15 @@ class _SteerCall(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("pixels", "channels", "blocks", "threads")),
         *((name, ctypes.c_void_p) for name in _STEER_POINTERS.split()),
+    )
+
+
+class _StepCall(ctypes.Structure):
+    """Mirrors ``StepCall`` in csrc/step.h."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in _STEP_SIZES.split()),
+        *((name, ctypes.c_void_p) for name in _STEP_POINTERS.split()),
     )
 
 
@@ -183,3 +194,14 @@ def steer(spans: Sequence[int], **tensors: Tensor) -> None:
     sizes = batch * height * width, channels, len(spans) // 2, torch.get_num_threads()
     call = _SteerCall(*sizes, spans=ctypes.addressof(listed), **addresses(tensors))
     invoke("affinet_steer_backward" if "grad" in tensors else "affinet_steer_forward", call)
+
+
+# The passes of a PDE step, which kernels/step.py defines.
+mix, unmix = partial(forward, w2=None), partial(backward, w2=None)
+
+
+def sweep(
+    name: str, pixels: int, channels: int, width: int, rectify: bool, **tensors: Tensor | None
+) -> None:
+    sizes = pixels, channels, width, rectify, torch.get_num_threads()
+    invoke(f"affinet_step_{name}", _StepCall(*sizes, **addresses(tensors)))

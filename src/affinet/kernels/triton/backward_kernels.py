@@ -7,7 +7,7 @@
 # mypy: ignore-errors
 from __future__ import annotations
 
-from affinet.kernels.triton_tiles import (
+from affinet.kernels.triton.tiles import (
     channel_block,
     has_member,
     jets,

@@ -1,4 +1,4 @@
-// The sweeps of a PDE step that lie between its first 1 x 1 and its output. step.py works out
+// The sweeps of a PDE step that lie between its first 1 x 1 and its output. kernels/step.py works out
 // their weights. They never store the activations, but make them again from the hidden features.
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "product.h"
 #include "threads.h"
 
-// Mirrored field for field in cpu_step.py. Images are (pixels, channels), and matrices dense.
+// Mirrored field for field in engine.py. Images are (pixels, channels), and matrices dense.
 struct StepCall {
   Index pixels, channels, hidden_width, rectify, threads;
   ParallelFor parallel_for;

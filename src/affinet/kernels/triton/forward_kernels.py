@@ -6,7 +6,7 @@ A row of ``norms`` is a sample's peak, then each pool's norm.
 # mypy: ignore-errors
 from __future__ import annotations
 
-from affinet.kernels.triton_tiles import (
+from affinet.kernels.triton.tiles import (
     channel_block,
     has_member,
     jets,
