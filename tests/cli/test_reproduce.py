@@ -92,7 +92,7 @@ def test_an_interrupted_command_keeps_what_it_finished(affinet, calls):
         ("leak --seeds 3-1", "--seeds must be like"),
         ("leak --seeds 0-999999", "past the limit"),
         ("leak --mnist nowhere", "--mnist nowhere: no such folder"),
-        ("leak --report notes.md", "notes.md is no earlier report"),
+        ("leak --report notes.md", "notes.md is not an earlier report"),
         ("leak --resnet50 none.pth", "--resnet50 none.pth: no such file"),
         ("gl2.canonicalizer gl2.full --budget long", "no long recipe for gl2.full. That budget"),
         ("cvpr-2 --budget long", "no long recipe for cvpr-2"),
@@ -164,7 +164,9 @@ def test_a_picture_under_a_plots_name_is_kept(affinet, calls):
     def refused(picture, **options):
         picture.save(plot, **options)
         before, (status, _, err) = plot.read_bytes(), affinet(*command)
-        assert (plot.read_bytes() == before) == (status == 1) == ("is no plot of an earlier" in err)
+        assert (
+            (plot.read_bytes() == before) == (status == 1) == ("is not a plot of an earlier" in err)
+        )
         return status == 1
 
     assert refused(Image.new("RGBA", (720, 300)), dpi=(90, 90))

@@ -110,7 +110,7 @@ def test_its_config_rebuilds_it():
     [
         ({"widths": (8,)}, "depths must list 1"),
         ({"side": 10**6}, "side"),
-        ({"any_turn": False, "reflections": True}, "two mirrors"),
+        ({"any_turn": False, "reflections": True}, "excludes reflections"),
         ({"spread": 0}, "spread"),
         ({"members": 0}, "members"),
         ({"members": 10**6}, "members"),

@@ -149,7 +149,7 @@ def test_a_typed_sequence_takes_ordinary_modules_on_scalars():
         (lambda: Gate("2 vector"), "driven by scalars"),
         (lambda: FieldPool("1 vector", mode="max"), "by a scalar"),
         (lambda: GlobalPool("1 vector"), "only scalars"),
-        (lambda: GlobalPool(2, "mean"), "changes under a zoom"),
+        (lambda: GlobalPool(2, "mean"), "changes with the object's scale"),
     ],
 )
 def test_what_would_break_equivariance_is_refused_when_built(build, cause):

@@ -1,4 +1,4 @@
-"""Our entries for the published tables: moments fix what they can, and a classifier does the rest.
+"""Our entries for the published tables, which normalise moments and then classify.
 
 All keep to the papers' training sets, and to fewer parameters than their smallest network.
 """
@@ -35,7 +35,7 @@ _LONGER = 10
 
 
 def zoomed(images: Tensor, radius: float, recentre: bool = True) -> Tensor:
-    """Light objects on black, zoomed to a root mean square ``radius`` in pixels."""
+    """Scale light objects on black to a root mean square ``radius`` in pixels."""
     centroid, covariance = ink_moments(images)
     zoom = radius / (covariance[:, 0, 0] + covariance[:, 1, 1]).sqrt()
     about = centroid if recentre else centre_of(images.shape[2:], images)
@@ -106,7 +106,7 @@ def centred_classifier(trial: Trial, run: str) -> Outcome:
 
 
 def polar_classifier(trial: Trial, protocol: str) -> Outcome:
-    """For the turning ICLR protocols. Its grid is about the image's middle, so it sees the leak."""
+    """A classifier for the rotating ICLR protocols. Its centred grid sees the centroid leak."""
     model = trial.build(lambda: PolarCNN(invariant=True))
 
     def turned(digits: Tensor) -> tuple[Tensor, Tensor]:
@@ -122,7 +122,7 @@ def polar_classifier(trial: Trial, protocol: str) -> Outcome:
 
 
 def zoomed_classifier(trial: Trial) -> Outcome:
-    """For the ICLR scale protocol, where it has to learn the digits that the canvas clips."""
+    """A classifier for the ICLR scale protocol, which must learn digits that are clipped."""
     model = trial.build(CompactCNN)
 
     def show(digits: Tensor) -> Tensor:

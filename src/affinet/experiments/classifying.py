@@ -16,19 +16,19 @@ from affinet.training.hard_first import HardFirst
 from affinet.training.loop import Recipe, Task
 
 Show = Callable[[Tensor], Tensor]
-"""From a batch of stored uint8 images to a model's input."""
+"""Converts a batch of stored uint8 images to a model's input."""
 
 _WATCHED = 200
 _SCORED_AT_ONCE = 100
 
 
 def standardised(images: Tensor, mean: float = 0.1307, std: float = 0.3081) -> Tensor:
-    """With the mean and deviation of MNIST, by default."""
+    """Standardise images, by default with the mean and deviation of MNIST."""
     return (images - mean) / std
 
 
 class Classify(Task):
-    """Cross-entropy. The score that it shows is on a few training images, and chooses nothing."""
+    """Trains by cross-entropy. Its progress score uses training images and selects nothing."""
 
     def __init__(
         self, model: nn.Module, training: Labelled, show: Show, smoothing: float = 0.0
@@ -52,7 +52,7 @@ class Classify(Task):
 
 
 class ClassifyHardFirst(Classify):
-    """For a network that has little left to learn from most images. It draws its own batches."""
+    """Samples hard images more often, for a network that has already learned the easy ones."""
 
     model: HardFirst
 

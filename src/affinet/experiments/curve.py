@@ -10,7 +10,7 @@ from affinet.training.loop import Task
 
 
 class _WithCurve(nn.Module):
-    """A model, and buffers that ride in its state dict."""
+    """A model, and buffers that are saved in its state dict."""
 
     steps: Tensor
     losses: Tensor
@@ -68,7 +68,7 @@ class Watched(Task):
         return self.measure()
 
     def curve(self) -> dict[str, list[float | None]]:
-        """Once trained: each point's step, the mean loss since the point before, and its scores."""
+        """Return each point's step, the mean loss since the previous point, and its scores."""
         self._score(-1)
         model = self.model
         ends = (self.every * torch.arange(len(model.losses) + 1)).clamp_max(int(model.steps))

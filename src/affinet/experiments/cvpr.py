@@ -1,4 +1,4 @@
-"""The networks of Li et al., CVPR 2024, Tables 2 to 5. No image gets an added warp."""
+"""The networks of Li et al., CVPR 2024, Tables 2 to 5. They train without augmentation."""
 
 from torch import Tensor, nn
 

@@ -54,7 +54,7 @@ def warped(digits: Tensor, protocol: str, generator: torch.Generator | None = No
 def published_errors(
     trial: Trial, logits_of: Callable[[Tensor], Tensor], protocols: Sequence[str], scored: Labelled
 ) -> dict[str, float]:
-    """Upright and in each protocol. ``logits_of`` takes images in [0, 1]."""
+    """Score upright images and each protocol. ``logits_of`` takes images in [0, 1]."""
     digits, labels = scored
     return {
         name: error_of(trial, logits_of, (warped(digits, name, trial.generator()), labels))

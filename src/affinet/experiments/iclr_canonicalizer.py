@@ -1,4 +1,4 @@
-"""The canonicalizer of Li et al., ICLR 2025, Tables 1 to 3, and what it owes to the leak."""
+"""The canonicalizer of Li et al., ICLR 2025, Tables 1 to 3, and its use of the centroid leak."""
 
 import math
 from collections.abc import Callable
@@ -55,7 +55,7 @@ class Undo(Task):
         self.examples, self.identity = len(digits), {"images": len(digits)}
 
     def pose(self, images: Tensor) -> Tensor:
-        """Of the middle 28 px, which is all that the network has been trained on."""
+        """Estimate the pose from the central 28 px, which is all that training has seen."""
         start = (images.shape[-1] - _SIDE) // 2
         seen = images[..., start : start + _SIDE, start : start + _SIDE]
         return self.pooling(self.model(standardised(seen)))[0].pose
@@ -73,7 +73,7 @@ class Undo(Task):
 
 
 class _UndoAsMixture(Undo):
-    """With turns, the paper's loss shrinks all poses to 0, and minutes are too few to recover."""
+    """A loss for short runs with rotations, where the paper's loss shrinks all poses to 0."""
 
     def loss(self, images: Tensor, linear: Tensor) -> Tensor:
         field = scored_by_area(self.model(standardised(images)))
@@ -87,12 +87,12 @@ def view_of(images: Tensor, pose: Tensor) -> Tensor:
     return warp(images, matrix, size, antialias=False).nan_to_num()
 
 
-def _degrees_off(pose: Tensor, linear: Tensor) -> Tensor:
+def _angle_error(pose: Tensor, linear: Tensor) -> Tensor:
     return turn_of(multiply(pose, linear)).abs()
 
 
-def _quick_starter(group: str) -> PoseResNet:
-    """Wider stencils, and blocks that begin near the identity, follow turns from the first step."""
+def _fast_learning_network(group: str) -> PoseResNet:
+    """Build a network that learns rotations early, with wide stencils and near-identity blocks."""
     network = PoseResNet(group=group, depth=8, sigma=1.1, published=True)
     for name, weight in network.named_parameters():
         if name.endswith("bn2.weight"):
@@ -115,19 +115,19 @@ def _pose_training(trial: Trial, protocol: str) -> tuple[Undo, str, Recipe]:
         network = trial.build(lambda: PoseResNet(group=group, depth=8, published=True))
         recipe = quick_recipe(trial, 400, batch_size=32)
     else:
-        network = trial.build(lambda: _quick_starter(group))
+        network = trial.build(lambda: _fast_learning_network(group))
         kind, what = _UndoAsMixture, "PoseResNet-8 with sigma 1.1 and a mixture loss,"
         recipe = quick_recipe(trial, 1200, batch_size=32)
     return kind(network, digits, protocol), what, recipe
 
 
 def _watched(trial: Trial, task: Undo, recipe: Recipe) -> Watched:
-    """With a point for each epoch, on validation digits whose warps never change."""
+    """Record a learning curve with a point for each epoch, on fixed validation digits."""
     digits = trial.digits("mnist", "validation")[0][:_WATCHED]
     images, linear = random_affine(digits / 255, task.ranges, trial.generator())
 
     def measure() -> dict[str, float]:
-        degrees = _degrees_off(answers(replace(trial, quiet=True), task.pose, images), linear)
+        degrees = _angle_error(answers(replace(trial, quiet=True), task.pose, images), linear)
         found = degrees.median().item(), degrees.mean().item(), percent(degrees > 90)
         return dict(zip(_MEASURES, found, strict=True))
 
@@ -146,7 +146,7 @@ def leak_scores(
     classify: Callable[[Tensor], Tensor],
     scored: Labelled,
 ) -> dict[str, float]:
-    """With the leak and without: the error, the error given the true pose, and poses far off."""
+    """Score the error, the true pose's error and gross pose errors, with and without the leak."""
     ranges, (digits, labels) = PUBLISHED["gl2"], scored
     sets: dict[str, Callable[[Tensor, torch.Generator], tuple[Tensor, Tensor]]] = {
         "gl2": lambda digits, poses: random_affine(digits / 255, ranges, poses),
@@ -158,7 +158,7 @@ def leak_scores(
         images, linear = (x[places.cpu()].to(trial.device) for x in (images, linear))
         pose = pose_of(images)
         verdicts = [classify(view_of(images, p)).argmax(1) for p in (pose, inverse2(linear))]
-        return torch.stack([*verdicts, _degrees_off(pose, linear) > 90], 1)
+        return torch.stack([*verdicts, _angle_error(pose, linear) > 90], 1)
 
     scores = {}
     for name, make in sets.items():
@@ -175,7 +175,7 @@ def canonicalizer(trial: Trial, protocol: str) -> Outcome:
     """Det-Pooling's pose before the frozen mild classifier, which other runs share."""
     long = trial.budget == "long"
     if trial.budget == "paper":
-        # Weights that cannot be had should show now, not after 200 epochs.
+        # Missing weights should raise an error now, not after 200 epochs.
         pretrained_resnet(trial.resnet50)
     task, what, recipe = _pose_training(trial, protocol)
     watched = _watched(trial, task, recipe) if long else None

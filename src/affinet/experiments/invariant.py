@@ -26,7 +26,7 @@ from affinet.training.loop import Recipe
 from affinet.training.objects.examples import pose_images
 from affinet.training.shading import shaded
 
-# How often each digit is shown. Once whitened, a 6 is nearly a turned 9, and a 2 a turned 5 or 7.
+# How often each digit is shown. Once whitened, a 6 is nearly a rotated 9, and a 2 a rotated 5 or 7.
 REPEATS = torch.tensor([1, 1, 2, 1, 1, 2, 4, 2, 1, 4])
 _SMOOTHING = 0.1
 
@@ -43,7 +43,7 @@ class _Plan:
     images: int | None = None
     any_turn: bool = True
     hard_steps: int = 0
-    """Of a second schedule, at half the rate, which draws the hard images more often. Alone it
+    """The steps of a second schedule at half the rate, which favours the hard images. Alone it
     gains nothing, but it errs on other images, so both schedules end in a member."""
     fading: bool = False
     """The shading fades away over the second half, so that training ends on real images."""
@@ -133,7 +133,7 @@ def _trained(
 
 
 def trained_on_digits(trial: Trial, data: str, trunk: str) -> Trained:
-    """On upright MNIST. Unless the validation digits are to be scored, they are trained on too."""
+    """Train on upright MNIST, including the validation digits unless they are to be scored."""
     every = trial.digits("mnist", "all-train" if trial.part == "test" else "train")
     images, labels = (part[: PLANS[data].images] for part in every)
     repeats = REPEATS[labels]

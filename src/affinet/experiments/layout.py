@@ -13,7 +13,7 @@ ByBudget = Mapping[str, Sequence[Record]]
 _GUESSED = {"CVPR Table 5", *(f"ICLR Table {number}" for number in (4, 5, 6, 8))}
 NOT_RUN, NO_RECIPE, NOTHING = "not run", "no recipe", "-"
 BUDGETS = ("cpu", "long", "paper")
-"""Those that are reported, from the least to the best."""
+"""The budgets that are reported, from the smallest to the largest."""
 
 
 def _counted_seeds(count: int) -> str:

@@ -1,4 +1,4 @@
-"""How much of a digit's turn can be read off its centroid alone."""
+"""How well a digit's centroid alone predicts its rotation."""
 
 import torch
 from torch import Tensor
@@ -7,12 +7,13 @@ from affinet.data.protocols import LEAK_FREE, PUBLISHED, random_affine, warp_dig
 from affinet.experiments.trial import Outcome, Trial
 from affinet.geometry.poses import turn_of
 
-# MNIST's ink lies half a pixel right of and below the middle: 45 degrees clockwise from the x axis.
+# MNIST's foreground lies half a pixel right of and below the middle: 45 degrees clockwise from the
+# x axis.
 _UPRIGHT_BEARING = 45.0
 
 
 def centroid_errors(images: Tensor, linear: Tensor) -> Tensor:
-    """Degrees between each warp's turn and the turn of the ink's centroid about the middle."""
+    """Return the degrees between each warp's rotation and that of the foreground's centroid."""
     ys, xs = (torch.arange(side) - (side - 1) / 2 for side in images.shape[2:])
     bearing = torch.atan2(images.sum((1, 3)) @ ys, images.sum((1, 2)) @ xs).rad2deg()
     return ((bearing - _UPRIGHT_BEARING - turn_of(linear) + 180) % 360 - 180).abs()

@@ -44,7 +44,7 @@ CASES: dict[str, dict[str, Any]] = {
     )
 }
 RANGES = PoseRanges(scale=(0.75, 1.2), shear=12.0)
-# The disc that holds MNIST's ink, as a share of the side.
+# The disc that holds MNIST's foreground, as a share of the side.
 EXTENT = 0.95
 _CROP = 36
 Reader = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -97,7 +97,7 @@ def middle(images: Tensor, side: int) -> Tensor:
 
 
 def whitening() -> Whitening:
-    """Its view frames a digit as MNIST does."""
+    """Return a centring step whose view frames a digit as MNIST does."""
     return Whitening(28, view_spread=4.31, anchor=(0.48, 0.52))
 
 
@@ -136,7 +136,7 @@ def upright_classifier(trial: Trial) -> tuple[nn.Module, float]:
 def judge_task(
     network: PolarCNN, digits: Labelled, ranges: PoseRanges = RANGES, bfloat16: bool = False
 ) -> JudgeTask:
-    """For the judge of any canonicalizer that whitens digits to 28 px."""
+    """Return the task that trains a judge for digits that are whitened to 28 px."""
     centring = whitening()
 
     def turned(upright: Tensor) -> tuple[Tensor, Tensor]:

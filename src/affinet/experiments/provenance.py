@@ -1,4 +1,4 @@
-"""Which code made a result, and on what."""
+"""The commit and the hardware that produced a result."""
 
 import os
 import platform

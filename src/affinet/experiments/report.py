@@ -122,7 +122,7 @@ def _plots(results: ByBudget) -> dict[str, Callable[[], Any]]:
 
 
 def _picture(stem: str, name: str) -> str:
-    """Named after the page, so that two pages in one folder keep their own plots."""
+    """Name a plot after its page, so that two pages in one folder keep their own plots."""
     return f"images/{stem}-{name}.png"
 
 
@@ -156,7 +156,7 @@ def _is_our_plot(path: Path) -> bool:
 
 
 def check_replaceable(path: Path) -> None:
-    """An earlier report and its plots may be replaced. Anything else there is somebody's work."""
+    """Raise unless the page and its plots are absent, or belong to an earlier report."""
     earlier = b""
     if os.path.lexists(path):
         if path.is_file():
@@ -164,13 +164,13 @@ def check_replaceable(path: Path) -> None:
                 earlier = file.read(len(_MARK))
         if not path.is_file() or earlier not in (b"", _MARK.encode()):
             raise ValueError(
-                f"{path} is no earlier report, so it is not replaced. Give another --report"
+                f"{path} is not an earlier report, so it is not replaced. Give another --report"
             )
     for name in ("papers", "curve", *PLOTTED):
         plot = path.parent / _picture(path.stem, name)
         if os.path.lexists(plot) and not (plot.is_file() and _is_our_plot(plot)):
             raise ValueError(
-                f"{plot} is no plot of an earlier report, so it is not replaced. "
+                f"{plot} is not a plot of an earlier report, so it is not replaced. "
                 "Move it away, or give another --report"
             )
 

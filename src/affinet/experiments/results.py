@@ -81,7 +81,7 @@ def read_results(output: Path, budget: str, part: str = "test") -> list[Record]:
 
 
 def scores_of(cell: Cell, records: Iterable[Record]) -> list[float]:
-    """One for each seed that was run."""
+    """Return a score for each seed that was run."""
     by_seed = {
         record["seed"]: record["scores"][cell.score]
         for record in records

@@ -1,4 +1,4 @@
-"""Running recipes, and keeping what they find."""
+"""Running recipes, and saving their results."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +34,7 @@ def runs_named(names: Sequence[str], recipes: Recipes) -> list[str]:
 
 
 def _with_long_recipes(runs: list[str], names: Sequence[str], quiet: bool) -> list[str]:
-    """A table's other runs are passed over, but one that is asked for by name is refused."""
+    """Skip a table's runs that have no long recipe, but raise if one is asked for by name."""
     lacking = [run for run in runs if run not in LONG_RUNS]
     only = f"That budget has only {', '.join(LONG_RUNS)}"
     if refused := [name for name in names if name in lacking or lacking == runs]:
@@ -60,7 +60,7 @@ def command_line(run: str, trial: Trial) -> str:
 
 
 def _trials(runs: list[str], seeds: Sequence[int] | None, base: Trial) -> list[tuple[str, Trial]]:
-    """In order of seed, so that a table fills before any cell is repeated."""
+    """Order the trials by seed, so that a table fills before any cell is repeated."""
     trials = [
         (run, replace(base, seed=seed, affnist=base.affnist if run in AFFNIST_RUNS else None))
         for run in runs
@@ -82,7 +82,7 @@ def reproduce(
     if base.budget == "long":
         runs = _with_long_recipes(runs, names, base.quiet)
     trials = _trials(runs, seeds, base)
-    # What could stop a result from being kept should show before the training, not after it.
+    # Anything that would prevent saving a result should fail before training starts.
     folder = shelf(output, base.budget, base.part)
     folder.mkdir(parents=True, exist_ok=True)
     read_results(output, base.budget, base.part)

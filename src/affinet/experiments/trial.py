@@ -1,4 +1,4 @@
-"""What a recipe is given, and what it gives back."""
+"""The input and the result of a recipe."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -73,7 +73,7 @@ class Trial:
         return read_mnist(self.folder(name), part)
 
     def generator(self) -> torch.Generator:
-        """For the poses of the images that are scored, so that every method meets the same ones."""
+        """Return the generator of test poses, so that every method gets the same ones."""
         return torch.Generator().manual_seed(self.seed)
 
     def build(self, make: Callable[[], T]) -> T:

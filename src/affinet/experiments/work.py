@@ -1,4 +1,4 @@
-"""The folder of work: each model's state, and a ledger of the CPU time that it has cost."""
+"""The work folder, which holds each model's training state and its CPU time so far."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def read_ledger(path: Path) -> Ledger:
     entry = re.fullmatch(rb"(\d+\.\d) (done|unfinished)\s*", path.read_bytes()) if short else None
     if entry is None:
         raise ValueError(
-            f"{path} is cut short, damaged, or no ledger of CPU time. Move it away: training "
+            f"{path} is cut short, damaged, or not a log of CPU time. Move it away: training "
             "then goes on from its state, and its time is counted from 0"
         )
     return Ledger(float(entry[1]), entry[2] == b"done")
@@ -40,11 +40,11 @@ def write_ledger(path: Path, ledger: Ledger) -> None:
 
 
 def check_state(path: Path) -> None:
-    """Refuse anything under a state's name that training could not go on from."""
+    """Raise if the file exists but training cannot resume from it."""
     if not (path.exists() or path.is_symlink()):
         return
     refusal = CheckpointError(
-        f"{path} is cut short, damaged, or no training state that this affinet reads. "
+        f"{path} is cut short, damaged, or not a training state that this affinet reads. "
         "Move it away to train that model from the start, or give another --work"
     )
     try:
@@ -57,7 +57,7 @@ def check_state(path: Path) -> None:
 
 @contextmanager
 def holding(state: Path, quiet: bool) -> Iterator[None]:
-    """Be the only process that trains this model."""
+    """Lock the state, so that only one process trains this model."""
     state.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(state.with_name(f".{state.name}.lock"))
     try:

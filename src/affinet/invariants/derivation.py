@@ -28,7 +28,7 @@ MAX_DEGREE = 3
 class Derived(NamedTuple):
     invariants: Table
     signed: Table
-    """The same, but with the members that mirrors negate left unsquared."""
+    """The same, but with the members that reflections negate left unsquared."""
     frame: Table
 
 
@@ -75,7 +75,7 @@ class _Action:
         return self.sympy.diag(matrix, matrix) + spin
 
     def relatives(self, degrees: Sequence[int], covector: bool = False) -> Iterator[_Relative]:
-        """Those of the given degrees in (p, H) of this channel and (p, H) of the next."""
+        """Yield the relative invariants of these degrees in (p, H) of this and the next channel."""
         sympy = self.sympy
         factors = (self.symbols[a:b] for a, b in ((0, 2), (2, 5), (5, 7), (7, 10)))
         choices = map(combinations_with_replacement, factors, degrees)
@@ -161,7 +161,7 @@ def _polynomial(expression: Any, symbols: Sequence[Any]) -> Polynomial:
 def _reference(target: _Relative, known: dict[str, _Relative]) -> tuple[tuple[str, float], ...]:
     """Powers of the fewest norms whose product scales as ``target`` does.
 
-    Matching the weight too keeps magnitudes alike, even in groups that never zoom. It is always
+    Matching the weight too keeps magnitudes alike, even in groups without scaling. It is always
     possible for the affine frame and invariants, and otherwise left empty if it is not.
     """
     goal = np.array([*target.character, target.weight])
@@ -179,7 +179,7 @@ def _reference(target: _Relative, known: dict[str, _Relative]) -> tuple[tuple[st
 
 
 def _pools(action: _Action) -> tuple[list[Pool], dict[str, _Relative], set[str]]:
-    """The pools; a member of each that one channel fills; the names of the odd ones."""
+    """Return the pools, a single-channel member of each, and the names of the odd pools."""
     own, pairs = _independent(action)
     alike: dict[tuple, list[_Relative]] = {}
     for relative in own + pairs:

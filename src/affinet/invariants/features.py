@@ -17,7 +17,7 @@ def scaled(jet: Jet, amplitude: Tensor) -> Jet:
 
 
 def symbols_of(table: Table, jet: Jet) -> dict[str, Tensor]:
-    """What the table's polynomials are written in. The last channel's next is the first."""
+    """Return the variables of the table's polynomials. The channels wrap around."""
     symbols = dict(zip(JET, jet, strict=True))
     if any(table.paired):
         for name, part in zip(NEXT_JET, jet, strict=True):

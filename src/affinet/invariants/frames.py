@@ -80,13 +80,13 @@ def column_choices(rank: int) -> list[list[int]]:
 
 
 def odd_coefficients(kind: Kind, parities: Parities) -> list[bool]:
-    """Which coefficients must change sign under mirrors, for :func:`build` to give ``kind``."""
+    """Which coefficients must change sign under reflections, for :func:`build` to give ``kind``."""
     base = kind.parity + kind.upper
     return [(base + sum(parities[k] for k in ks)) % 2 == 1 for ks in column_choices(kind.rank)]
 
 
 def odd_contractions(rank: int, parity: int, parities: Parities) -> list[bool]:
-    """Which results of :func:`contract` change sign under mirrors."""
+    """Which results of :func:`contract` change sign under reflections."""
     return odd_coefficients(Kind(lower=rank, parity=parity + rank), parities)
 
 

@@ -25,7 +25,7 @@ class _Run:
         return alone and all(self.steps[factor][0] != "number" for factor in factors)
 
     def take(self, *places: int) -> tuple[list[Any], Tensor | None]:
-        """Their values, and one of them that nothing needs any more."""
+        """Return their values, and one whose memory can be reused."""
         values = [self.value(place) for place in places]
         self.uses.subtract(places)
         spent = [self.made.pop(at) for at in places if at in self.made and not self.uses[at]]
@@ -48,5 +48,5 @@ class _Run:
 
 
 def evaluate_in_place(program: Program, symbols: Mapping[str, Tensor]) -> list[Tensor]:
-    """As ``program.evaluate``. A product is added as it is made, and spent values are reused."""
+    """As ``program.evaluate``. Multiply-adds are fused, and temporary memory is reused."""
     return list(map(_Run(program, symbols).value, program.outputs))

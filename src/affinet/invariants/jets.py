@@ -147,7 +147,7 @@ def _spread(terms: list[tuple[Tensor, list[float]]], dim: int) -> Tensor:
 
 
 def transposed(by_jet: Jet, stencil: Stencil) -> Tensor:
-    """From gradients by a jet to that by the image with its border, unless it is ``chained``.
+    """Backpropagate from a jet to the padded image. The stencil must not be ``chained``.
 
     Autograd would make a tensor of zeros for each tap.
     """

@@ -18,7 +18,7 @@ _PIVOTS = {"affine": "Q", "similarity": "G", "scale": "p", "shear": "ux"}
 def invariant_table(
     group: Group, invariants: str = "paper", supnorm: str = "pooled", *, signed: bool = False
 ) -> Table:
-    """The group's invariants. With ``signed``, those that mirrors negate are left unsquared."""
+    """The group's invariants. With ``signed``, those that reflections negate are left unsquared."""
     if invariants not in INVARIANTS:
         raise ValueError(f"invariants must be one of {INVARIANTS}, got {invariants!r}")
     if supnorm not in SUPNORMS:

@@ -3,7 +3,7 @@
 A covector ``q`` with Jacobian ``N`` stands in for a scalar through (curl, q, sym N). A vector is
 lowered to a covector, and a higher tensor gives its curl and its determinant. Each such jet
 carries a weight, which goes once it is divided by an amplitude of that same weight. One table
-then serves every type, and all that is left to track is a sign under mirrors.
+then serves every type, and all that is left to track is a sign under reflections.
 """
 
 from collections.abc import Callable
@@ -131,7 +131,7 @@ def _magnitude(source: Source, index: int, kind: Kind, conformal: bool) -> Tenso
 
 
 def _steady_amplitude(block: Block) -> Tensor:
-    """Of a second-rank tensor. Its determinant takes no derivatives, so a grid measures it best."""
+    """Measure a second-rank tensor by its determinant, which needs no derivatives."""
     spin, square = block.sources
     return torch.maximum(square.amplitude, _TRUSTED / 2 * spin.amplitude)
 

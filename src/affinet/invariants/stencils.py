@@ -20,7 +20,7 @@ class Stencil(NamedTuple):
     second ``sum(second * even) + leak * u[0]``.
 
     Attributes:
-        leak: What the second derivative makes of a constant 1. Only the published taps have any.
+        leak: The second derivative's response to a constant 1. Only the published taps have any.
         chained: ``uxy`` is a first derivative of the other one, which is padded again.
     """
 

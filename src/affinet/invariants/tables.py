@@ -26,7 +26,7 @@ class Pool:
     other pools' norms, with this pool's weight and degree.
 
     Attributes:
-        weight: A member shrinks by ``s ** weight`` when the image is zoomed by ``s``.
+        weight: A member shrinks by ``s ** weight`` when the image is scaled by ``s``.
         degree: A member grows by ``c ** degree`` when the image is multiplied by ``c``.
         reference: ``(pool name, power)`` pairs.
         measured: False for a frame's components, whose own norm is no invariant.
@@ -74,7 +74,7 @@ class Table:
         return {name: found[name] for name in JET + NEXT_JET if name in found}
 
     def count(self, channels: int) -> int:
-        """How many features the table makes from so many channels."""
+        """Return the number of features for this number of channels."""
         return len(self.paired) * channels - sum(self.paired) - int(self.pivot is not None)
 
 

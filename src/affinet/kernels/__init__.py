@@ -1,1 +1,1 @@
-"""The fused twins of the reference, and the choice between them."""
+"""The fused kernels, their PyTorch reference, and the choice between them."""

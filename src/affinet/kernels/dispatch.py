@@ -123,8 +123,8 @@ def mix_invariants(
     backend = choose_backend(derivatives, x, table)
     if backend != "reference":
         return mix_on_kernel(backend, x, table, derivatives, w1, b1, w2, b2)[0]
-    as_written = table.separate or table.pivot or x.is_meta or torch.compiler.is_compiling()
-    mix = reference.mix if as_written or _transforming() else recomputing.mix
+    stores_features = table.separate or table.pivot or x.is_meta or torch.compiler.is_compiling()
+    mix = reference.mix if stores_features or _transforming() else recomputing.mix
     weights = w1, _bias(w1, b1), w2, b2
     return in_layout_of(x, mix(x, *weights, table, derivatives.stencil, derivatives.padding))
 

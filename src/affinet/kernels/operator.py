@@ -55,7 +55,7 @@ def packed(image: Tensor) -> Tensor:
 
 
 def is_eager(*tensors: Tensor) -> bool:
-    """Whether nothing is watching, so that the dispatcher, a tenth of a layer's time, can go."""
+    """Whether the dispatcher, which takes a tenth of a layer's time, can safely be bypassed."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return False
     return all(type(given) in (Tensor, torch.nn.Parameter) for given in tensors)
@@ -80,7 +80,7 @@ def _results(
     *,
     fill: bool,
 ) -> tuple[Tensor, ...]:
-    """The output; what ``w2`` is fed from; each sample's peak and its pools' norms; the frame."""
+    """Return the output, the hidden features, each sample's peak and norms, and the frame."""
     batch, width = x.shape[0], w1.shape[0]
     results = {
         "out": image_like(x, width if w2 is None else w2.shape[0]),
@@ -120,7 +120,7 @@ def _gradients(
     *,
     fill: bool,
 ) -> tuple[Tensor, ...]:
-    """Gradients by x, w1, b1, w2, b2 and the frame's weights; empty where there is none to give."""
+    """Return the gradients of x, w1, b1, w2, b2 and the frame's weights. Unused ones are empty."""
     empty, second = w1.new_empty, (0, 0) if w2 is None else w2.shape
     dx = image_like(x, x.shape[1]) if input_grad else x.new_empty(0)
     by_weights = {
@@ -200,7 +200,7 @@ class _Eager(torch.autograd.Function):
         return _differentiate(_backward if plain else torch.ops.affinet.mix_backward, ctx, *grads)
 
 
-_Eager.__name__ = "affinet::mix"  # So that a profile names both ways in alike.
+_Eager.__name__ = "affinet::mix"  # A profile then shows one name for both entry points.
 mix_eagerly = _Eager.apply
 
 

@@ -1,7 +1,8 @@
-"""``reference.mix`` in plain PyTorch still, but keeping only its input for the backward pass.
+"""A PyTorch version of ``reference.mix`` that saves only its input for the backward pass.
 
-Autograd would hold some 45 tensors of the input's size for each layer. Here the invariants are made
-again. The values come from ``reference.mix`` itself, and so does any derivative beyond the first.
+Autograd would hold some 45 tensors of the input's size for each layer. Here the invariants are
+recomputed. The values come from ``reference.mix`` itself, and so does any derivative beyond the
+first.
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from affinet.invariants.supnorm import divide, divisor, unit_peak
 from affinet.invariants.tables import JET, NEXT_JET, Table
 from affinet.kernels import reference
 
-# Samples are independent, so they go a few at a time. On a CPU those few stay in its cache.
+# Samples are independent, so they are processed in chunks that fit a CPU's cache.
 _FLOATS_ON_A_CPU, _FLOATS_ELSEWHERE = 1 << 18, 1 << 23
 
 
@@ -37,7 +38,7 @@ def _rows(images: Tensor) -> Tensor:
 
 
 class _Invariants:
-    """Of a few samples: each member of the table, unscaled, and the scale that SupNorm gives it."""
+    """The unscaled members of a table for a chunk of samples, and their SupNorm scales."""
 
     def __init__(self, x: Tensor, table: Table, stencil: Stencil, padding: str) -> None:
         self.x, self.table, self.stencil, self.padding = x, table, stencil, padding
@@ -50,7 +51,7 @@ class _Invariants:
         self.pools = [pool.name for pool in table.pools for _ in pool.members]
         for member, paired in zip(self.members, table.paired, strict=True):
             if paired:
-                member[:, -1] = 0  # The last channel has no next.
+                member[:, -1] = 0  # The last channel has no next channel.
         self.sizes = [member.abs() for member in self.members]
         peaks = [size.amax((1, 2, 3)) for size in self.sizes]
         self.norms = {
@@ -67,7 +68,7 @@ class _Invariants:
         return [value for value, pool in zip(values, self.pools, strict=True) if pool == name]
 
     def gradients(self, grad: Tensor, weights: list[Tensor]) -> tuple[Tensor | None, Tensor]:
-        """By ``x``, if it asks for one, and by the weights. The members are used up."""
+        """Return the gradients of ``x``, if needed, and of the weights. This frees the members."""
         grad, channels = _rows(grad), self.x.shape[1]
         unscaled = [grad.mT @ _rows(member) for member in self.members]
         parts = zip(unscaled, self.scales, self.table.paired, strict=True)
@@ -111,7 +112,7 @@ class _Invariants:
         return torch.autograd.grad(bordered, self.x, transposed(by_jet, self.stencil))[0]
 
 
-def _in_parts(x: Tensor, *alike: Tensor) -> list[tuple[Tensor, ...]]:
+def _chunks(x: Tensor, *alike: Tensor) -> list[tuple[Tensor, ...]]:
     floats = _FLOATS_ON_A_CPU if x.is_cpu else _FLOATS_ELSEWHERE
     samples = max(1, floats // x.shape[1:].numel())
     return list(zip(*(whole.split(samples) for whole in (x, *alike)), strict=True))
@@ -133,27 +134,27 @@ class _Recomputed(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, w1: Tensor, b1: Tensor, settings: tuple) -> Tensor:
         ctx.save_for_backward(x, w1, b1)
         ctx.settings = settings
-        parts = [_as_written(part, w1, b1, settings) for (part,) in _in_parts(_packed(x))]
+        parts = [_reference(part, w1, b1, settings) for (part,) in _chunks(_packed(x))]
         return torch.cat(parts) if parts[1:] else parts[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
         (x, w1, b1), settings = ctx.saved_tensors, ctx.settings
         if reference.needs_autograd(grad):
-            written = partial(_as_written, settings=settings)
+            written = partial(_reference, settings=settings)
             return *reference.gradients(written, (x, w1, b1), grad), None
         x, grad, input_grad = _packed(x), _packed(grad), ctx.needs_input_grad[0]
         weights, by_w1 = _by_member(w1, settings[0], x), torch.zeros_like(w1, dtype=x.dtype)
         by_x: list[Any] = []
         with torch.autocast(x.device.type, enabled=False):
-            for part, incoming in _in_parts(x, grad):
+            for part, incoming in _chunks(x, grad):
                 part = part.detach().requires_grad_(input_grad)
                 by_part, by_weights = _Invariants(part, *settings).gradients(incoming, weights)
                 by_x, by_w1 = [*by_x, by_part], by_w1 + by_weights
         return torch.cat(by_x) if input_grad else None, by_w1, grad.sum((0, 2, 3)), None
 
 
-def _as_written(x: Tensor, w1: Tensor, b1: Tensor, settings: tuple) -> Tensor:
+def _reference(x: Tensor, w1: Tensor, b1: Tensor, settings: tuple) -> Tensor:
     return reference.mix(x, w1, b1, None, None, *settings)
 
 

@@ -67,7 +67,7 @@ class Layer(NamedTuple):
 
     Attributes:
         sigma: ``None`` for the published stencils.
-        smooth: SiLU stands between the two 1 x 1s, and not ReLU.
+        smooth: The activation between the two 1 x 1 convolutions is SiLU, not ReLU.
     """
 
     table: str

@@ -127,7 +127,7 @@ class Step:
         Args:
             dx: Receives the input's gradient, which is complete only with ``input_grad``. It may
                 be the same tensor as ``grad``.
-            by_hidden: Working memory, as large as the hidden features.
+            by_hidden: Scratch memory, as large as the hidden features.
         """
         record, weights, training = self.record, self.weights, self.settings.training
         inner, outer = self._inverse_deviations()
@@ -245,7 +245,7 @@ def _save(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
     ctx.set_materialize_grads(False)
 
 
-def _as_written(records: list, settings: Settings, x: Any, *weights: Any) -> Tensor:
+def _reference(records: list, settings: Settings, x: Any, *weights: Any) -> Tensor:
     epsilons = list(settings.epsilons)
     layer = (TABLES[settings.table], stencil_of(settings.sigma), settings.padding)
     steps = zip(by_step(StepWeights, weights), by_step(Record, records), strict=True)
@@ -263,7 +263,7 @@ def _differentiate(ctx: Any, grads: list[Tensor | None]) -> tuple:
     if grad is None:
         found: list[Tensor | None] = [None] * len(inputs)
     elif reference.needs_autograd(grad):
-        written = partial(_as_written, records, Settings(*ctx.settings))
+        written = partial(_reference, records, Settings(*ctx.settings))
         found = reference.gradients(written, inputs, grad)
     else:
         input_grad = ctx.needs_input_grad[0]

@@ -1,4 +1,4 @@
-"""What the papers' networks share: their settings, their ``config`` and their input check."""
+"""The settings, ``config`` and input check that the papers' networks share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -61,7 +61,7 @@ def layer_options(group: str | Group, details: Details, options: dict[str, Any])
 
 
 def published_group(group: str | Group) -> str:
-    """Which of the papers' three groups lends its network shapes to this one."""
+    """Name the one of the papers' three groups whose network shapes this group uses."""
     group = as_group(group)
     return "affine" if group.shears else "similarity" if group.rotates else "scale"
 
@@ -111,10 +111,10 @@ class Network(MadeFor, Unscriptable):
         )
 
     def prepared(self, images: Tensor) -> Tensor:
-        """The input, checked and channels-last: the kernel's layout, which layers then keep."""
+        """Check the input, and convert it to the kernel's channels-last layout."""
         check_features(images, self.in_channels, type(self).__name__)
         return images.to(memory_format=torch.channels_last)
 
     def smoothing(self, images: Tensor) -> Smooth:
-        """What to do between layers: the blur of :class:`affinet.nn.AdaptedStack`, or nothing."""
+        """Return the blur to apply between layers, which is the identity unless ``adapted``."""
         return AdaptedBlur(images, padding=self.config["padding"]) if self.adapted else unsmoothed

@@ -36,7 +36,7 @@ class Break:
     Attributes:
         module: The name of the module that runs it, as in ``named_modules()``.
         kind: A short fixed label, such as ``flatten``.
-        reason: Why, and what to do about it.
+        reason: Why it is not equivariant, and how to fix that.
     """
 
     module: str
@@ -73,7 +73,7 @@ def _pooling(name: str, args: Sequence, kwargs: dict, out: Tensor, group: Group)
 
 
 def _kind(name: str, args: Sequence, kwargs: dict, out: Tensor, group: Group) -> str | None:
-    """What is wrong, if anything, with an operation on maps of more than one pixel."""
+    """Return the kind of break that an operation on spatial maps causes, if any."""
     if name.endswith("pool2d"):
         return _pooling(name, args, kwargs, out, group)
     if name in ("conv2d", "conv_transpose2d"):
@@ -135,7 +135,7 @@ class _Watcher(TorchFunctionMode):
 def find_breaks(
     model: nn.Module, inputs: Sequence[Any], group: Group, trusted: Collection[nn.Module]
 ) -> list[Break]:
-    """Run ``model(*inputs)`` once in eval mode. What ``trusted`` modules do is not looked at."""
+    """Run ``model(*inputs)`` once in eval mode. The ``trusted`` modules are not inspected."""
     watcher = _Watcher(group, trusted)
     with ExitStack() as stack:
         for name, module in model.named_modules():

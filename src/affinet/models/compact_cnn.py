@@ -15,7 +15,7 @@ def _block(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn
 
 
 class CompactCNN(Unscriptable):
-    """Three stages that each halve the image, then two linear layers, which see where things lie.
+    """Three stages that each halve the image, then two position-dependent linear layers.
 
     Maps ``(B, in_channels, side, side)`` to ``(B, classes)`` logits. It is not equivariant, and
     does almost no work at full resolution.

@@ -107,14 +107,14 @@ def convert(
 
     breaks = [_break(names[conv], "convolution") for conv in spatial if conv not in new]
     breaks += [_break(names[c], "uneven-stride") for c in new if c.stride[0] != c.stride[1]]
-    mended = {old: fix for old in names if repair and (fix := repaired(old, group)) is not None}
-    _swap(names, mended)
+    fixes = {old: fix for old in names if repair and (fix := repaired(old, group)) is not None}
+    _swap(names, fixes)
     breaks += _watch(net, example, group, set(new))
     _swap(names, new)
     net = new.get(net, net)
     replaced, repairs = (
         tuple(Replacement(names[old], _describe(old), _describe(swaps[old])) for old in swaps)
-        for swaps in (new, mended)
+        for swaps in (new, fixes)
     )
     counts = (_count(model), _count(net))
     report: Any = Conversion(str(group), counts, replaced, tuple(dict.fromkeys(breaks)), repairs)
@@ -159,7 +159,7 @@ def _watch(net: nn.Module, example: Any, group: Group, trusted: set[nn.Module]) 
     blank = first.weight.new_zeros(1, first.in_channels, _EXAMPLE_SIDE, _EXAMPLE_SIDE)
     try:
         return find_breaks(net, (blank,), group, trusted)
-    except Exception as error:  # The input was our guess, so any failure is ours, not the user's.
+    except Exception as error:  # The input was a guess, so a failure is not the user's error.
         cause = str(error).partition("\n")[0]
         reason = f"{ADVICE['not-inspected']} (on {tuple(blank.shape)} it raised: {cause})"
         return [Break("", "not-inspected", reason)]

@@ -16,8 +16,8 @@ from affinet.models.moment_frame import (
     check_frame,
     group_in_frame,
     moment_frame,
-    place_count,
-    places,
+    position_channels,
+    position_maps,
 )
 from affinet.nn._arguments import (
     at_least_float32,
@@ -31,7 +31,7 @@ from affinet.nn.pooling import FieldPool
 
 
 class _Member(nn.Module):
-    """From the framed view to logits."""
+    """One member of the ensemble, which maps the normalised view to logits."""
 
     def __init__(
         self,
@@ -58,24 +58,25 @@ class _Member(nn.Module):
 
 
 class InvariantNet(Unscriptable):
-    """Classifies one object on a plain background, in any pose of a group, with no added warps.
+    """Classifies one object on a plain background, in any pose of a group, without augmentation.
 
-    The object's moments take away its shift, zoom and shear exactly. That leaves a turn, under
-    which InvarLayers hold well at depth. It takes ``(B, in_channels, H, W)`` of any size, float or
-    uint8, and ignores the background's level and the contrast. With one channel it also treats
-    dark on light as light on dark. The whole object must be in view, with no clutter.
+    The object's moments remove its translation, scale and shear exactly. That leaves a rotation,
+    under which deep stacks of InvarLayers stay nearly equivariant. The network takes
+    ``(B, in_channels, H, W)`` of any size, float or uint8, and ignores the background's level and
+    the contrast. With one channel it also treats dark on light as light on dark. The whole object
+    must be in view, with no clutter.
 
     Args:
         group: A named group. Give no more than the data needs: under ``affine`` a circle and an
             ellipse are one shape.
         widths: Channels of each stage. The image is halved between stages.
         depths: Layers of each stage.
-        side: Of the frame that the object is resampled into, in pixels.
+        side: The side of the frame that the object is resampled into, in pixels.
         spread: The object's standard deviation there; ``0.2 * side`` if ``None``.
-        any_turn: ``False`` for objects that lean by 20 degrees or so at most. The network then
-            knows which way is up, and so tells a 6 from a 9, but is not invariant to turns.
+        any_turn: ``False`` for objects that are rotated by at most about 20 degrees. The network
+            then sees their orientation and can tell a 6 from a 9, but is not rotation-invariant.
         convolutions: Plain 3 x 3 convolutions behind the same frame, as a baseline.
-        members: So many networks read the one frame, and their logits are averaged. That helps
+        members: The size of an ensemble that shares the frame and averages its logits. That helps
             most if each was trained alone; they are in ``net.members``.
         options: For every ``InvarLayer``, such as ``reflections`` or ``sigma``.
 
@@ -123,18 +124,18 @@ class InvariantNet(Unscriptable):
             **options,
         }
         if self.group.reflections and not any_turn:
-            raise ValueError("any_turn=False goes with no reflections: two mirrors make any turn")
+            raise ValueError("any_turn=False excludes reflections, since two make a rotation")
         self.any_turn = any_turn
         self.layer_group = group_in_frame(self.group) if any_turn else Group("scale")
         options = {"invariants": "extended", **options, "group": self.layer_group}
         layer = None if convolutions else options
 
-        before = in_channels + place_count(self.layer_group) + self.group.keeps_areas
+        before = in_channels + position_channels(self.layer_group) + self.group.keeps_areas
         shape = (before, positive_int("classes", classes), widths, depths, layer)
         self.members = nn.ModuleList(_Member(*shape) for _ in range(members))
 
     def view(self, images: Tensor) -> Tensor:
-        """What the layers see: the object in its frame, then the maps that say where pixels lie."""
+        """Return the layers' input: the object in its moment frame, then the position maps."""
         weight = cast(_Member, self.members[0]).classify.weight
         if isinstance(images, Tensor) and images.dtype == torch.uint8:
             images = images.to(weight.dtype) / 255
@@ -147,7 +148,7 @@ class InvariantNet(Unscriptable):
         if self.in_channels == 1:
             detail = detail * (detail * ink.mass).sum((2, 3), keepdim=True).sign()
         seen = warp(detail, frame.matrix, (self.side, self.side), mode="bicubic")
-        seen = torch.cat([seen, places(seen, self.layer_group)], 1)
+        seen = torch.cat([seen, position_maps(seen, self.layer_group)], 1)
         return (frame.with_size(seen) if self.group.keeps_areas else seen).to(images.dtype)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The frame that an object's own moments set, which moves with it under a group's warps."""
+"""The moment frame: an equivariant coordinate system that normalises an object's moments."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from affinet.geometry.warp import between, centre_of
 from affinet.nn._arguments import positive_int
 
 SPREAD = 0.2
-"""The default deviation of the ink, as a share of the side: a digit then just fits the disc."""
+"""The foreground's default standard deviation, as a share of the side. A digit just fits."""
 _LARGEST_SIDE = 2048
 
 
@@ -20,10 +20,10 @@ class Frame(NamedTuple):
     matrix: Tensor
     """``(B, 3, 3)``, from the image's pixels to the frame's."""
     log_size: Tensor
-    """``(B,)``: the logarithm of the frame's shrinking, which only a zoom changes."""
+    """``(B,)``: the logarithm of the object's size, which only scaling changes."""
 
     def with_size(self, maps: Tensor) -> Tensor:
-        """The maps and one more, which tells what the frame's zoom hides."""
+        """Append a constant map of the object's size, which the frame has normalised away."""
         size = self.log_size.to(maps.dtype)[:, None, None, None]
         return torch.cat([maps, size.expand(-1, 1, *maps.shape[2:])], 1)
 
@@ -41,14 +41,14 @@ def check_frame(group: Group, side: int, spread: float) -> None:
 
 
 def group_in_frame(group: Group) -> Group:
-    """The layers' group. If moments fix the whole pose, the one whose layers see the most."""
+    """Return the layers' group. If moments fix the whole pose, it is the most expressive one."""
     if group.rotates:
         return Group("rotation", group.reflections)
     return group if group.reflections else Group("scale")
 
 
-def _made_round(covariance: Tensor, group: Group) -> Tensor:
-    """As near to unit covariance as the group's shears and a zoom can bring it."""
+def _whitening(covariance: Tensor, group: Group) -> Tensor:
+    """Return the shear and scaling that bring the covariance nearest to the identity."""
     if group.shears and group.rotates:
         return inverse_root2(covariance)
     xx, xy, _, yy = entries(covariance)
@@ -60,14 +60,15 @@ def _made_round(covariance: Tensor, group: Group) -> Tensor:
 
 
 def moment_frame(ink: Ink, group: Group, side: int, spread: float, turn: bool = True) -> Frame:
-    """Centre the ink in a square of ``side`` pixels, with a standard deviation of ``spread``.
+    """Centre the foreground in a square of ``side`` pixels, with standard deviation ``spread``.
 
-    With ``turn``, if the group rotates, the ink's third moment is made to point along x. That
-    direction is often unstable, which costs equivariant layers nothing. Where it is stable, the
-    layers meet every pose of an object on the same grid, and cannot learn the grid's directions.
+    With ``turn``, if the group rotates, the foreground's third moment is aligned with the x axis.
+    That direction is often unstable, which costs equivariant layers nothing. Where it is stable,
+    the layers meet every pose of an object on the same grid, and cannot learn the grid's
+    directions.
     """
     centroid, covariance = ink_moments(ink.mass)
-    linear = _made_round(covariance, group)
+    linear = _whitening(covariance, group)
     if group.rotates and turn:
         x, y = third_moment(ink.mass, centroid, linear).unbind(1)
         squared = x * x + y * y
@@ -79,12 +80,12 @@ def moment_frame(ink: Ink, group: Group, side: int, spread: float, turn: bool = 
     return Frame(matrix, -det2(linear).log() / 2)
 
 
-def place_count(group: Group) -> int:
+def position_channels(group: Group) -> int:
     return 1 if group.rotates else 3
 
 
-def places(like: Tensor, group: Group) -> Tensor:
-    """Where each pixel of a square map lies, as far as the layers' group leaves that alone."""
+def position_maps(like: Tensor, group: Group) -> Tensor:
+    """Return maps of each pixel's position, in the coordinates that the group preserves."""
     side = like.shape[2]
     steps = (torch.arange(side, device=like.device).to(like.dtype) - (side - 1) / 2) / (side / 2)
     x, y = steps.expand(side, side), steps[:, None].expand(side, side)

@@ -1,4 +1,4 @@
-"""A classifier for centred objects that reads them at twelve turns in one pass."""
+"""A classifier for centred objects that scores twelve rotations in one pass."""
 
 import math
 from collections.abc import Sequence
@@ -33,15 +33,15 @@ class _Ring(nn.Module):
 
 
 class PolarCNN(Unscriptable):
-    """Plain convolutions on a polar grid about the image's middle, where a turn is a shift.
+    """Plain convolutions on a polar grid about the image's centre, where a rotation is a shift.
 
-    Unlike this library's layers it samples the turns: it commutes with multiples of 30 degrees,
+    Unlike this library's layers it samples the rotations: it commutes with multiples of 30 degrees,
     and learns the rest. It sees the disc inside a square image of any size.
 
     Args:
         widths: Channels of three stages, and of the hidden linear layer.
-        invariant: Return ``(B, classes)`` logits summed over all turns, and not those of the
-            image as it stands, which a :class:`affinet.canonical.Judge` needs.
+        invariant: Return ``(B, classes)`` logits summed over all rotations. The default gives those
+            of the unrotated image, which a :class:`affinet.canonical.Judge` needs.
 
     Example:
         >>> import torch
@@ -96,7 +96,7 @@ class PolarCNN(Unscriptable):
         polar = grid_sample(
             images, self.grid.expand(images.shape[0], -1, -1, -1), align_corners=False
         )
-        # Shapes stretch with the radius, so the convolutions are told it.
+        # Shapes stretch with the radius, so the convolutions get it as an input.
         polar = torch.cat([polar, (2 * polar - 1) * self.radius], 1)
         return self.features(polar.to(memory_format=torch.channels_last)).permute(0, 3, 2, 1)
 

@@ -44,7 +44,7 @@ class MixtureHead(nn.Module):
                 torch.arange(n, dtype=x.dtype, device=x.device) - (n - 1) / 2 for n in x.shape[2:]
             )
             places = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1).flatten(0, 1)
-            # The adjugate turns like the inverse, and stays finite where a vote is singular.
+            # The adjugate transforms like the inverse, and stays finite where a vote is singular.
             offsets = apply(adjugate2(rows), self.offset(x).flatten(2).transpose(1, 2))
             centres = stride * (places + offsets)
         return traceable(PoseField(rows, self.score(x).flatten(1), centres))
@@ -58,10 +58,10 @@ class PoseNet(Unscriptable):
         group: The layers' group, or ``None`` for plain 3 x 3 convolutions, as a baseline.
         widths: Channels of each stage. The image is halved between stages.
         depths: Layers of each stage; at most 4,096 in all.
-        reflections: Commute with mirrors too.
+        reflections: Also be equivariant to reflections.
         centres: Vote on the object's centre as well.
-        sigma: Width of the Gaussian derivatives; 1.1 if ``None``. Wider ones follow oblique turns
-            better.
+        sigma: Width of the Gaussian derivatives; 1.1 if ``None``. Wider ones are more accurate
+            under oblique rotations.
         invariants: The layers' invariant set.
         stencils: The layers' stencils. The ``published`` ones fix ``sigma`` at 0.714.
     """

@@ -10,7 +10,7 @@ from affinet.models.pose_field import PoseField, traceable
 from affinet.models.resnet import SHORTCUT, ResNetTrunk
 from affinet.nn.equivar_layer import EquivarLayer
 
-# Any constant is equivariant. Without this one, an untrained affine pose is a zoom of about 1/30.
+# Any constant is equivariant. Without this one, an untrained affine pose has a scale near 1/30.
 _GAIN = 4.0
 
 

@@ -73,17 +73,17 @@ class CentredPad(nn.Module):
         return to_size(x, [side + by for side, by in zip(x.shape[2:], self.growth, strict=True)])
 
 
-def _does_as(module: nn.Module, *kinds: type[nn.Module]) -> bool:
+def _has_forward_of(module: nn.Module, *kinds: type[nn.Module]) -> bool:
     return any(isinstance(module, kind) and type(module).forward is kind.forward for kind in kinds)
 
 
 def _replacement(module: Any, group: Group) -> nn.Module | None:
-    if _does_as(module, nn.AdaptiveAvgPool2d):
+    if _has_forward_of(module, nn.AdaptiveAvgPool2d):
         is_global = tuple(pair(module.output_size)) == (1, 1)
         return nn.AdaptiveMaxPool2d(1) if is_global and not group.keeps_areas else None
-    if _does_as(module, *_PADS):
+    if _has_forward_of(module, *_PADS):
         return CentredPad(module.padding) if module.padding[::2] != module.padding[1::2] else None
-    if not _does_as(module, nn.Conv2d, nn.MaxPool2d, nn.AvgPool2d):
+    if not _has_forward_of(module, nn.Conv2d, nn.MaxPool2d, nn.AvgPool2d):
         return None
     down, across = pair(module.stride)
     if down != across or down == 1 or isinstance(module.padding, str):
@@ -95,6 +95,6 @@ def _replacement(module: Any, group: Group) -> nn.Module | None:
 
 
 def repaired(module: nn.Module, group: Group) -> nn.Module | None:
-    """What to put in the module's place, if it can break equivariance at some input size."""
+    """Return a replacement for the module, if it can break equivariance at some input size."""
     replacement = _replacement(module, group)
     return None if replacement is None else replacement.train(module.training)

@@ -59,7 +59,7 @@ def is_spatial(module: nn.Module) -> bool:
 
 
 def _growth(conv: Convolution) -> list[int] | None:
-    """See the two layers above. ``None`` if the convolution does more than we can tell."""
+    """Return the ``growth`` of the two layers above, or ``None`` if it cannot be determined."""
     spans = [d * (k - 1) for k, d in zip(conv.kernel_size, conv.dilation, strict=True)]
     if type(conv).forward is nn.ConvTranspose2d.forward:
         borders = map(int, conv.padding)

@@ -19,8 +19,8 @@ from affinet.models.moment_frame import (
     check_frame,
     group_in_frame,
     moment_frame,
-    place_count,
-    places,
+    position_channels,
+    position_maps,
 )
 from affinet.nn._arguments import any_parameter, at_least_float32, check_depth, positive_int
 from affinet.nn._typed import TypedModule, scalars_of
@@ -54,16 +54,17 @@ class EquivariantUNet(TypedModule):
     With ``resample`` it works in the frame that the input's moments set, where only a rotation is
     left for its layers, and warps the answer back. That suits one object on a plain background.
     Without, its layers are the group's own and it commutes with shifts, which suits clutter and
-    periodic fields; but then only turns and mirrors hold at this depth, not zooms or shears.
+    periodic fields; but at this depth it is then equivariant only to rotations and reflections, not
+    to scaling or shear.
 
     Args:
         in_type: A :class:`affinet.FieldType`, its text, or a number of scalars.
         out_type: Likewise. For a mask, one scalar for each class gives logits.
         widths: Scalars at each level. The image is halved between levels.
         depth: Layers at each level on the way down. There is one on the way up.
-        resample: By default, if the group zooms or shears, the input holds scalars and the
+        resample: It is on by default if the group scales or shears, the input holds scalars and the
             padding is not ``circular``.
-        side: Of the frame, in pixels. The output has no finer detail.
+        side: The side of the frame, in pixels. The output has no finer detail.
         spread: The object's standard deviation in the frame; ``0.2 * side`` if ``None``.
         amplitude: About the largest value of the input's scalars, if their strength matters. If
             ``None``, the layers ignore the input's contrast.
@@ -120,7 +121,7 @@ class EquivariantUNet(TypedModule):
         if self.resample:
             check_frame(self.group, side, self.spread)
             self.layer_group = group_in_frame(self.group)
-            added = place_count(self.layer_group) + self.group.keeps_areas
+            added = position_channels(self.layer_group) + self.group.keeps_areas
             self.locate = FieldConcat(given, added)
             given = self.locate.out_type
         options = {"invariants": "extended", **options, "group": self.layer_group}
@@ -145,7 +146,7 @@ class EquivariantUNet(TypedModule):
         self.body = nn.Sequential(*stage(widths[0], widths[0], depth - 1), *levels)
         pointwise = self.out_type.is_scalar
         self.head = FieldLinear(top, self.out_type) if pointwise else end(top, self.out_type)
-        # Hidden maps are scalars, which cannot hold a uniform flow, so such fields also go round.
+        # Hidden maps are scalars, which cannot hold a uniform flow, so such fields get a skip.
         kinds = {kind for _, kind in self.in_type.blocks} - {SCALAR}
         self.skips = nn.ModuleDict(
             {
@@ -181,13 +182,13 @@ class EquivariantUNet(TypedModule):
         size = (self.side, self.side)
         seen = warp(x, frame.matrix, size, mode="bicubic", fill=background_of(x))
         seen = self.in_type.act(frame.matrix, seen)
-        # The places share a SupNorm with the input, so they would show its contrast.
+        # The position maps share a SupNorm with the input, so they would reveal its contrast.
         seen = (
             seen / ink.contrast.to(x.dtype)
             if self.keep is None
             else self.keep(seen) / self.keep.unit
         )
-        added = places(seen, self.layer_group)
+        added = position_maps(seen, self.layer_group)
         out = self._unet(
             self.locate(seen, frame.with_size(added) if self.group.keeps_areas else added)
         )

@@ -1,4 +1,4 @@
-"""Checks of what users hand to layers."""
+"""Validation of the layers' arguments and inputs."""
 
 import copy
 from collections.abc import Callable
@@ -51,7 +51,7 @@ def check_depth(name: str, layers: int) -> None:
 
 
 def any_parameter(module: nn.Module) -> Tensor | None:
-    """For its dtype and device. ``weight`` is stale under pruning, and steps a spectral norm."""
+    """Return a parameter for its dtype and device. Reading ``weight`` has side effects."""
     return next(module.parameters(), None)
 
 
@@ -60,7 +60,7 @@ def at_least_float32(x: Tensor) -> Tensor:
 
 
 def check_features(x: Tensor, channels: int, owner: str, weight: Tensor | None = None) -> None:
-    """Refuse anything but a float ``(B, channels, H, W)`` that can meet ``weight``."""
+    """Require a float ``(B, channels, H, W)`` whose device and dtype suit ``weight``."""
     if not isinstance(x, Tensor):
         raise TypeError(f"{owner} expects a tensor (B, {channels}, H, W), got {type(x).__name__}")
     if x.ndim != 4 or x.shape[1] != channels or x.shape[2] < 1 or x.shape[3] < 1:

@@ -1,4 +1,4 @@
-"""Weights that say which layer they were made for, so that they load into no other."""
+"""State dicts that record their module's settings, so that a different module refuses them."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ _PREFIX = "made_for_"
 
 
 def is_mark(key: str) -> bool:
-    """Whether a state dict's key names a layer's settings, and so its tensor says nothing."""
+    """Whether a state dict's key names a layer's settings, so its tensor is a dummy."""
     return key.rpartition(".")[2].startswith(_PREFIX)
 
 

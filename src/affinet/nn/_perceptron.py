@@ -30,7 +30,7 @@ class InvariantPerceptron(MadeFor, Unscriptable):
     second: nn.Conv2d
 
     def _choices(self) -> list[str]:
-        """Those settings, other than the defaults, that change what the weights mean."""
+        """List the non-default settings that change what the weights mean."""
         options = [word for word in ("extended", "fundamental", "each") if word in self.table.name]
         return options + ["published"] * self.derivatives.published
 
@@ -57,7 +57,7 @@ class InvariantPerceptron(MadeFor, Unscriptable):
     def _on_kernel(
         self, engine: str, x: Tensor, frame: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """For a plain ``first``: the output, and the affine frame that has these weights."""
+        """Return the output and the affine frame from the kernel. ``first`` must be plain."""
         smooth = self._fuses(nn.SiLU)
         if smooth or self._fuses(nn.ReLU):
             second = self.second.weight.flatten(1), self.second.bias
@@ -66,6 +66,6 @@ class InvariantPerceptron(MadeFor, Unscriptable):
         return self._finish(hidden), columns
 
     def _finish(self, hidden: Tensor) -> Tensor:
-        if self.stride > 1 and is_plain(self.activation, nn.ReLU):  # The same, on fewer pixels.
+        if self.stride > 1 and is_plain(self.activation, nn.ReLU):  # ReLU commutes with max.
             return self.second(centred_max_pool(hidden, self.stride).relu())
         return self.second(centred_max_pool(self.activation(hidden), self.stride))

@@ -1,7 +1,7 @@
 """How an EquivarLayer reads its input: as invariants, frames and an orientation.
 
-Under mirrors a frame's columns may change sign. The orientation, a learned mix of the invariants
-that do the same, puts that right where an output needs it.
+Under reflections a frame's columns may change sign. The orientation is a learned mix of the
+invariants that also change sign, and it corrects the outputs that need it.
 """
 
 from typing import NamedTuple
@@ -33,7 +33,7 @@ from affinet.nn._arguments import at_least_float32
 from affinet.nn._fusing import is_plain
 
 SHARP_SHARE = 0.2
-"""At the start, how much a term of higher degree counts beside a smoother one."""
+"""The initial weight of a term of higher degree, relative to a smoother one."""
 
 
 def starting_gains(features: int, values: list[int]) -> Tensor:
@@ -108,7 +108,7 @@ class FrameReader(nn.Module):
 
 
 class Orientation(nn.Module):
-    """A pseudoscalar: a learned mix of the features that mirrors negate."""
+    """A pseudoscalar: a learned mix of the features that reflections negate."""
 
     def __init__(self, odd: list[bool], values: list[int]) -> None:
         super().__init__()
@@ -145,13 +145,13 @@ class ScalarReader(nn.Module):
         self.orientation: Orientation | None = None
 
     def affine_weights(self) -> Tensor | None:
-        """Those of the frame, if it is one that the layer's own kernel can make on the way."""
+        """Return the frame's weights, if the layer's kernel can compute that frame in its pass."""
         frame = self.frame
         affine = frame is not None and not frame.linear and frame.table.name == "affine_frame"
         return frame.weight if frame and affine and is_plain(frame, FrameReader) else None
 
     def forward(self, x: Tensor, columns: Tensor | None = None) -> Reading:
-        """``columns`` are the frame's, if they have been made already."""
+        """Pass the frame's ``columns`` if they have already been computed."""
         orientation = None
         if self.orientation is not None:
             row = self.orientation()[None]

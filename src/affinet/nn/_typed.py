@@ -1,4 +1,4 @@
-"""What the operations on fields share."""
+"""The base class and helpers of the operations on fields."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""How an EquivarLayer writes its output: invariant coefficients times fields that move rightly."""
+"""How an EquivarLayer writes its output: invariant coefficients times equivariant fields."""
 
 from math import prod
 from typing import NamedTuple
@@ -93,7 +93,7 @@ class FieldWriter(nn.Module):
     def forward(
         self, coefficients: Tensor, reading: Reading, stride: int, engine: str | None = None
     ) -> Tensor:
-        """``engine`` may run the product, if the input was scalars."""
+        """Multiply the coefficients by the frames, on ``engine`` if the input was scalars."""
         orientation = reading.orientation
         if orientation is not None:
             orientation = centred_avg_pool(orientation, stride)
@@ -123,7 +123,7 @@ class FieldWriter(nn.Module):
         return torch.cat(blocks, 1)
 
     def _is_steered(self, term: _Term) -> bool:
-        """Whether its coefficients are the output already, or pairs that a matrix makes it from."""
+        """Whether the steering kernel can compute this term, which holds scalars or rank 1."""
         kind = self.out_type.blocks[term.block][1]
         as_it_is = term.frame is None and not any(term.odd) and not kind.zoom_power
         return kind.rank == 1 or as_it_is

@@ -24,21 +24,21 @@ def _leaves(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:
             yield module
 
 
-def _stated(module: nn.Module, *names: str) -> FieldType | None:
+def _declared_type(module: nn.Module, *names: str) -> FieldType | None:
     """The first of these attributes that the module has, as a type. A count means scalars."""
     values = (getattr(module, name, None) for name in names)
     return next((as_field_type(value) for value in values if value), None)
 
 
-def _follow(
+def _check_chain(
     modules: Iterable[nn.Module], given: FieldType | None = None
 ) -> tuple[FieldType | None, FieldType | None]:
-    """The types at the two ends of a chain, where known. Raises at a link that does not fit."""
+    """The types at the two ends of a chain, where known. Raises if neighbours do not match."""
     first = current = given
     giver, unchanged = "the input" if given else "", True
     for module in _leaves(modules):
-        name, typed = type(module).__name__, _stated(module, "in_type")
-        needs = typed or _stated(module, "in_channels", "num_features", "num_channels")
+        name, typed = type(module).__name__, _declared_type(module, "in_type")
+        needs = typed or _declared_type(module, "in_channels", "num_features", "num_channels")
         if not typed and current and not current.is_scalar:
             raise ValueError(
                 f'{name} knows nothing of field types, so on "{current}" it would treat '
@@ -53,7 +53,9 @@ def _follow(
         # A module that we cannot read may change the number of scalars.
         keeps = _keeps_channels(module)
         current = (
-            _stated(module, "out_type", "out_channels") or needs or (current if keeps else None)
+            _declared_type(module, "out_type", "out_channels")
+            or needs
+            or (current if keeps else None)
         )
         giver, unchanged = name, unchanged and keeps
     return first, current
@@ -72,7 +74,7 @@ def _stride(modules: Iterable[nn.Module]) -> int | Fraction:
 
 
 class FieldSequential(nn.Sequential):
-    """A ``Sequential`` that refuses, when built, types that do not meet.
+    """A ``Sequential`` that checks at construction that neighbouring field types match.
 
     Ordinary modules, such as ``ReLU`` or ``BatchNorm2d``, may stand only where all channels are
     scalars. Whether they commute with warps there is not checked: a 3 x 3 convolution does not.
@@ -86,30 +88,30 @@ class FieldSequential(nn.Sequential):
 
     def __init__(self, *modules: nn.Module | OrderedDict[str, nn.Module]) -> None:
         super().__init__(*modules)  # type: ignore[arg-type]
-        _follow(self)
+        _check_chain(self)
 
     def append(self, module: nn.Module) -> Self:
-        _follow([*self, module])
+        _check_chain([*self, module])
         return super().append(module)
 
     def insert(self, index: int, module: nn.Module) -> Self:
         modules = list(self)
-        _follow([*modules[:index], module, *modules[index:]])
+        _check_chain([*modules[:index], module, *modules[index:]])
         return super().insert(index, module)
 
     def __setitem__(self, index: int, module: nn.Module) -> None:
         modules = list(self)
         modules[index] = module
-        _follow(modules)
+        _check_chain(modules)
         super().__setitem__(index, module)
 
     @property
     def in_type(self) -> FieldType | None:
-        return _follow(self)[0]
+        return _check_chain(self)[0]
 
     @property
     def out_type(self) -> FieldType | None:
-        return _follow(self)[1]
+        return _check_chain(self)[1]
 
     @property
     def stride(self) -> int | Fraction:
@@ -124,7 +126,7 @@ class AdaptedStack(FieldSequential, Unscriptable):
     stack's input, ``strength² sum(u²) inverse(sum(∇u ∇uᵀ))``, and moves with them under any affine
     warp, so long as the content stays in the frame.
 
-    It blurs before each module that holds an InvarLayer or EquivarLayer, but for the first, and
+    It blurs before each module that holds an InvarLayer or EquivarLayer, except the first, and
     once at the end. So activations and norms between the layers cost no blur of their own.
 
     Args:
@@ -183,13 +185,13 @@ class Residual(nn.Module):
     def __init__(self, body: nn.Module, shortcut: nn.Module | None = None) -> None:
         super().__init__()
         self.body, self.shortcut = body, nn.Identity() if shortcut is None else shortcut
-        self.in_type, self.out_type = _follow([body])
+        self.in_type, self.out_type = _check_chain([body])
         if self.in_type is None or self.out_type is None:
             raise ValueError(
                 f"the body of a Residual must state its field types, and {type(body).__name__} "
                 "does not; give it an in_type and an out_type"
             )
-        skipped = _follow([self.shortcut], self.in_type)[1]
+        skipped = _check_chain([self.shortcut], self.in_type)[1]
         self.stride = _stride([body])
         if (skipped, _stride([self.shortcut])) != (self.out_type, self.stride):
             raise ValueError(

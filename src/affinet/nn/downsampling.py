@@ -11,7 +11,7 @@ def _windows(x: Tensor, stride: int) -> tuple[list[int], list[int]]:
     return [stride + over % 2 for over in overhangs], [(over + 1) // 2 for over in overhangs]
 
 
-def _sides_may_change(x: Tensor) -> bool:
+def _has_dynamic_size(x: Tensor) -> bool:
     """Whether a graph is being recorded that must hold for other heights and widths."""
     if not torch.compiler.is_exporting():
         return torch.jit.is_tracing()
@@ -21,7 +21,7 @@ def _sides_may_change(x: Tensor) -> bool:
     return not (has_static_value(x.shape[-2]) and has_static_value(x.shape[-1]))
 
 
-def _places(side: int, stride: int, device: torch.device) -> Tensor:
+def _window_indices(side: int, stride: int, device: torch.device) -> Tensor:
     """The pixels of each window in turn, ``stride + 1`` of them, with -1 where it has fewer."""
     count = (side + stride - 1) // stride
     over = count * stride - side
@@ -31,13 +31,13 @@ def _places(side: int, stride: int, device: torch.device) -> Tensor:
     return torch.where((within < stride + over % 2) & (places < side), places, -1)
 
 
-def _side_by_side(x: Tensor, stride: int, fill: float) -> tuple[Tensor, Tensor]:
+def _gather_windows(x: Tensor, stride: int, fill: float) -> tuple[Tensor, Tensor]:
     """The windows laid out at one size, since a graph cannot vary a pooling's window.
 
     Returns:
         Their values, and each one's index in the flattened image, negative for a ``fill``.
     """
-    rows, columns = (_places(side, stride, x.device) for side in x.shape[-2:])
+    rows, columns = (_window_indices(side, stride, x.device) for side in x.shape[-2:])
     exists = (rows[:, None] >= 0) & (columns >= 0)
     values = x.index_select(-2, rows.clamp_min(0)).index_select(-1, columns.clamp_min(0))
     places = rows[:, None] * x.shape[-1] + columns
@@ -48,16 +48,16 @@ def centred_max_pool(x: Tensor, stride: int) -> Tensor:
     """At stride 2: a 2-wide window on an even axis, a centred 3-wide one on an odd axis."""
     if stride == 1:
         return x
-    if _sides_may_change(x):
-        return max_pool2d(_side_by_side(x, stride, -torch.inf)[0], stride + 1)
+    if _has_dynamic_size(x):
+        return max_pool2d(_gather_windows(x, stride, -torch.inf)[0], stride + 1)
     window, padding = _windows(x, stride)
     return max_pool2d(x, window, stride, padding)
 
 
 def centred_argmax(x: Tensor, stride: int) -> Tensor:
     """Where :func:`centred_max_pool` finds each maximum, as an index into the flattened image."""
-    if _sides_may_change(x):
-        values, places = _side_by_side(x, stride, -torch.inf)
+    if _has_dynamic_size(x):
+        values, places = _gather_windows(x, stride, -torch.inf)
         return places.flatten()[max_pool2d(values, stride + 1, return_indices=True)[1]].clamp_min(0)
     window, padding = _windows(x, stride)
     return max_pool2d(x, window, stride, padding, return_indices=True)[1]
@@ -67,8 +67,8 @@ def centred_avg_pool(x: Tensor, stride: int) -> Tensor:
     """The windows of :func:`centred_max_pool`, averaged over the pixels that exist."""
     if stride == 1:
         return x
-    if _sides_may_change(x):
-        values, places = _side_by_side(x, stride, 0.0)
+    if _has_dynamic_size(x):
+        values, places = _gather_windows(x, stride, 0.0)
         exists = (places >= 0).to(x.dtype)[None, None]
         return avg_pool2d(values, stride + 1) / avg_pool2d(exists, stride + 1)
     window, padding = _windows(x, stride)

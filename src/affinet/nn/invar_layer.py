@@ -11,7 +11,7 @@ from affinet.nn._perceptron import InvariantPerceptron
 
 
 class InvarLayer(InvariantPerceptron):
-    """Stands where a ``Conv2d`` stood, and commutes with a whole group of warps.
+    """A replacement for ``Conv2d`` that is equivariant to a whole group of warps.
 
     It computes ``second(activation(first(I(x))))``, where ``I`` is the group's normalised
     differential invariants and the other two are 1 x 1 convolutions (Li et al., CVPR 2024).
@@ -23,7 +23,7 @@ class InvarLayer(InvariantPerceptron):
         out_channels: Scalar channels out.
         group: ``affine``, ``equiaffine``, ``similarity``, ``rotation``, ``scale`` or ``shear``.
         stride: Max-pools the hidden features; a side of ``n`` becomes ``ceil(n / stride)``.
-        reflections: Commute with mirrors too.
+        reflections: Also be equivariant to reflections.
         hidden: Width between the two 1 x 1s; ``out_channels`` if ``None``.
         sigma: Width of the Gaussian derivatives, in pixels; 0.85 if ``None``.
         padding: ``replicate``; ``zeros``, which puts a false edge on a constant background; or

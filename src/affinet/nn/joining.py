@@ -1,4 +1,4 @@
-"""Putting fields side by side."""
+"""Concatenation of fields, and of a constant reference channel."""
 
 from functools import reduce
 from operator import add
@@ -53,7 +53,7 @@ class FieldConcat(Unscriptable):
 
 
 class KeepAmplitude(TypedModule):
-    """Lets the next layer see how strong the scalars are, which its SupNorm would divide away.
+    """Preserves the scalars' amplitude, which the next layer's SupNorm would remove.
 
     It adds one constant scalar after the first block of them. The layer divides both by the same
     peak, so their ratio survives. No warp changes a constant.

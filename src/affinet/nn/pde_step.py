@@ -27,8 +27,8 @@ class _NormedActivation(nn.Module):
 class PDEStep(nn.Module):
     """``u + step * f(I(u))``, with ``f`` a two-layer pointwise network (Li et al., CVPR 2024).
 
-    It is equivariant as :class:`InvarLayer` is. With batch norm that holds in eval mode, since a
-    zoom changes a batch's statistics. With batch norm and ReLU, a kernel runs the whole step.
+    It is equivariant as :class:`InvarLayer` is. With batch norm that holds in eval mode, since
+    scaling changes a batch's statistics. With batch norm and ReLU, a kernel runs the whole step.
 
     Args:
         channels: Scalar channels, in and out.

@@ -1,4 +1,4 @@
-"""What may be done to fields at one pixel: mixing, gating, normalising and dropping them."""
+"""Equivariant pointwise operations on fields: mixing, gating, normalisation and dropout."""
 
 import torch
 from torch import Tensor, nn
@@ -97,7 +97,7 @@ class Gate(TypedModule):
 
 
 class FieldNorm(TypedModule, MadeFor):
-    """Divides each block of each sample by a size that warps leave alone, then applies one learned
+    """Divides each block of each sample by an invariant magnitude, then applies one learned
     gain per field, and a bias to scalars.
 
     The size is the peak for scalars, and comes from SupNorms of the derivatives for other kinds.
@@ -105,7 +105,7 @@ class FieldNorm(TypedModule, MadeFor):
     uniform flow, comes out as 0. Batch norm is legal only on scalars, with frozen statistics.
 
     Args:
-        group: The default serves every group. One that keeps angles can also size stripes.
+        group: The default serves every group. One that preserves angles can also normalise stripes.
     """
 
     def __init__(

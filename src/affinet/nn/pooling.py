@@ -13,7 +13,7 @@ from affinet.nn.downsampling import centred_argmax, centred_avg_pool, centred_ma
 
 
 class FieldPool(TypedModule):
-    """Shrinks a side of ``n`` to ``ceil(n / stride)``, keeping the centre and so quarter turns.
+    """Shrinks a side of ``n`` to ``ceil(n / stride)``, and is exact under quarter turns.
 
     Lengths come out in the new pixels: at stride 2 a vector halves and a covector doubles.
 
@@ -58,7 +58,7 @@ class FieldPool(TypedModule):
 class GlobalPool(TypedModule):
     """Scalar maps ``(B, C, H, W)`` to ``(B, C)`` numbers that no affine warp changes.
 
-    A plain mean is not invariant: a zoom changes the object's share of the canvas.
+    A plain mean is not invariant: scaling changes the object's share of the canvas.
 
     Args:
         mode: ``max``, ``min``, or ``weighted``: the mean weighted by ``|det Hessian|`` summed over
@@ -74,7 +74,7 @@ class GlobalPool(TypedModule):
         if mode not in ("max", "min", "weighted"):
             raise ValueError(
                 f'mode must be "max", "min" or "weighted", got {mode!r}; a plain mean or sum '
-                "changes under a zoom"
+                "changes with the object's scale"
             )
         if not self.in_type.is_scalar:
             raise ValueError(

@@ -14,7 +14,7 @@ from affinet.kernels.dispatch import in_layout_of
 from affinet.nn._arguments import at_least_float32
 
 STRENGTH = 0.6
-"""Weaker leaves a deep stack less equivariant; stronger blurs away what it could learn from."""
+"""A weaker blur leaves a deep stack less equivariant, and a stronger one removes useful detail."""
 _LARGEST_BY_PRODUCTS = 400  # Their cost for each pixel grows with the side, and the FFT's hardly.
 
 Size = tuple[int, int]
@@ -48,7 +48,7 @@ def detail_covariance(scalars: Tensor, circular: bool = False) -> Tensor:
 def _gains(covariance: Tensor, fy: Tensor, fx: Tensor) -> Tensor:
     """The Gaussian's response at these frequencies, ``(B, len(fy), len(fx))``."""
     xx, xy, _, yy = (entry[:, None, None] for entry in entries(covariance))
-    # The highest frequency of an even side has no sign, so a mirror must not change it.
+    # The highest frequency of an even side has no sign, so a reflection must not change it.
     sx, sy = (torch.where(f.abs() > 0.5 - 1e-6, 0, f) for f in (fx, fy))
     exponent = xx * fx**2 + 2 * xy * sx * sy[:, None] + yy * fy[:, None] ** 2
     return (-2 * math.pi**2 * exponent).clamp_min(-30).exp()  # Subnormal numbers are slow.
@@ -108,7 +108,7 @@ def _by_fft(covariance: Tensor, size: Size, margins: Size) -> Blur:
 
 
 class AdaptedBlur:
-    """The Gaussian blur that a batch of images sets, for any maps made from those images.
+    """A Gaussian blur adapted to each image of a batch, for any maps computed from it.
 
     A map on a coarser grid gets the same blur, in its own pixels.
     """

@@ -44,8 +44,9 @@ def equivariance_error(
             resampled, so sharp edges and content that leaves the canvas add to the error.
         in_type: By default the module's ``in_type`` or ``in_channels``, else scalars.
         out_type: By default the module's ``out_type``, else scalars.
-        fineness: Of the smooth image. Error that is due to the grid falls as this grows.
-        seed: Of the smooth image.
+        fineness: The resolution of the smooth image. Error that is due to the grid falls as this
+            grows.
+        seed: The seed of the smooth image.
         margin: Share of each side, along the borders, that is left out of the comparison.
 
     Example:
@@ -143,7 +144,7 @@ def image_pair(
 
 
 def _stride(module: probing.Map, images: Tensor, out: Tensor) -> Tensor:
-    """Input pixels per output pixel along (x, y): the module's word, or the sizes' ratio."""
+    """Input pixels per output pixel along (x, y): the declared stride, or the size ratio."""
     ratios = [images.shape[axis] / out.shape[axis] for axis in (-1, -2)]
     stride = getattr(module, "stride", None)
     if isinstance(stride, int) and min(ratios) >= 1:

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SWEEPS = {
-    "angle": ("turn (degrees)", torch.linspace(0, 90, 13).tolist()),
-    "scale": ("zoom", (1.5 ** torch.linspace(-1, 1, 11)).tolist()),
+    "angle": ("rotation (degrees)", torch.linspace(0, 90, 13).tolist()),
+    "scale": ("scale", (1.5 ** torch.linspace(-1, 1, 11)).tolist()),
     "shear": ("shear (x += k y)", torch.linspace(0, 0.8, 9).tolist()),
 }
 _LEAST_PERCENT = 0.01

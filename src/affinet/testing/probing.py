@@ -1,4 +1,4 @@
-"""Running a module that we know nothing about, and reading what it says of itself."""
+"""Running an arbitrary module, and reading the types and group that it declares."""
 
 from collections.abc import Callable
 from itertools import chain

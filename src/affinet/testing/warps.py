@@ -25,7 +25,7 @@ def as_matrix(matrix: Matrix) -> Tensor:
 
 
 def warp_matrix(angle: float = 0.0, scale: float = 1.0, shear: float = 0.0) -> Tensor:
-    """Shear by ``x += shear * y``, turn by ``angle`` degrees clockwise on screen, then zoom.
+    """Shear by ``x += shear * y``, rotate by ``angle`` degrees clockwise on screen, then scale.
 
     Example:
         >>> warp_matrix(scale=2, shear=0.5).tolist()

@@ -223,7 +223,7 @@ def _unmix(
     dx: Tensor | None,
     dw1: Tensor,
 ) -> None:
-    """From the gradient by the first 1 x 1's output, as ``(pixels, units)``."""
+    """Backpropagate from the first 1 x 1's output, whose gradient is ``(pixels, units)``."""
     batch, channels, height, width = x.shape
     layer, table = _plans(x, w1, settings), settings.table
     incoming = rows.view(batch, height * width, -1)

@@ -233,7 +233,7 @@ def _gains(table: Table) -> str:
 
 
 def _shares(table: Table) -> str:
-    """The gradient by a divisor's logarithm is minus its pool's sum, and powers pass it on."""
+    """The gradient of a divisor's logarithm is minus its pool's sum, scaled by each power."""
     lines = _divisors(table)
     terms: dict[str, list[str]] = {pool.name: [] for pool in table.pools}
     for at, pool in enumerate(table.pools):

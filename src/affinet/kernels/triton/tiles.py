@@ -47,7 +47,7 @@ def locate(sample, tile, height, width, plan: tl.constexpr):
 
 @jit
 def channel_block(block, plan: tl.constexpr):
-    """A row of channels, and those that this block answers for.
+    """A row of channels, and those that this block owns.
 
     Blocks overlap, so that both neighbours of an owned channel are in its block.
     """
@@ -121,7 +121,7 @@ def shift(tile, by: tl.constexpr, plan: tl.constexpr):
 def jets(image, chained, y, x, pixel, channel, height, width, scale, plan: tl.constexpr):
     """The jets of a tile's channels, and the parts that the table reads of each one's next.
 
-    ``chained`` holds ``uxy``, if the stencil is.
+    If the stencil is chained, ``chained`` holds ``uxy``.
 
     Kernels are compiled without contraction and every fused multiply-add is spelled out. So all
     of them get the same bits, and the backward pass can find the maxima by equality.
