@@ -1,10 +1,12 @@
 """A canonicalizer of photos, on a folder of upright photos that it was not trained on.
 
+    upright   `straighten` with default options: how many upright files does it change?
+    sideways  the same on copies that lie on a side or upside down: how many come upright?
     library   quarter turns: how many are right, and what each threshold leaves alone
     classify  top-1 of a classifier at any angle, beside two rivals; FOLDER is Imagenette's `val`
     detect    DETR's boxes on turned photos, against its own on upright ones
     strange   noise, which must stay at chance, and pictures that are no photos
-    time      `straighten` on 12-megapixel JPEGs, enlarged from FOLDER
+    time      `straighten --turn-pixels` on 12-megapixel JPEGs, enlarged from FOLDER
 
 With --work, the backbone's features are kept there, so a run resumes and a second one is quick.
 """
@@ -20,7 +22,7 @@ from time import perf_counter
 import numpy as np
 import torch
 from pages import log, table
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 import affinet as an
@@ -49,10 +51,18 @@ def remembering(module: torch.nn.Module, folder: Path) -> None:
     module.forward = forward
 
 
+def drawn(total: int, count: int) -> list[int]:
+    return torch.randperm(total, generator=torch.Generator().manual_seed(1))[:count].tolist()
+
+
 def chosen(options: argparse.Namespace) -> list[Tensor]:
     photos = ImageFolder(options.folder)
-    order = torch.randperm(len(photos), generator=torch.Generator().manual_seed(1))
-    return [photos[index].expand(3, -1, -1) for index in order[: options.count].tolist()]
+    return [photos[index].expand(3, -1, -1) for index in drawn(len(photos), options.count)]
+
+
+def chosen_files(options: argparse.Namespace) -> list[Path]:
+    files = ImageFolder(options.folder).paths
+    return [files[index] for index in drawn(len(files), options.count)]
 
 
 def off_by(angles: Tensor, period: float = 360) -> Tensor:
@@ -61,6 +71,47 @@ def off_by(angles: Tensor, period: float = 360) -> Tensor:
 
 def share(flags: Tensor) -> str:
     return f"{flags.float().mean():.1%}"
+
+
+def straightened(canon: an.Canonicalizer, file: Path, out: Path) -> Path:
+    (result,) = an.straighten(file, out, model=canon, quiet=True)
+    return Path(result.output)
+
+
+def displayed(file: Path) -> np.ndarray:
+    with Image.open(file) as image:
+        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"), np.float32)
+
+
+def upright_files(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
+    """A file counts as changed if any byte of its output differs."""
+    files, changed = chosen_files(options), 0
+    for index, file in enumerate(files, 1):
+        with tempfile.TemporaryDirectory() as out:
+            if straightened(canon, file, Path(out)).read_bytes() != file.read_bytes():
+                changed += 1
+                print(f"Changed: {file}")
+        if index % 100 == 0:
+            log(f"{index} photos")
+    print(f"{changed} of {len(files)} upright photos were changed: {changed / len(files):.2%}.")
+
+
+def sideways_files(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
+    """An output is judged by how Pillow displays it, and not by what `straighten` reports."""
+    files, tally = chosen_files(options), {"put upright": 0, "left alone": 0, "wrongly turned": 0}
+    for index, file in enumerate(files):
+        with tempfile.TemporaryDirectory() as scratch:
+            turns, copy = 1 + index % 3, Path(scratch, "sideways.jpg")
+            Image.fromarray(np.rot90(displayed(file), turns).astype(np.uint8)).save(
+                copy, quality=95
+            )
+            output = straightened(canon, copy, Path(scratch, "out"))
+            if np.array_equal(displayed(output), np.rot90(displayed(copy), -turns)):
+                tally["put upright"] += 1
+            else:
+                same = output.read_bytes() == copy.read_bytes()
+                tally["left alone" if same else "wrongly turned"] += 1
+    print(f"Of {len(files)} photos:", ", ".join(f"{n} {what}" for what, n in tally.items()))
 
 
 def library(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
@@ -211,15 +262,17 @@ def time(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
             seconds = []
             for file in files:
                 start = perf_counter()
-                an.straighten(
-                    file, Path(scratch, correct), model=canon, correct=correct, keep_format=True
-                )
+                settings = {"correct": correct, "keep_format": True, "turn_pixels": True}
+                an.straighten(file, Path(scratch, correct), model=canon, **settings)
                 seconds.append(perf_counter() - start)
             print(f"{correct}: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (library, classify, detect, strange, time)}
+    parts = {
+        part.__name__.removesuffix("_files"): part
+        for part in (upright_files, sideways_files, library, classify, detect, strange, time)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
