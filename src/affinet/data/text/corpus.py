@@ -24,7 +24,7 @@ _MOST_FROM_A_SCAN = 200
 _SHARES = {LATIN: 15, "Cyrl": 5, "Grek": 3, "Arab": 6, "Hebr": 4, "Deva": 3, "Beng": 2, "Thai": 2}
 _SHARES |= {"Hani": 6, "Jpan": 5, "Kore": 4}
 _USUAL_SHARE, _UNKNOWN_SHARE, _INVENTED_SHARE = 1.5, 11, 0.07
-_GRAPHIC_SHARE = 0.18  # Of all sheets, if there are Latin fonts to label them with.
+_GRAPHIC_SHARE = 0.2  # Of all sheets, if there are Latin fonts to label them with.
 
 
 class Corpus:

@@ -85,7 +85,7 @@ class _Bubbles:
 
     def __init__(self, sheet: Graphic) -> None:
         rng, self.sheet = sheet.rng, sheet
-        radius = sheet.small.size * rng.uniform(0.52, 0.85)
+        radius = sheet.small.size * rng.uniform(0.52, 0.95)
         self.half = radius * rng.choice((1, 1, 1, 1, 0.85, 1.25, 1.5)), radius
         self.rounding = rng.choice((1, 1, 1, 1, 1, 0, 0.9))
         self.across, self.down = (2 * half * rng.uniform(1.08, 1.8) for half in self.half)

@@ -33,12 +33,14 @@ class Sheet(NamedTuple):
     Attributes:
         script: As a judge names it, or empty if that is not known. Vertical text lies on its
             side, a quarter turn counter-clockwise, so that its lines are level too.
+        is_graphic: Its text does not run in lines, so only the letters' shapes show the pose.
     """
 
     image: np.ndarray
     places: np.ndarray
     is_text: bool
     script: str = ""
+    is_graphic: bool = False
 
 
 def sheet_of(
@@ -117,7 +119,7 @@ def graphic_sheet(fonts: Fonts, rng: Random) -> Sheet:
         marks = blurred(graphic.marks.ink / np.float32(255), TEXT_SIZE * rng.uniform(0.01, 0.05))
         places = np.array(graphic.text.places).reshape(-1, 2)
         if sheet := sheet_of(brightness * (1 - 0.9 * marks), places, True, rng, LATIN):
-            return sheet
+            return sheet._replace(is_graphic=True)
 
 
 def invented_sheet(rng: Random) -> Sheet:

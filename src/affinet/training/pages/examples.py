@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
+from torch.nn.functional import avg_pool2d
 
 from affinet.canonical.pages.judge import (
     NEITHER,
@@ -19,8 +19,9 @@ from affinet.canonical.pages.judge import (
 )
 from affinet.canonical.pages.tiling import standardised
 from affinet.data.text.sheets import SIDE, TEXT_SIZE, Sheet
-from affinet.geometry.matrices import inverse2, matrix2, multiply
+from affinet.geometry.matrices import apply, inverse2, matrix2, multiply
 from affinet.geometry.poses import pose_matrix
+from affinet.geometry.sampling import sample_border
 
 # Text of this size in a tile has the identity for its pose.
 _UNIT_SIZE = 10.5
@@ -69,12 +70,11 @@ class SheetStack:
     """Sheets, held on a device, with a judge's right answers to them."""
 
     def __init__(self, sheets: Sequence[Sheet], judge: TileJudge, device: torch.device) -> None:
-        images, places, is_text, scripts = zip(*sheets, strict=True)
+        images, places, is_text, scripts, is_graphic = zip(*sheets, strict=True)
         kinds = list(zip(scripts, is_text, strict=True))
         answers = {kind: _answers(judge, *kind) for kind in set(kinds)}
-        self.parts = [
-            torch.from_numpy(np.stack(part)).to(device) for part in (images, places, is_text)
-        ]
+        columns = images, places, is_text, is_graphic
+        self.parts = [torch.from_numpy(np.stack(column)).to(device) for column in columns]
         self.parts.append(torch.stack([answers[kind] for kind in kinds]).to(device))
 
     def __len__(self) -> int:
@@ -89,6 +89,7 @@ class SheetBatch(NamedTuple):
     images: Tensor
     places: Tensor
     is_text: Tensor
+    is_graphic: Tensor
     answers: Tensor
 
     def first(self, count: int) -> "SheetBatch":
@@ -103,15 +104,16 @@ class SheetBatch(NamedTuple):
     def levelled(self, size: tuple[int, int], zoom: float) -> tuple[Tensor, Tensor]:
         """For the judge: a tile of each sheet that is roughly level, and its right classes.
 
-        Some text is shown mirrored, as through the paper, or on its side.
+        Some text is shown mirrored, as through the paper, or on its side. A graphic often is on its
+        side, because the pose network cannot tell its rows from its columns.
         """
-        spread, shear = partial(_spread, self.images), _shears(self.images)
+        spread, shear = partial(_spread, self.images), _shears(self.images) * ~self.is_graphic
         kind, is_square = spread(), ~self.answers[:, 1, NEITHER]
-        sideways = torch.where(self.is_text, kind > 0.9, kind > 0)
+        sideways = kind > torch.where(self.is_text, 0.9 - 0.7 * self.is_graphic, 0)
         mirrored = kind < -0.88
         quarters = 2 * (spread() > 0) + sideways
         angle = 90 * quarters + 4 * (spread() + spread())
-        angle = angle + (sideways & ~is_square) * 60 * spread() ** 3
+        angle = angle + (sideways & ~is_square & ~self.is_graphic) * 60 * spread() ** 3
         truth = pose_matrix(angle, zoom * 2 ** (0.25 * (spread() + spread())), shear, 0 * shear)
         truth[:, :, 0] *= 1 - 2 * mirrored[:, None].float()
         answers = self.answers[torch.arange(len(kind)), quarters.masked_fill(mirrored, 4)]
@@ -126,9 +128,11 @@ class SheetBatch(NamedTuple):
         linear = multiply(stretch, inverse2(truth)) * reach
         choice = torch.randint(self.places.shape[1], (count,), device=truth.device)
         centre = self.places[torch.arange(count), choice] * (2 / SIDE) - 1
-        theta = torch.cat([linear, centre[..., None] + 0.5 * linear @ _spread(truth, 2, 1)], 2)
-        grid = affine_grid(theta, [count, 1, 2 * height, 2 * width], align_corners=False)
-        fine = grid_sample(self.images, grid, "bilinear", "border", False)
+        centre = centre + 0.5 * apply(linear, _spread(truth, 2))
+        ys, xs = ((torch.arange(2 * n, device=truth.device) + 0.5) / n - 1 for n in size)
+        across, down = linear[:, None, None].unbind(-1)
+        grid = (centre[:, None, None] + across * xs[:, None]) + down * ys[:, None, None]
+        fine = sample_border(self.images, grid)
         tiles = avg_pool2d(fine, 2)
         # Only large print is read from the scan's own pixels; the rest has been averaged.
         large = (truth[:, :, 0].norm(dim=1) > 1.1)[:, None, None, None]
