@@ -5,6 +5,7 @@ import pikepdf
 import pytest
 from pdf_files import (
     SHAPES,
+    as_bytes,
     colour_at,
     new_pdf,
     on_screen,
@@ -82,6 +83,50 @@ def test_an_appearance_turns_with_the_page(matrix, states):
     once = rewritten(pdf, 110)
     assert wrong_pixels(shown(pdf), shown(once), 110) == 0
     assert wrong_pixels(shown(pdf), shown(rewritten(once, 15)), 125) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "entries"),
+    [
+        ("/Square", {"IC": [1, 0, 0]}),
+        ("/Square", {"BS": Dictionary(W=4), "CA": 0.6}),
+        ("/Circle", {"IC": [0, 1, 0], "Border": [0, 0, 2]}),
+        ("/Highlight", {"QuadPoints": [20, 55, 180, 55, 20, 35, 180, 35]}),
+    ],
+)
+def test_an_annotation_without_an_appearance_covers_the_same_content(kind, entries):
+    pdf = annotated(kind, Rect=[12, 35, 180, 55], C=[1, 0, 0], **entries)
+    assert shown(pdf) != shown(new_pdf())
+    assert wrong_pixels(shown(pdf), shown(rewritten(pdf, 8)), 8) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "heights"),
+    [("/Underline", (33, 35)), ("/Squiggly", (33, 37)), ("/StrikeOut", (39, 41))],
+)
+@pytest.mark.parametrize("quad", [QUAD, [23, 33, 77, 33, 77, 47, 23, 47]], ids=["Acrobat", "ISO"])
+def test_a_line_through_text_runs_along_it(kind, heights, quad):
+    back = rewritten(annotated(kind, C=[1, 0, 0], QuadPoints=quad), 12, keep=True)
+    red = np.asarray(shown(back).rotate(12, fillcolor="white"), int)
+    rows, columns = np.nonzero(red[..., 0] - red[..., 1] > 100)
+    assert heights[0] - 1 <= 300 - rows.max() / 2 <= 300 - rows.min() / 2 <= heights[1] + 1
+    assert np.ptp(columns) / 2 == pytest.approx(54, abs=2)
+
+
+@pytest.mark.parametrize("quad", [{}, {"QuadPoints": QUAD}], ids=["rect", "quad"])
+def test_a_redaction_erases_as_much_as_before_and_no_neighbour(quad):
+    result = reopened(rewritten(annotated("/Redact", **quad), 7))
+    slices = points(result.pages[0].Annots[0].QuadPoints).reshape(-1, 4, 2)
+    sides = slices[:, 1:3] - slices[:, :1]
+    assert abs(np.linalg.det(sides)).sum() == pytest.approx(54 * 14, rel=1e-3)
+    # Even the level box around each slice stays on the bar, which is 3 points larger all round.
+    for (left, bottom), (right, top) in zip(slices.min(1), slices.max(1), strict=True):
+        assert all_blue(result, [left, bottom, left, top, right, bottom, right, top])
+
+
+def test_an_annotation_that_cannot_be_rotated_keeps_its_size():
+    result = reopened(rewritten(annotated("/Stamp", Name=Name.Draft), 12))
+    assert np.ptp(points(result.pages[0].Annots[0].Rect), 0) == pytest.approx([54, 14], abs=0.01)
 
 
 def test_an_annotation_that_the_crop_hid_stays_hidden():
@@ -171,6 +216,22 @@ def test_a_bookmark_to_the_top_of_a_page_still_leads_to_the_top(view, degrees, r
 @pytest.mark.parametrize("view", [("/Fit",), ("/XYZ", None, None, None), ("/FitH", None)])
 def test_a_destination_without_coordinates_is_kept(view):
     assert the_destination(reopened(rewritten(with_destinations(*view), 100))) == list(view)
+
+
+@pytest.mark.skipif(not hasattr(pikepdf, "explicit_conversion"), reason="needs pikepdf 10.1")
+def test_pikepdfs_conversion_mode_changes_nothing():
+    pdf = with_destinations("/XYZ", 25, 45.5, 2, UserUnit=2, ArtBox=[20, 30.5, 80, 50])
+    pdf.pages[0].Annots.extend(
+        [
+            Dictionary(Subtype=Name.Stamp, Rect=INSIDE, F=16, AP=Dictionary(N=appearance(pdf))),
+            Dictionary(Subtype=Name.Square, Rect=INSIDE, CA=0.5, BS=Dictionary(W=3)),
+            Dictionary(Subtype=Name.Ink, Rect=INSIDE, InkList=[QUAD, [True, "1"]]),
+        ]
+    )
+    source = as_bytes(pdf)
+    with pikepdf.explicit_conversion():
+        explicit = rewritten(source, 15)
+    assert explicit == rewritten(source, 15)
 
 
 def test_tags_and_articles_keep_their_content_and_boxes():

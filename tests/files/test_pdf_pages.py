@@ -137,6 +137,21 @@ def test_patterns_turn_too_though_another_page_shares_them():
     assert_turned(pdf, result, 0, index=1)
 
 
+@pytest.mark.parametrize("resources", [{}, {"Resources": Dictionary()}], ids=["none", "empty"])
+def test_a_pattern_that_a_form_inherits_turns_once(resources):
+    pdf = new_pdf(b"/Outer Do /Pattern cs /Bar#20s % a comment\n scn 0 150 200 150 re f /Pattern")
+    bars = pdf.make_stream(b"1 0 0 rg 40 0 30 300 re f", PatternType=1, PaintType=1, TilingType=1)
+    bars.BBox, bars.XStep, bars.YStep, bars.Resources = [0, 0, 300, 300], 300, 300, {}
+    form = partial(pdf.make_stream, Subtype=Name.Form, BBox=[0, 0, 200, 300], **resources)
+    forms = Dictionary(
+        Outer=form(b"/Inner Do"), Inner=form(b"/Pattern cs /Bar#20s scn 0 0 200 120 re f")
+    )
+    pdf.pages[0].Resources = Dictionary(Pattern={"/Bar s": bars}, XObject=forms)
+    assert colour_at(pdf, (50, 50)) == colour_at(pdf, (50, 200)) == (255, 0, 0)
+    assert_turned(pdf, once := rewritten(pdf, 15), 15)
+    assert_turned(pdf, rewritten(once, 10), 25)
+
+
 def test_a_hidden_text_layer_stays_on_its_ink():
     result = rewritten(new_pdf(SHAPES + b" BT 3 Tr /F 9 Tf 35 37 Td (needle) Tj ET"), 115)
     with pdfium.PdfDocument(result) as document:

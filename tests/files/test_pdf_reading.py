@@ -8,7 +8,7 @@ import numpy as np
 import pikepdf
 import pytest
 import torch
-from pdf_files import SHAPES, as_bytes, new_pdf, pictures, scanned
+from pdf_files import SHAPES, as_bytes, new_pdf, pictures, rewritten, scanned
 from pikepdf import Dictionary, Name
 from PIL import Image
 from text_pages import page
@@ -18,8 +18,7 @@ from affinet.files.finding import find_images
 from affinet.files.formats.pdf import rendering
 from affinet.files.pixel_limit import limited_to
 
-LINE = b"BT /F 12 Tf %b 100 150 Tm (Some words) Tj ET "
-LEVEL, SIDEWAYS = LINE % b"1 0 0 1", LINE % b"0 1 -1 0"
+LEVEL = b"BT /F 12 Tf 100 150 Td (Some words) Tj ET "
 
 
 @pytest.mark.parametrize("dpi", [100, 203, 300])
@@ -78,28 +77,16 @@ def test_threads_may_read_at_once(tmp_path):
     assert all(torch.equal(first, other) for other in others)
 
 
-@pytest.mark.parametrize(
-    ("content", "rotate", "upright"),
-    [
-        (LEVEL, 0, True),
-        (LEVEL, 180, False),
-        (SIDEWAYS, 0, False),
-        (SIDEWAYS, 90, True),
-        (LEVEL + SIDEWAYS * 3, 0, False),
-        (LEVEL * 3 + SIDEWAYS, 0, True),
-        (b"1 0.02 -0.02 1 0 0 cm " + LEVEL, 0, False),
-        (b"3 Tr " + LEVEL, 0, False),
-        (SHAPES, 0, False),
-    ],
-)
-def test_typeset_text_tells_that_a_page_is_upright(content, rotate, upright):
-    assert pictures(new_pdf(content, Rotate=rotate))[0].upright is upright
-
-
-def test_a_stamp_on_a_scan_tells_nothing():
-    pdf = scanned(page())
-    pdf.pages[0].contents_add(LEVEL)
-    assert not pictures(pdf)[0].upright
+def test_a_long_file_is_opened_no_more_often_than_a_shorter_one(monkeypatch):
+    """Each opening reads the whole file's index, so their number must not grow with the file."""
+    openings, real = [], rendering.pdfium.PdfDocument
+    monkeypatch.setattr(rendering.pdfium, "PdfDocument", lambda f: openings.append(f) or real(f))
+    counts = []
+    for pages in 128, 384:
+        openings.clear()
+        rewritten(new_pdf(*[b""] * pages, MediaBox=[0, 0, 9, 9]), *[90] * pages)
+        counts.append(len(openings))
+    assert 0 < counts[1] <= counts[0]
 
 
 def signed():
@@ -111,21 +98,16 @@ def signed():
 
 
 def locked(user):
-    return as_bytes(new_pdf(), encryption=pikepdf.Encryption(owner="owner", user=user))
-
-
-def with_wrong_length():
-    data = as_bytes(new_pdf(), compress_streams=False)
-    return data.replace(b"/Length %d" % len(SHAPES), b"/Length 10")
+    allow = pikepdf.Permissions(modify_other=False, modify_assembly=False)
+    return as_bytes(new_pdf(), encryption=pikepdf.Encryption("owner", user, allow=allow))
 
 
 REFUSED = {
     "password": (lambda: locked("user"), "encrypted with a password"),
-    "owner": (lambda: locked(""), "encrypted, though it opens"),
+    "owner": (lambda: locked(""), "permissions forbid changes"),
     "signed": (signed, "digitally signed"),
     "cut": (lambda: as_bytes(scanned(page(), page()))[:-3000], "damaged or cut short"),
     "header": (lambda: b"%PDF-1.7\n", "damaged or cut short"),
-    "length": (with_wrong_length, "damaged or cut short"),
     "empty": (lambda: as_bytes(pikepdf.new()), "has no pages"),
 }
 
@@ -153,6 +135,7 @@ def test_a_refused_file_is_named_with_the_cause_and_the_rest_are_done(tmp_path):
 def test_a_file_that_must_not_change_can_still_be_looked_at(name, tmp_path):
     (path := tmp_path / "a.pdf").write_bytes(REFUSED[name][0]())
     assert an.read_image(path).shape == (3, 833, 556)
+    assert isinstance(an.straighten(path, model="text", quiet=True)[0], an.PageResult)
 
 
 def test_folders_of_examples_hold_no_pdfs(tmp_path):

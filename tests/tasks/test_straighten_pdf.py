@@ -59,6 +59,40 @@ def test_a_wrong_rotate_is_undone(tmp_path):
     assert wrong_pixels(page().convert("RGB"), look(result, 1).convert("RGB"), 0) == 0
 
 
+WORDS = b"BT /F 12 Tf 60 150 Td (Some words) Tj ET"
+
+
+@pytest.mark.parametrize(
+    ("options", "reasons"),
+    [
+        ({}, [None] * 3),
+        ({"correct": "quarter-turns", "canvas": "crop"}, [None] * 3),
+        ({"correct": "skew"}, ["straight"] * 3),
+        ({"limits": an.Limits(angle=100)}, [None, "past a limit", None]),
+    ],
+    ids=str,
+)
+def test_a_typeset_page_gets_exact_quarter_turns_as_the_settings_allow(options, reasons, tmp_path):
+    pdf = new_pdf(*[WORDS] * 3)
+    for one, rotate in zip(pdf.pages, (90, 180, 270), strict=True):
+        one.Rotate = rotate
+    results, _, result = straightened(pdf, tmp_path, **options)
+    assert [one.angle for one in results] == [-90, 180, 90]
+    assert [one.reason for one in results] == reasons
+    with reopened(result.read_bytes()) as new:
+        assert [one.Rotate == 0 for one in new.pages] == [why is None for why in reasons]
+        assert {one.Contents.read_bytes() for one in new.pages} == {WORDS}
+
+
+@pytest.mark.parametrize("name", ["digits", "text"])
+def test_only_a_model_of_pages_takes_a_typeset_page_on_trust(name, tmp_path):
+    new_pdf(WORDS).save(path := tmp_path / "a.pdf")
+    canon, looks = an.load(name), []
+    canon.network.register_forward_hook(lambda *_: looks.append(1))
+    an.straighten(path, model=canon, quiet=True)
+    assert bool(looks) == (name == "digits")
+
+
 def test_a_file_with_nothing_to_change_is_copied(tmp_path):
     pdf = scanned(page())
     # The slanted ink outweighs the level, as a watermark or a chart's labels may.

@@ -8,7 +8,10 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.framing import losing_nothing
 from affinet.canonical.inputs import device_of
+from affinet.canonical.pages.canonicalizer import TiledCanonicalizer
+from affinet.canonical.pages.corrections import linear_of
 from affinet.canonical.reasons import Reason, coded
 from affinet.canonical.view import Estimate
 from affinet.files.picture import Picture
@@ -22,11 +25,21 @@ _MOST_SEEN = 40_000_000  # Pixels that are held as floats. A4 at 600 dpi has 35 
 _MAY_BE_CROPPED = (None, Reason.STRAIGHT, Reason.NO_TEXT, Reason.WAY_UP_UNKNOWN)
 
 
-def _known_upright(size: tuple[int, int]) -> Estimate:
-    yes, one = torch.tensor([True]), torch.ones(1)
-    found = Estimate(torch.eye(3)[None], size, 0 * one, one, yes, ~yes, one[None])
-    found.codes = coded({Reason.STRAIGHT: yes})
-    found.up_confidence, found.levelled_only = one, ~yes
+def typeset_estimate(
+    canon: BaseCanonicalizer, turns: int, given: tuple[int, int], size: tuple[int, int] | None
+) -> Estimate:
+    """For a page whose text matrices ask for clockwise quarter ``turns``, within the settings."""
+    yes, one, linear = torch.tensor([True]), torch.ones(1), linear_of(90 * turns, 0)[None]
+    reasons = {Reason.STRAIGHT: yes & (turns == 0 or canon.correct == "skew")}
+    if canon.limits is not None:
+        reasons[Reason.PAST_LIMIT] = ~canon.limits.allow(linear)
+    changed = (codes := coded(reasons)) == 0
+    matrix, size = losing_nothing(
+        linear if changed else linear_of(0, 0)[None], torch.Size(given), size
+    )
+    angle = one * (0, 90, 180, -90)[turns]
+    found = Estimate(matrix.float(), size, angle, one, yes, changed, one[None])
+    found.codes, found.up_confidence, found.levelled_only = codes, one, ~yes
     return found
 
 
@@ -61,8 +74,10 @@ class PageCorrector:
 
     @torch.no_grad()
     def __call__(self, page: Picture) -> tuple[Estimate, Correction | None]:
-        if page.upright:
-            return _known_upright(page.size), None
+        if page.typeset_turns is not None and isinstance(self.canon, TiledCanonicalizer):
+            found = typeset_estimate(self.canon, page.typeset_turns, page.size, self.size)
+            correction = Correction(found.matrix[0], found.size, found.fill[0])
+            return found, correction if found.changed else None
         # A view of a fixed size has no resolution, and is the model's to frame.
         enough = self.canon.ENOUGH_PIXELS
         image = _on_square_pixels(page, enough) if self.canon.size is None else page.to_tensor()

@@ -126,6 +126,18 @@ def _within_scan(box: Tensor, linear: Tensor, reach: Tensor) -> Tensor:
     return torch.stack([middle, half])
 
 
+def ink_reach(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
+    """How far the ink lies from the middle, in x and y, once upright. Arguments are as below."""
+    cell = math.ceil(max(image.shape[1:]) / _CELLS)
+    colours = avg_pool2d(image, cell, ceil_mode=True)
+    inside = torch.ones(colours.shape[1:], dtype=torch.bool)
+    if (sheet := _sheet(colours, colour)) is not None:
+        inside = _grown((~sheet)[None].float(), _EDGE + 1)[0] == 0
+    cells = _ink(image, cell, inside).nonzero().flip(1)
+    places = ((cells + 0.5) * cell - linear.new_tensor(image.shape[:0:-1]) / 2) @ linear.T
+    return places.abs().amax(0) + cell if len(places) else linear.new_zeros(2)
+
+
 def paper_box(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
     """The box that shows the paper alone, or as much more as holds all the ink on it.
 

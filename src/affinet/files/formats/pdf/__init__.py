@@ -22,9 +22,9 @@ class Pdf(Format):
         return rendered_pages(file, number)
 
     def check_rewritable(self, file: IO[bytes]) -> None:
-        from affinet.files.formats.pdf.opening import check_unlocked
+        from affinet.files.formats.pdf.opening import check_rewritable
 
-        check_unlocked(file)
+        check_rewritable(file)
 
     def rewrite(
         self,
@@ -32,10 +32,9 @@ class Pdf(Format):
         pages: Iterable[Picture],
         corrections: Sequence[Correction | None],
         file: IO[bytes],
-    ) -> None:
+    ) -> list[str]:
         from affinet.files.formats.pdf.rewriting import rewrite
 
         if any(corrections):
-            rewrite(source, corrections, file)
-        else:
-            super().rewrite(source, pages, corrections, file)
+            return rewrite(source, corrections, file)
+        return super().rewrite(source, pages, corrections, file)

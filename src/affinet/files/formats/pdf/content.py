@@ -1,11 +1,12 @@
 """Putting a matrix around what a page draws."""
 
 import warnings
+import zlib
 from itertools import accumulate
 from typing import Any
 
 import pikepdf
-from pikepdf import Array, Dictionary, Matrix, Rectangle, Stream
+from pikepdf import Array, Dictionary, Matrix, Name, Rectangle, Stream, Token, TokenType
 
 from affinet.files.formats.pdf.geometry import clip, matrix_in, operands, written
 
@@ -33,19 +34,59 @@ def _moved_pattern(pdf: pikepdf.Pdf, pattern: Any, matrix: Matrix) -> Any:
     return pattern
 
 
-def _move_patterns(pdf: pikepdf.Pdf, page: Any, matrix: Matrix) -> None:
-    """Patterns are fixed to the page, whatever ``cm`` says. Other pages may share them."""
-    resources = page.get("/Resources")
+class _PatternMover(pikepdf.TokenFilter):
+    """Makes content select moved copies of its patterns, which it adds under new names."""
+
+    def __init__(self, pdf: pikepdf.Pdf, page: Any, patterns: Any, matrix: Matrix) -> None:
+        super().__init__()
+        self._pdf, self._patterns, self._matrix = pdf, patterns, matrix
+        self._prefix = f"/Moved{page.objgen[0]}."
+        self._held: list[Token] = []  # A name, until the next token shows what it names.
+        self.names: dict[bytes, Name] = {}
+
+    def _moved(self, token: Token) -> Token:
+        old: Any = pikepdf.Object.parse(token.raw_value)
+        if old not in self._patterns:
+            return token
+        if (key := token.raw_value) not in self.names:
+            new = f"{self._prefix}{len(self.names)}"
+            while new in self._patterns:
+                new += "+"
+            self._patterns[new] = _moved_pattern(self._pdf, self._patterns[old], self._matrix)
+            self.names[key] = Name(new)
+        return Token(TokenType.name_, self.names[key].unparse())
+
+    def handle_token(self, token: Any = None) -> Any:
+        if self._held and token.type_ in (TokenType.space, TokenType.comment):
+            self._held.append(token)
+            return None
+        done, self._held = self._held, []
+        if token.type_ == TokenType.name_:
+            self._held = [token]
+            return done
+        if done and token.raw_value in (b"scn", b"SCN"):
+            done[0] = self._moved(done[0])
+        return [*done, token]
+
+
+def _with_moved_patterns(pdf: pikepdf.Pdf, page: pikepdf.Page, matrix: Matrix) -> Stream | None:
+    """The page's content anew, if it paints with patterns.
+
+    The page's own patterns are fixed to the page, whatever ``cm`` says. The old names must keep
+    their meaning: other pages share them, and a form that inherits one moves it along already.
+    """
+    resources = page.obj.get("/Resources")
     patterns = resources.get("/Pattern") if isinstance(resources, Dictionary) else None
-    if isinstance(patterns, Dictionary) and len(patterns):
-        moved = {name: _moved_pattern(pdf, one, matrix) for name, one in patterns.items()}
-        page.Resources = Dictionary({**dict(resources.items()), "/Pattern": Dictionary(moved)})
+    if not isinstance(patterns, Dictionary):
+        return None
+    content = page.get_filtered_contents(mover := _PatternMover(pdf, page.obj, patterns, matrix))
+    return pdf.make_stream(zlib.compress(content), Filter=Name.FlateDecode) if mover.names else None
 
 
 def move_content(
     pdf: pikepdf.Pdf, page: pikepdf.Page, matrix: Matrix, shown: Rectangle, ends: dict[int, Stream]
 ) -> None:
-    """Draw the page through ``matrix``, and no more of it than was ``shown``. No stream is edited.
+    """Draw the page through ``matrix``, and no more of it than was ``shown``.
 
     Args:
         ends: The streams made so far that close so many states, which pages share.
@@ -54,6 +95,8 @@ def move_content(
     if not isinstance(contents, Array | Stream):
         return
     streams = list(contents) if isinstance(contents, Array) else [contents]
+    if (repainted := _with_moved_patterns(pdf, page, matrix)) is not None:
+        streams = [repainted]
     start = b"%b cm %b\n" % (operands(matrix.shorthand, 6), clip(shown))
     # A stray Q would undo a matrix that follows a q, but does nothing to one that stands alone.
     if (depth := _open_states(page)) is not None:
@@ -61,4 +104,3 @@ def move_content(
             ends[depth] = pdf.make_stream(b"\nQ" * (depth + 1))
         start, streams = b"q " + start, [*streams, ends[depth]]
     page.obj.Contents = Array([pdf.make_stream(start), *streams])
-    _move_patterns(pdf, page.obj, matrix)

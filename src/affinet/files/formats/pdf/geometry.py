@@ -8,16 +8,25 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from pikepdf import Array, Matrix, Rectangle
+from pikepdf import Array, Matrix, Rectangle, String
 
 from affinet.files.warping import Correction
+
+
+def number(value: Any) -> float | None:
+    """None if it is no number. pikepdf gives Python's numbers or its own, by a global setting."""
+    try:
+        return None if isinstance(value, bool | String) else float(value)
+    except (TypeError, ValueError):
+        return None
 
 
 def numbers(value: Any, count: int | None = None) -> list[float]:
     """An array's numbers; none if it is missing or malformed, which viewers pass over too."""
     if not isinstance(value, Array) or count not in (None, len(value)):
         return []
-    return list(map(float, value)) if all(isinstance(n, int | Decimal) for n in value) else []
+    found = [one for one in map(number, value) if one is not None]
+    return found if len(found) == len(value) else []
 
 
 def rectangle(value: Any) -> Rectangle | None:

@@ -1,13 +1,20 @@
 """Updating what points into a page from elsewhere: destinations, articles and tags."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 import pikepdf
 from pikepdf import Array, Dictionary, Matrix, Name
 
-from affinet.files.formats.pdf.geometry import Frame, Move, centre, rectangle, sides, written
+from affinet.files.formats.pdf.geometry import (
+    Frame,
+    Move,
+    centre,
+    number,
+    rectangle,
+    sides,
+    written,
+)
 from affinet.files.formats.pdf.opening import reachable
 
 # The axes of the coordinates that follow each kind of destination.
@@ -40,8 +47,8 @@ def _move_destination(destination: Any, move: Move) -> None:
         for index, value in enumerate(written(sides(move.matrix.transform(box))), 2):
             destination[index] = value
     axes = _AXES.get(kind, ())
-    given = zip(axes, values, strict=False)
-    point = {axis: float(value) for axis, value in given if isinstance(value, int | Decimal)}
+    given = zip(axes, map(number, values), strict=False)
+    point = {axis: value for axis, value in given if value is not None}
     if not point:
         return
     if _is_start(point, move.before):

@@ -1,31 +1,50 @@
 """Showing a PDF's pages one at a time."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from decimal import Decimal
 from typing import IO, TypeVar
 
 import numpy as np
 import pypdfium2 as pdfium
-from pypdfium2 import raw
 
-from affinet.files.formats.pdf.opening import check_intact, opened
-from affinet.files.formats.pdf.survey import Survey, survey
+from affinet.files.formats.pdf import geometry
+from affinet.files.formats.pdf.opening import check_intact, damaged, opened
+from affinet.files.formats.pdf.survey import Survey, drawn, survey
+from affinet.files.formats.pdf.typeset import typeset_turns
 from affinet.files.picture import Picture
 
 T = TypeVar("T")
 
 _PDFIUM = threading.Lock()  # It is not safe in threads, even on separate documents.
-_PAGES_AN_OPENING = 4  # An open document keeps every stream that it has read.
+# An open document keeps every stream that it has read, so it is reopened after a few pages.
+# Opening reads the index of the whole file, so a long file is opened no more often than this.
+_LEAST_PAGES_AN_OPENING, _MOST_OPENINGS = 4, 32
 
 
 def _units(file: IO[bytes]) -> list[float]:
     """Each page's unit of length in inches, which PDFium does not tell."""
     with opened(file) as pdf:
-        units = [page.obj.get("/UserUnit") for page in pdf.pages]
+        units = [geometry.number(page.obj.get("/UserUnit")) for page in pdf.pages]
         check_intact(pdf)
-    return [float(n if isinstance(n, int | Decimal) and n > 0 else 1) / 72 for n in units]
+    return [(n if n and n > 0 else 1) / 72 for n in units]
+
+
+def _path_or_bytes(file: IO[bytes]) -> str | bytes:
+    """PDFium would read a file object through a callback, in which a Ctrl-C is swallowed.
+
+    The page would then be drawn without its image, and the run would go on.
+    """
+    if isinstance(name := getattr(file, "name", None), str):
+        path = os.path.realpath(name)
+        is_at_path = os.path.isfile(path) and os.path.samestat(
+            os.stat(path), os.fstat(file.fileno())
+        )
+        if is_at_path and path.isprintable():  # pypdfium2 5.0 takes only names in UTF-8.
+            return path
+    file.seek(0)
+    return file.read()
 
 
 def _visit(
@@ -34,14 +53,16 @@ def _visit(
     indices: Sequence[int],
     action: Callable[[pdfium.PdfPage, Survey], T],
 ) -> Iterator[T]:
-    for start in range(0, len(indices), _PAGES_AN_OPENING):
+    source = _path_or_bytes(file)
+    step = max(_LEAST_PAGES_AN_OPENING, -(-len(indices) // _MOST_OPENINGS))
+    for start in range(0, len(indices), step):
         with _PDFIUM:
-            document = pdfium.PdfDocument(file)
+            document = pdfium.PdfDocument(source)
             count = len(document)
         try:
             if count != len(units):
-                raise ValueError(f"it claims {count} pages, but holds {len(units)}")
-            for index in indices[start : start + _PAGES_AN_OPENING]:
+                raise damaged(f"it claims {count} pages, but holds {len(units)}")
+            for index in indices[start : start + step]:
                 with _PDFIUM, closing(document[index]) as page:
                     result = action(page, survey(page, units[index]))
                 yield result
@@ -51,14 +72,7 @@ def _visit(
 
 
 def _render(page: pdfium.PdfPage, found: Survey) -> Picture:
-    height, width = found.pixels
-    # `page.render` rounds sizes up, and would stretch a scan by a pixel.
-    bitmap = pdfium.PdfBitmap.new_native(width, height, raw.FPDFBitmap_BGR, rev_byteorder=True)
-    with closing(bitmap):
-        samples = bitmap.to_numpy()  # The memory is Python's, and outlives the bitmap.
-        samples[:] = 255
-        flags = raw.FPDF_ANNOT | raw.FPDF_REVERSE_BYTE_ORDER
-        raw.FPDF_RenderPageBitmap(bitmap, page, 0, 0, width, height, 0, flags)
+    samples = drawn(page, *found.pixels)
     strips = np.array_split(samples, 16)  # The first with any colour ends the search.
     grey = all((s[..., 0] == s[..., 1]).all() and (s[..., 1] == s[..., 2]).all() for s in strips)
     return Picture(
@@ -66,7 +80,7 @@ def _render(page: pdfium.PdfPage, found: Survey) -> Picture:
         "L" if grey else "RGB",
         "PDF",
         dpi=(found.dpi, found.dpi),
-        upright=found.upright,
+        typeset_turns=typeset_turns(page, found.frame),
     )
 
 
@@ -80,3 +94,8 @@ def rendered_pages(file: IO[bytes], number: int) -> Iterator[tuple[int, Picture]
 def surveys(file: IO[bytes], indices: Sequence[int]) -> Iterator[Survey]:
     """How some pages are rendered, without rendering them."""
     return _visit(file, _units(file), indices, lambda _, found: found)
+
+
+def typeset_turns_of(file: IO[bytes], indices: Sequence[int]) -> Iterator[int | None]:
+    """Some pages' ``Picture.typeset_turns``, without rendering them."""
+    return _visit(file, _units(file), indices, lambda page, found: typeset_turns(page, found.frame))

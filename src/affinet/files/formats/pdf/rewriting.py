@@ -9,7 +9,12 @@ from pikepdf import Array, Matrix, Name, Rectangle, Stream
 from affinet.files.formats.pdf.annotations import move_annotations, unshare_annotations
 from affinet.files.formats.pdf.content import move_content
 from affinet.files.formats.pdf.geometry import plan, rectangle, sides, written
-from affinet.files.formats.pdf.opening import opened, reachable
+from affinet.files.formats.pdf.opening import (
+    check_may_change,
+    opened,
+    reachable,
+    remove_usage_rights,
+)
 from affinet.files.formats.pdf.references import move_references
 from affinet.files.formats.pdf.rendering import surveys
 from affinet.files.warping import Correction
@@ -39,13 +44,18 @@ def _would_be_recoded(part: Any) -> bool:
     return filters != Name.FlateDecode and codecs.isdisjoint(_NEVER_DECODED)
 
 
-def rewrite(source: IO[bytes], corrections: Sequence[Correction | None], file: IO[Any]) -> None:
+def rewrite(
+    source: IO[bytes], corrections: Sequence[Correction | None], file: IO[Any]
+) -> list[str]:
+    """Returns the names of what could not be carried over."""
     wanted = {index: one for index, one in enumerate(corrections) if one}
     moves = {
         index: plan(found.frame, found.pixels, wanted[index])
         for index, found in zip(wanted, surveys(source, list(wanted)), strict=True)
     }
     with opened(source) as pdf:
+        dropped = ["usage rights"] if remove_usage_rights(pdf) else []
+        check_may_change(pdf, only_rotate=not any(move.shifts for move in moves.values()))
         pages = list(pdf.pages)
         move_references(pdf, {pages[index].obj.objgen: move for index, move in moves.items()})
         if any(move.shifts for move in moves.values()):
@@ -63,8 +73,10 @@ def rewrite(source: IO[bytes], corrections: Sequence[Correction | None], file: I
             file,  # type: ignore[arg-type]
             # Object streams need compressing again, but qpdf has one switch for all streams.
             compress_streams=not any(map(_would_be_recoded, reachable(pdf))),
-            stream_decode_level=pikepdf.StreamDecodeLevel.none,
+            stream_decode_level=None if pdf.is_encrypted else pikepdf.StreamDecodeLevel.none,
+            encryption=pdf.is_encrypted,
             fix_metadata_version=False,
             linearize=pdf.is_linearized,
-            deterministic_id=True,  # So that --skip-done knows a result by its bytes.
+            deterministic_id=not pdf.is_encrypted,  # qpdf cannot do both.
         )
+    return dropped

@@ -1,9 +1,11 @@
-"""What a page is made of, and so how finely to render it."""
+"""What a page is made of, how finely to render it, and its pixels."""
 
 import math
 from collections.abc import Iterator
+from contextlib import closing
 from typing import NamedTuple
 
+import numpy as np
 import pypdfium2 as pdfium
 from pikepdf import Matrix, Rectangle
 from pypdfium2 import raw
@@ -13,9 +15,8 @@ from affinet.files.pixel_limit import pixel_limit
 
 _DPI = 200  # For a page that is no scan. Type of 6 points is still 17 pixels high.
 _AMPLE_PIXELS = 12_000_000  # Above A4 at 300 dpi; more only costs time.
-_SCAN_COVERS = 0.25  # Of the page. A scan that was turned by 45 degrees covers under half.
+SCAN_COVERS = 0.25  # Of the page. A scan that was turned by 45 degrees covers under half.
 _LEAST_SCAN_DPI, _LEAST_SCAN_PIXELS = 99, 1_000_000  # Under both, an image is a backdrop.
-_LEVEL = math.radians(0.01)
 _LONGEST_SIDE = 60_000  # PDFium draws no image that is stretched much further.
 
 
@@ -23,20 +24,19 @@ class Survey(NamedTuple):
     """
     Attributes:
         pixels: The (height, width) to render at.
-        upright: Its text is typeset, and most of that is level and runs left to right.
     """
 
     frame: Frame
     pixels: tuple[int, int]
     dpi: float
-    upright: bool
 
 
-def _placed(page: pdfium.PdfPage, frame: Frame) -> Iterator[tuple[pdfium.PdfObject, Matrix]]:
-    """Images and text, each with the matrix from the space of what holds it to the screen."""
+def placed(
+    page: pdfium.PdfPage, frame: Frame, kinds: tuple[int, ...]
+) -> Iterator[tuple[pdfium.PdfObject, Matrix]]:
+    """Objects of some kinds, each with the matrix from the space of what holds it to the screen."""
     spaces = [frame.to_screen]
-    kinds = raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_TEXT, raw.FPDF_PAGEOBJ_FORM
-    for item in page.get_objects(kinds):
+    for item in page.get_objects((*kinds, raw.FPDF_PAGEOBJ_FORM)):
         if item.type == raw.FPDF_PAGEOBJ_FORM:
             spaces[item.level + 1 :] = [Matrix(*item.get_matrix().get()) @ spaces[item.level]]
         else:
@@ -57,21 +57,13 @@ def survey(page: pdfium.PdfPage, unit: float) -> Survey:
     height, width = frame.shown_size
     if not height * width > 0:
         raise ValueError("a page has no area")
-    scan_dpi = covered = upright_text = other_text = 0.0
-    for item, space in _placed(page, frame):
-        a, b, c, d, *_ = (Matrix(*item.get_matrix().get()) @ space).shorthand
-        if isinstance(item, pdfium.PdfImage):
-            covered += (share := abs(a * d - b * c) / (height * width))
-            if share >= _SCAN_COVERS:
-                across, down = item.get_px_size()
-                finest = max(across / math.hypot(a, b), down / math.hypot(c, d))
-                scan_dpi = max(scan_dpi, finest / unit)
-        elif raw.FPDFTextObj_GetTextRenderMode(item) != raw.FPDF_TEXTRENDERMODE_INVISIBLE:
-            box = space.transform(Rectangle(*item.get_bounds()))
-            if abs(math.atan2(b, a)) < _LEVEL:
-                upright_text += max(box.width, box.height)
-            else:
-                other_text += max(box.width, box.height)
+    scan_dpi = 0.0
+    for image, space in placed(page, frame, (raw.FPDF_PAGEOBJ_IMAGE,)):
+        a, b, c, d, *_ = (Matrix(*image.get_matrix().get()) @ space).shorthand
+        if abs(a * d - b * c) >= SCAN_COVERS * height * width:
+            across, down = image.get_px_size()
+            finest = max(across / math.hypot(a, b), down / math.hypot(c, d))
+            scan_dpi = max(scan_dpi, finest / unit)
 
     scale = unit * _dpi(scan_dpi, height * width * unit**2)
     scale = min(scale, _LONGEST_SIDE / max(height, width))
@@ -79,6 +71,16 @@ def survey(page: pdfium.PdfPage, unit: float) -> Survey:
     if rows * columns > (limit := pixel_limit()):
         scale = min(math.sqrt(limit / (height * width)), limit / max(height, width))
         rows, columns = (max(1, int(side * scale)) for side in (height, width))
-    # Level text on a scan is a stamp or OCR's, and says nothing of the scan.
-    upright = covered < _SCAN_COVERS and upright_text > other_text
-    return Survey(frame, (rows, columns), scale / unit, upright)
+    return Survey(frame, (rows, columns), scale / unit)
+
+
+def drawn(page: pdfium.PdfPage, height: int, width: int, annotations: bool = True) -> np.ndarray:
+    """The page on white, as RGB bytes."""
+    # `page.render` rounds sizes up, and would stretch a scan by a pixel.
+    bitmap = pdfium.PdfBitmap.new_native(width, height, raw.FPDFBitmap_BGR, rev_byteorder=True)
+    with closing(bitmap):
+        samples: np.ndarray = bitmap.to_numpy()  # The memory is Python's, and outlives the bitmap.
+        samples[:] = 255
+        flags = raw.FPDF_REVERSE_BYTE_ORDER | (raw.FPDF_ANNOT if annotations else 0)
+        raw.FPDF_RenderPageBitmap(bitmap, page, 0, 0, width, height, 0, flags)
+    return samples
