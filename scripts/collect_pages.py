@@ -69,12 +69,13 @@ def main() -> int:
     parser.add_argument("clones", metavar="CLONES", nargs="?", type=Path, help="folder of clones")
     parser.add_argument("out", metavar="OUT", nargs="?", type=Path, help="folder to fill")
     parser.add_argument("--list", action="store_true", help="print the URLs to clone, and stop")
+    listed = read_pages(PAGE_LIST)
     parser.add_argument(
-        "--set", choices=["train", "validation", "test", "unseen"], help="only this set"
+        "--set", choices=sorted({page.set for page in listed}), help="only this set"
     )
     args = parser.parse_args()
 
-    pages = [page for page in read_pages(PAGE_LIST) if args.set in (None, page.set)]
+    pages = [page for page in listed if args.set in (None, page.set)]
     if args.list:
         for repository in sorted({page.repository for page in pages}):
             print(f"https://github.com/{repository}")
