@@ -6,6 +6,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+import affinet as an
 from affinet.store.atomic import atomic_path
 from affinet.store.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
 
@@ -118,3 +119,28 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(path):
         write()
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("other", ["notes", "another program's weights", "the state of a run"])
+def test_a_model_replaces_only_a_model(tmp_path, other):
+    path, canon = tmp_path / "model.safetensors", an.load("digits")
+    if other == "notes":
+        path.write_text("a week of work")
+    elif other == "the state of a run":
+        write_checkpoint(path, {"x": torch.ones(1)}, {"kind": "training"})
+    else:
+        save_file({"x": torch.ones(1)}, path, {"format": "pt"})
+    before = path.read_bytes()
+    with pytest.raises(FileExistsError, match="not an affinet model"):
+        canon.save(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("kept", [0, 40, -100, None])
+def test_a_model_replaces_a_model_even_if_that_is_cut_short(tmp_path, kept):
+    path, canon = tmp_path / "model.safetensors", an.load("digits")
+    canon.save(path)
+    path.write_bytes(path.read_bytes()[:kept])
+    canon.card = {"new": True}
+    canon.save(path)
+    assert an.load(path).card["new"]

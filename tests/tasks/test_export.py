@@ -178,6 +178,34 @@ def test_a_file_that_fails_its_check_replaces_nothing(tmp_path):
     assert an.export(Unfaithful(), path, torch.zeros(2, 1, 2, 2), check=False).difference is None
 
 
+@pytest.mark.parametrize("name", ["a.onnx", "a.pt2"])
+@pytest.mark.parametrize("other", ["notes", "a model"])
+def test_only_an_earlier_export_is_replaced_unless_asked(onnxruntime, tmp_path, name, other):
+    path, example = tmp_path / name, torch.zeros(2, 1, 2, 2)
+    if other == "notes":
+        path.write_text("a week of work")
+    elif name == "a.onnx":
+        torch.onnx.export(nn.Tanh().eval(), (example,), path, input_names=["images"], verbose=False)
+    else:
+        torch.export.save(torch.export.export(nn.Tanh(), (example,)), path)
+    before = path.read_bytes()
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        an.export(nn.ReLU(), path, example)
+    assert path.read_bytes() == before
+    an.export(nn.ReLU(), path, example, overwrite=True)
+    first = path.read_bytes()
+    an.export(nn.Sigmoid(), path, example)
+    assert before != first != path.read_bytes()
+
+
+def test_a_file_that_appears_during_the_export_is_kept(onnxruntime, tmp_path):
+    path, module = tmp_path / "a.onnx", nn.ReLU()
+    module.register_forward_hook(lambda *_: path.write_text("a week of work") and None)
+    with pytest.raises(FileExistsError):
+        an.export(module, path, torch.zeros(2, 1, 2, 2))
+    assert path.read_text() == "a week of work"
+
+
 @pytest.mark.parametrize(
     ("module", "name", "shape", "words"),
     [

@@ -14,8 +14,10 @@ from torch import Tensor
 
 from affinet.errors import CheckpointError
 from affinet.store.atomic import atomic_path
+from affinet.store.replacing import check_replaceable
 
 FORMAT_VERSION = 2
+KINDS: dict[Any, str] = {"model": "an affinet model", "training": "the state of a run"}
 _LARGEST_HEADER = 100_000_000
 
 
@@ -29,9 +31,31 @@ def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str
     return digest.hexdigest()
 
 
+def declares_kind(path: Path, kind: str | None) -> bool:
+    """Whether the file is a checkpoint of this kind, whole or damaged.
+
+    A file that ends within its header holds no weights, and counts as one of any kind.
+    """
+    with path.open("rb") as file:
+        start = file.read(9)
+        length = int.from_bytes(start[:8], "little")
+        if start[8:] not in (b"{", b"") or b"\0" not in start[:8] or length > _LARGEST_HEADER:
+            return False
+        header = start[8:] + file.read(max(length - 1, 0))
+    marks = [b'"format":"affinet"']
+    if kind is not None:
+        marks.append(f'"kind":{json.dumps(json.dumps(kind))}'.encode())
+    return len(header) < length or all(mark in header for mark in marks)
+
+
 def write_checkpoint(
     path: str | os.PathLike[str], tensors: Mapping[str, Tensor], header: Mapping[str, Any]
 ) -> None:
+    """Write the file, or replace a checkpoint of the header's ``kind``, and nothing else."""
+    path, kind = Path(path), header.get("kind")
+    if path.exists() and not path.is_dir():
+        what = KINDS.get(kind, "an affinet checkpoint")
+        check_replaceable(path, lambda old: declares_kind(old, kind), what, "give another name")
     metadata = {"format": "affinet", "format_version": str(FORMAT_VERSION)}
     metadata.update({key: json.dumps(value) for key, value in header.items()})
     # Copies, since safetensors refuses tensors that are strided or share memory.

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +17,15 @@ from affinet._progress import note
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.view import View
 from affinet.geometry.transform.nesting import entries_of
-from affinet.tasks.onnx_writing import by_tracing, from_program
+from affinet.store.atomic import atomic_path
+from affinet.store.replacing import check_replaceable
+from affinet.tasks.onnx_writing import by_tracing, from_program, is_our_onnx
 
 # The largest difference allowed, as a share of an output's largest value (or of 1, if more).
 TOLERANCE = 1e-2
 _LOWEST_OF_TORCH_EXPORT = 18  # Opset.
 _POSE = ("matrix", "confidence", "valid", "angle", "changed")
+_MARK = "written_by_affinet_export"  # An empty extra file in a .pt2 archive.
 
 
 class Exported(NamedTuple):
@@ -131,6 +135,23 @@ def _check_arguments(module: Any, path: Path, example: Any, pose_only: bool, ops
         require("onnxscript", "onnx")
 
 
+def _is_ours(path: Path) -> bool:
+    if path.suffix.lower() == ".onnx":
+        return is_our_onnx(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith(f"/{_MARK}") for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return False
+
+
+def _check_destination(path: Path, overwrite: bool) -> None:
+    if not overwrite:
+        check_replaceable(
+            path, _is_ours, "marked as written by affinet.export", "pass overwrite=True"
+        )
+
+
 def export(
     module: nn.Module,
     path: str | os.PathLike[str],
@@ -139,6 +160,7 @@ def export(
     check: bool = True,
     pose_only: bool = False,
     opset: int = 20,
+    overwrite: bool = False,
 ) -> Exported:
     """Write a canonicalizer, a wrapped model or any image model, in eval mode, for deployment.
 
@@ -147,7 +169,7 @@ def export(
     ``changed``. A model's dict keeps its keys, and a lone tensor is ``output``.
 
     Args:
-        path: Ends in ``.onnx``, or in ``.pt2`` for ``torch.export.load``. An existing file is
+        path: Ends in ``.onnx``, or in ``.pt2`` for ``torch.export.load``. An earlier export is
             replaced only once the new one has passed its check.
         example: ``(B, C, H, W)``, a few real images.
         check: Load the file back (ONNX with onnxruntime), and compare it with the module on the
@@ -155,9 +177,12 @@ def export(
         pose_only: Of a canonicalizer, write its ``estimate``. That has no ``image``, and takes
             images of any height and width. It is checked on another size too.
         opset: Of an ONNX file, from 17 to 20.
+        overwrite: Replace any file at ``path``. Otherwise a file that this function did not write
+            is a ``FileExistsError``.
     """
     path = Path(path)
     _check_arguments(module, path, example, pose_only, opset)
+    _check_destination(path, overwrite)
     to_onnx = path.suffix.lower() == ".onnx"
     if check and to_onnx:
         require("onnxruntime", "onnx")
@@ -173,22 +198,30 @@ def export(
             raise ValueError("the module returns no tensors, so there is nothing to export")
         draft = Path(scratch, "model" + path.suffix.lower())
 
-        def finished() -> Exported:
-            difference = _check(draft, plain, batches) if check else None
-            draft.replace(path)
+        def difference() -> float | None:
+            return _check(draft, plain, batches) if check else None
+
+        def finished(difference: float | None) -> Exported:
+            _check_destination(path, overwrite)  # Minutes may have passed.
+            with atomic_path(path) as partial:
+                draft.replace(partial)
             return Exported(path, names, difference)
 
         note(f"Tracing for {path.name}", False)
         if to_onnx:
+            must_trace = opset < _LOWEST_OF_TORCH_EXPORT
             try:
                 doubts = by_tracing(plain, pair, draft, names, axes, opset)
-                if doubts and opset < _LOWEST_OF_TORCH_EXPORT:
+                if doubts and must_trace:
                     warnings.warn(f"the trace may have fixed a choice at {doubts[0]}", stacklevel=2)
-                if not doubts or opset < _LOWEST_OF_TORCH_EXPORT:
-                    return finished()
+                will_do = must_trace or not doubts
+                found = difference() if will_do else None
             except Exception:  # The tracer, its converter and onnxruntime share no class of error.
-                if opset < _LOWEST_OF_TORCH_EXPORT:
+                if must_trace:
                     raise
+                will_do = False
+            if will_do:
+                return finished(found)
             note("A trace will not do. Converting through torch.export, which takes minutes", False)
         shapes = (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),)
         program = torch.export.export(plain, (pair,), dynamic_shapes=shapes)
@@ -196,8 +229,8 @@ def export(
             from_program(program, draft, names, axes, opset)
         else:
             program.example_inputs = None  # the user's pictures stay out of the file
-            torch.export.save(program, draft)
-        return finished()
+            torch.export.save(program, draft, extra_files={_MARK: ""})
+        return finished(difference())
 
 
 def _taller(images: Tensor) -> Tensor:

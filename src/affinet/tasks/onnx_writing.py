@@ -7,9 +7,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from affinet._extras import require
 from affinet.geometry.devices import recording_for_onnx
 
 _PACKAGE = Path(__file__).parent.parent
+_MARK = "written_by", "affinet.export"
 
 
 def _is_foreign(warning: warnings.WarningMessage) -> bool:
@@ -40,6 +42,7 @@ def by_tracing(
             dynamo=False,
         )
     _check_is_one_file(path)
+    _mark(path)
     return [f"{one.filename}:{one.lineno}" for one in caught if _is_foreign(one)]
 
 
@@ -61,6 +64,24 @@ def from_program(
         verbose=False,
     )
     _check_is_one_file(path)
+    _mark(path)
+
+
+def _mark(path: Path) -> None:
+    onnx = require("onnx", "onnx")
+    model = onnx.load(path)
+    model.metadata_props.add(key=_MARK[0], value=_MARK[1])
+    onnx.save(model, path)
+
+
+def is_our_onnx(path: Path) -> bool:
+    """Whether this module wrote the file. Other exporters use the same names for inputs."""
+    onnx, protobuf = require("onnx", "onnx"), require("google.protobuf.message", "onnx")
+    try:
+        model = onnx.load(path, "protobuf", load_external_data=False)
+    except protobuf.DecodeError:
+        return False
+    return any((entry.key, entry.value) == _MARK for entry in model.metadata_props)
 
 
 def _check_is_one_file(path: Path) -> None:

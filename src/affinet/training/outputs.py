@@ -4,29 +4,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from affinet.errors import CheckpointError
-from affinet.store.checkpoint import read_checkpoint
+from affinet.store.checkpoint import KINDS, declares_kind
 from affinet.store.replacing import check_replaceable
 from affinet.training.metrics import check_metrics
 
 Place = str | os.PathLike[str]
-_KINDS = {"model": "a whole affinet model", "training": "the state of a run"}
-
-
-def _kind_of(path: Path) -> str | None:
-    try:
-        return read_checkpoint(path)[1].get("kind")
-    except CheckpointError:
-        with path.open("rb") as file:
-            start = file.read(1 << 20)
-    # A damaged state still says what it is, unless it ends within its header.
-    header_is_cut = start[8:9] in (b"{", b"") and len(start) < int.from_bytes(start[:8], "little")
-    is_state = rb'"kind":"\"training\""' in start or (header_is_cut and b"\0" in start[:8])
-    return "training" if is_state else None
 
 
 def check_checkpoint_replaceable(path: Path, kind: str) -> None:
-    check_replaceable(path, lambda path: _kind_of(path) == kind, _KINDS[kind], "give another name")
+    check_replaceable(path, lambda old: declares_kind(old, kind), KINDS[kind], "give another name")
 
 
 def check_distinct(**paths: Path | None) -> None:

@@ -14,6 +14,7 @@ from affinet.store.architecture import not_finite
 from affinet.store.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
 
 _START_AGAIN = "start again: delete that file, or give fit --restart (restart=True)"
+_PUBLISHED_DETAILS = ("padding was", "shortcut was", "pooling was", "grid was")
 
 
 @dataclass
@@ -70,8 +71,10 @@ def read_state(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Tensor],
             f"{path} holds a finished model, not the state of a run; resume from another file"
         )
     if changes := _differences(header["settings"], json.loads(json.dumps(settings))):
+        published = any(change.startswith(_PUBLISHED_DETAILS) for change in changes)
+        hint = "A network of an earlier release needs published=True. " if published else ""
         raise CheckpointError(
-            f"{path} is the state of a different run: {'; '.join(changes[:4])}. "
+            f"{path} is the state of a different run: {'; '.join(changes[:4])}. {hint}"
             f"Use the same data and settings, or {_START_AGAIN}"
         )
     return tensors, header
