@@ -1,7 +1,9 @@
 """``affinet fit``."""
 
+import os
 import sys
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +11,8 @@ import typer
 
 from affinet.cli.options import given, read_size, reading_options
 from affinet.cli.printing import counted, say
+
+NOT_WORTH_USING = 3  # An exit status.
 
 _NOT_FOR_TEXT = {"group", "reflections", "centring", "working_size", "size"}
 _NOT_FOR_TEXT |= {"angle", "scale", "shear", "shift", "reference", "symmetry"}
@@ -57,6 +61,17 @@ def _summary(card: dict[str, Any], symmetry: int) -> str:
         f"(chance: {card['chance']['within_15_degrees']:.1%}); the median error is "
         f"{scores['median_degrees']:.1f}°{f', modulo {360 / symmetry:.4g}°' * (symmetry > 1)}."
     )
+
+
+def _metrics_of(model: Path) -> Path:
+    return model.with_name(f"{model.name}.metrics.jsonl")
+
+
+def _name_for_rejected(output: Path) -> Path:
+    """``NAME.rejected.EXT``, with a number if that or its metrics' name is taken."""
+    tags = ("rejected" if number == 1 else f"rejected-{number}" for number in count(1))
+    paths = (output.with_stem(f"{output.stem}.{tag}") for tag in tags)
+    return next(x for x in paths if not (os.path.lexists(x) or os.path.lexists(_metrics_of(x))))
 
 
 def command(
@@ -143,7 +158,10 @@ def command(
         Path | None, typer.Option(help="JSON Lines of scores.  [default: FILE.metrics.jsonl]")
     ] = None,
 ) -> None:
-    """Train a canonicalizer on a folder of upright images or of fonts, or on one image."""
+    """Train a canonicalizer on a folder of upright images or of fonts, or on one image.
+
+    If the model is not worth using, the exit status is 3, and an earlier model is kept.
+    """
     _check_options(context)
 
     from affinet.canonical.parts.canonicalizer import RANGES, check_group
@@ -169,8 +187,11 @@ def command(
     view_size = read_size(size)
     check_checkpoint_replaceable(output, "model")
     state = output.with_name(f"{output.name}.state")
-    metrics = metrics or output.with_name(f"{output.name}.metrics.jsonl")
+    metrics = metrics or _metrics_of(output)
     check_distinct(model=output, state=state, metrics=metrics)
+    # Once a run has begun, the log is its own, and no longer the earlier model's.
+    has_log = metrics == _metrics_of(output) and metrics.is_file() and not state.exists()
+    earlier_log = metrics.read_bytes() if has_log else None
     run: dict[str, Any] = {
         "minutes": minutes,
         "steps": steps,
@@ -206,11 +227,21 @@ def command(
         raise typer.Exit(130) from None
     if not is_leader():
         return
-    canon.save(output)
+    worth_using = canon.card.get("worth_using", True)
+    keeps_earlier = not worth_using and output.is_file() and output.stat().st_size > 0
+    saved = _name_for_rejected(output) if keeps_earlier else output
+    canon.save(saved)
+    if keeps_earlier and earlier_log is not None:
+        metrics.replace(_metrics_of(saved))
+        metrics.write_bytes(earlier_log)
     state.unlink(missing_ok=True)
-    say(f"Saved {output}. {_summary(canon.card, symmetry)}", sys.stdout)
-    if canon.card.get("worth_using"):  # Any other verdict has been given as a warning.
+    say(f"Saved {saved}. {_summary(canon.card, symmetry)}", sys.stdout)
+    if worth_using and "verdict" in canon.card:  # Any other verdict has been given as a warning.
         say(canon.card["verdict"], sys.stdout)
     if skipped := canon.card.get("skipped"):
         say(f"error: trained without {counted(len(skipped), 'broken file')}, named above")
-        raise typer.Exit(1)
+    if not worth_using:
+        kept = f", so the earlier {output} is kept" if keeps_earlier else ""
+        say(f"error: the model in {saved} is not worth using{kept}")
+        raise typer.Exit(NOT_WORTH_USING)
+    raise typer.Exit(1 if skipped else 0)
