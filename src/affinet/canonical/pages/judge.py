@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, grid_sample, max_pool2d
+from torch.nn.functional import avg_pool2d, max_pool2d
 
 from affinet.canonical.pages.tiling import standardised
+from affinet.geometry.sampling import sample_border
 from affinet.models.pose_net import PoseNet
 
 UPRIGHT, UPSIDE_DOWN, NEITHER, UNKNOWN = range(4)
@@ -80,6 +81,11 @@ class TileJudge(nn.Module):
     def in_columns(self, device: torch.device) -> Tensor:
         return torch.tensor([name.endswith(VERTICAL) for name in self.scripts], device=device)
 
+    def quarter_turns(self, ways: Tensor) -> Tensor:
+        """From ``(..., scripts, 2)`` to the support for each of four further quarter turns."""
+        in_columns = self.in_columns(ways.device)[:, None]
+        return torch.stack([ways * ~in_columns, ways * in_columns], -1).flatten(-2)
+
     def class_of(self, script: str) -> int:
         """Of a script's upright tiles; those that are upside down have the next."""
         return 2 * self.scripts.index(script) + 2 if script in self.scripts[1:] else UPRIGHT
@@ -109,8 +115,6 @@ class TileJudge(nn.Module):
             image, here = pyramid[level], levels == level
             points = places[here, None, None] + 0.5 + pitches[here, None, None, None] * offsets
             grid = points * (2 / 2**level / points.new_tensor(image.shape[::-1])) - 1
-            read = grid_sample(
-                image[None, None], grid.flatten(0, 1)[None], "bilinear", "border", False
-            )
+            read = sample_border(image[None, None], grid.flatten(0, 1)[None])
             tiles[here] = read.reshape(-1, *offsets.shape[:2])
         return standardised(avg_pool2d(tiles[:, None], 2))

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool1d, avg_pool2d, grid_sample, max_pool2d, pad
+from torch.nn.functional import avg_pool1d, avg_pool2d, max_pool2d, pad
 
+from affinet.geometry.matrices import apply, distances
+from affinet.geometry.sampling import sample_border
 from affinet.store.architecture import Configured
 
 # Lengths are in pixels of a level at which a tile shows a few lines.
@@ -49,7 +51,7 @@ def _levelled(image: Tensor, places: Tensor, turn: float, pitch: int = 1) -> tup
     Columns are ``pitch`` pixels apart.
     """
     cos, sin = math.cos(math.radians(turn)), math.sin(math.radians(turn))
-    turned = places @ places.new_tensor([[cos, sin], [-sin, cos]])
+    turned = apply(places.new_tensor([[cos, -sin], [sin, cos]]), places)
     middle = turned.median(0).values
     low = torch.maximum(turned.amin(0) - 2 * _BAND, middle - _REACH).floor()
     high = torch.minimum(turned.amax(0) + 2 * _BAND, middle + _REACH)
@@ -60,13 +62,13 @@ def _levelled(image: Tensor, places: Tensor, turn: float, pitch: int = 1) -> tup
     grid = image.new_empty(2, height + 1, len(us))
     torch.add(to_x * cos * us, to_x * (sin * vs + 0.5) - 1, out=grid[0])
     torch.add(-to_y * sin * us, to_y * (cos * vs + 0.5) - 1, out=grid[1])
-    view = grid_sample(image[None, None], grid.permute(1, 2, 0)[None], "bilinear", "border", False)
+    view = sample_border(image[None, None], grid.permute(1, 2, 0)[None])
     return view[0, 0], torch.maximum(*grid.abs_()) < 1, turned - low
 
 
 def _nearness(places: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
     """1 among the places, fading to 0 within a few times their spacing. This shuts out borders."""
-    gaps = torch.cdist(places, places).fill_diagonal_(math.inf).amin(1)
+    gaps = distances(places, places).fill_diagonal_(math.inf).amin(1)
     sigma = (1.5 * gaps.median()).clamp(20, 80)
     across, down = (
         (-((axis[:, None] - places[:, i]) / sigma).square() / 2).exp()

@@ -1,11 +1,13 @@
 """Long straight edges, such as rules, staves and a chart's bars. No weights are needed for them."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
+
+Angle = TypeVar("Angle", float, Tensor)
 
 _LONGEST_SIDE = 1400
 _CELL = 24
@@ -30,7 +32,7 @@ class Rules(NamedTuple):
     thin: int
 
 
-def off_axis(turn: float) -> float:
+def off_axis(turn: Angle) -> Angle:
     """Degrees from the nearest quarter turn."""
     return abs((turn + 45) % 90 - 45)
 
@@ -65,6 +67,7 @@ def find_rules(pyramid: list[Tensor]) -> Rules | None:
     # Across a thin line the slopes cancel.
     is_thin = parallel & (torch.hypot(mean_x, mean_y) < 0.3 * steep)[straight]
     normal = places.new_tensor([math.sin(math.radians(turn)), math.cos(math.radians(turn))])
-    _, lengths = (places[is_thin] @ normal / (2 * _CELL)).floor().unique(return_counts=True)
+    offsets = (places[is_thin] * normal).sum(1)
+    _, lengths = (offsets / (2 * _CELL)).floor().unique(return_counts=True)
     share = float(along.sum() / inked.sum())
     return Rules(turn, places[along] * 2**level, level, share, int((lengths >= 5).sum()))

@@ -96,12 +96,14 @@ class Tiling(Configured):
         return levels
 
     def forward(
-        self, pyramid: list[Tensor], network: Callable[[Tensor], PoseField]
+        self, pyramid: list[Tensor], network: Callable[[Tensor], PoseField], effort: int = 1
     ) -> Tiles | None:
-        """``None`` if the image is blank."""
+        """``None`` if the image is blank. ``effort`` multiplies the number of tiles."""
+        budget = effort * self.tiles
         brightness = float(pyramid[min(2, len(pyramid) - 1)].abs().max())
         levels = [self._padded(image) for image in pyramid]
-        queues = [self._candidates(image, self.min_contrast * brightness) for image, _ in levels]
+        contrast, most = self.min_contrast * brightness, _PROBES + 4 * budget
+        queues = [self._candidates(image, contrast, most) for image, _ in levels]
         parts: list[Tiles] = []
 
         def read(counts: list[int]) -> None:
@@ -119,24 +121,24 @@ class Tiling(Configured):
                 weight = readability(field).sigmoid()
                 parts.append(Tiles(field, level_of, weight.new_tensor(centres), weight))
 
-        read([_PROBES] * len(levels))
+        read([effort * _PROBES] * len(levels))
         if not parts:
             return None
         for turn in range(4):
             found = _joined(parts)
-            if turn and found.weight.sum() > self.tiles / 2:
+            if turn and found.weight.sum() > budget / 2:
                 break
-            read(self._allot(found, [len(queue) for queue in queues]))
+            read(self._allot(found, [len(queue) for queue in queues], budget))
         return _joined(parts)
 
-    def _allot(self, found: Tiles, left: list[int]) -> list[int]:
+    def _allot(self, found: Tiles, left: list[int], budget: int) -> list[int]:
         """Share a round's tiles among the levels, by how well each has paid and what it holds."""
         shares = []
         for level, remaining in enumerate(left):
             weights = found.weight[found.level == level]
             rate = (float(weights.sum()) + 0.2) / (len(weights) + 1)
             shares.append(rate**2 * math.sqrt(remaining))
-        return [round(self.tiles * share / max(sum(shares), 1e-12)) for share in shares]
+        return [round(budget * share / max(sum(shares), 1e-12)) for share in shares]
 
     def _padded(self, image: Tensor) -> tuple[Tensor, tuple[int, int]]:
         """At least a tile each way, and the (x, y) margin that this took."""
@@ -146,7 +148,7 @@ class Tiling(Configured):
             image = pad(image, [x, x, y, y], value=float(rim.median()))
         return image, (x, y)
 
-    def _candidates(self, image: Tensor, contrast: float) -> list[list[int]]:
+    def _candidates(self, image: Tensor, contrast: float, most: int) -> list[list[int]]:
         """The (y, x) corners of tiles with detail, in a shuffled order that favours the richest."""
         cell = self.side // 2
         detail = _detail(image, cell)
@@ -155,5 +157,5 @@ class Tiling(Configured):
         keep = (detail > contrast / 10) & (detail > 0.6 * best_near)
         detail, corners = detail[keep].cpu(), keep.nonzero().cpu() * cell
         luck = torch.empty(len(detail)).exponential_(generator=torch.Generator().manual_seed(0))
-        order = (luck / detail.square()).argsort()[: _PROBES + 4 * self.tiles]
+        order = (luck / detail.square()).argsort()[:most]
         return torch.minimum(corners[order], torch.tensor(image.shape) - self.side).tolist()

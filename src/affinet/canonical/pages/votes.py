@@ -31,29 +31,51 @@ class Candidate(NamedTuple):
     support: float
 
 
-def pool_tiles(tiles: Tiles, pooling: nn.Module) -> list[Candidate]:
-    """The likeliest poses, best first, or none if nothing was readable."""
+class TilePoses(NamedTuple):
+    """The readable tiles, each with the rough turn that levels it and the zoom that suits it."""
+
+    places: Tensor
+    turns: Tensor
+    zooms: Tensor
+
+
+def _weighed(tiles: Tiles) -> tuple[Tensor, Tensor, Tensor]:
+    """Each vote's pose at unit scale, and its weight; and each tile's zoom."""
     poses, logits = tiles.field.poses, tiles.field.logits
     area = det2(poses)
     shares = (torch.zeros_like(area) if logits is None else logits).softmax(1)
     weights = shares * (area > 1e-4) * (tiles.weight * (tiles.weight > 0.5))[:, None]
+    # Print of all sizes shares one direction, so each vote's scale is set aside.
+    scale = area.clamp_min(1e-4).sqrt()
+    return poses / scale[..., None, None], weights, (scale * shares).sum(1) / 2.0**tiles.level
+
+
+def tile_poses(tiles: Tiles) -> TilePoses:
+    """The turns are modulo 90 degrees, since a grid's rows and columns get votes alike."""
+    units, weights, zooms = _weighed(tiles)
+    angles = 4 * torch.atan2(units[..., 1, 0], units[..., 1, 1])
+    turns = torch.atan2((weights * angles.sin()).sum(1), (weights * angles.cos()).sum(1)) / 4
+    readable = weights.sum(1) > 0
+    return TilePoses(tiles.centre[readable], turns[readable].rad2deg(), zooms[readable])
+
+
+def pool_tiles(tiles: Tiles, pooling: nn.Module) -> list[Candidate]:
+    """The likeliest poses, best first, or none if nothing was readable."""
+    units, weights, zooms = _weighed(tiles)
     total = weights.flatten().cumsum(0)
     if not total[-1] > 0.5:
         return []
-    # Print of all sizes shares one direction, so each vote's scale is set aside.
-    scale = area.clamp_min(1e-4).sqrt()
-    units = poses / scale[..., None, None]
     # Pooling compares all pairs, so it gets a sample: votes at even steps of the total weight.
     steps = (torch.arange(_BALLOTS, device=total.device) + 0.5) / _BALLOTS * total[-1]
     ballots = units.flatten(0, 1)[torch.searchsorted(total, steps)]
-    zooms = (scale * shares).sum(1) / 2.0**tiles.level
     normals = nn.functional.normalize(units[..., 1, :], dim=-1)
 
     candidates = []
     for mode in pooling(PoseField(ballots[None]), _MODES):
         (a, b), (c, d) = mode.pose[0].tolist()
         turn, shear = math.atan2(c, d), math.atan2(a * c + b * d, a * d - b * c)
-        along = (normals @ normals.new_tensor([math.sin(turn), math.cos(turn)])).abs() > PARALLEL
+        normal = normals.new_tensor([math.sin(turn), math.cos(turn)])
+        along = (normals * normal).sum(-1).abs() > PARALLEL
         backing, order = (weights * along).sum(1).sort(descending=True, stable=True)
         chosen = order[backing >= 0.5 * backing[0]]
         if backing[0] > 0:

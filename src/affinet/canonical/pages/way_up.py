@@ -13,7 +13,8 @@ from affinet.canonical.pages.votes import PARALLEL, Candidate
 _FIRST_LOOK, _SECOND_LOOK = 24, 48  # Tiles shown to the judge.
 # The share of the tiles by which one way must lead, and over what range that comes to be trusted.
 _LEAD, _LEAD_TO_TURN_OVER, _SOFTNESS = 0.08, 0.2, 0.03
-_SQUARE = 8.0  # Degrees from the axes, by the tiles' rough votes.
+SQUARE = 8.0  # Degrees from the axes, by the tiles' rough votes.
+SAME_AXIS = 15.0  # Degrees within which rough directions count as parallel or at right angles.
 _CLEAR_LEAD = 0.7
 _MIRROR_WEIGHT = 0.7
 
@@ -87,7 +88,7 @@ def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Readi
 
 def _lead_needed(turn: float) -> float:
     """A page that lies square is likely to be upright already, so it takes more to turn it over."""
-    turns_over = off_axis(turn) < _SQUARE and abs((turn + 180) % 360 - 180) > 45
+    turns_over = off_axis(turn) < SQUARE and abs((turn + 180) % 360 - 180) > 45
     return _LEAD_TO_TURN_OVER if turns_over else _LEAD
 
 
@@ -127,9 +128,7 @@ def _beliefs(
 def _shares(beliefs: Beliefs, judge: TileJudge) -> tuple[Tensor, float]:
     """Of the tiles with lines, the share for each quarter turn; and the best one's lead."""
     ways = beliefs.ways.sum(0).cpu() / max(float((1 - beliefs.neither).sum()), 1e-6)
-    in_columns = judge.in_columns(ways.device)[:, None]
-    level, columns = ways * ~in_columns, ways * in_columns
-    by_script = torch.stack([level[:, 0], columns[:, 0], level[:, 1], columns[:, 1]], 1)
+    by_script = judge.quarter_turns(ways)
     shares = by_script.sum(0)
     best, second = shares.topk(2).indices
     # An unknown script is a little like many. A page seldom holds more than two.
@@ -141,7 +140,7 @@ def joined_crosswise(readings: list[Reading]) -> list[Reading]:
     joined: list[Reading] = []
     for new in sorted(readings, key=lambda reading: -reading.lines.support):
         gaps = [new.lines.alignment.turn - old.lines.alignment.turn for old in joined]
-        index = next((i for i, gap in enumerate(gaps) if off_axis(gap) < 15), None)
+        index = next((i for i, gap in enumerate(gaps) if off_axis(gap) < SAME_AXIS), None)
         if index is None:
             joined.append(new)
             continue
