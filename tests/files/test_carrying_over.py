@@ -8,6 +8,7 @@ import struct
 import subprocess
 from dataclasses import replace
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -410,7 +411,14 @@ def test_what_other_formats_lose_is_named(tmp_path):
         tiff.write(RAMPS[::4, ::4], subfiletype=1)
     assert rewrite(path, TILT)[1] == ["Photoshop layers", "TIFF tag 65000", "embedded preview"]
     (path := tmp_path / "a.ppm").write_bytes(b"P6\n# box 7\n2 2\n65535\n" + bytes(24))
-    assert rewrite(path, TILT)[1] == ["comment", "bits beyond 8 a sample"]
+    assert rewrite(path, TILT)[1] == ["comment"]
+    IMAGE.save(path := tmp_path / "a.webp")
+    content = path.read_bytes()[8:] + b"PSAI\2\0\0\0ab"
+    path.write_bytes(b"RIFF" + struct.pack("<I", len(content)) + content)
+    assert rewrite(path, TILT)[1] == ["WebP chunk PSAI"]
+    frames = np.stack([RAMPS, 255 - RAMPS]) * np.uint16(257)
+    (path := tmp_path / "b.png").write_bytes(imagecodecs.apng_encode(frames))
+    assert rewrite(path, TILT, TILT)[1] == ["bits beyond 8 a sample"]
     path = heic_in(tmp_path / "a.heic", 1, 13, thumbnails=[64])
     assert rewrite(path, TILT)[1] == ["embedded preview"]
 

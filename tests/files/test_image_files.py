@@ -252,3 +252,12 @@ def test_a_bmp_may_put_its_channels_in_any_bits(tmp_path, header):
     path.write_bytes(content[:-20])
     with pytest.raises(BrokenImage, match="cut short"):
         read_picture(path)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_16_bit_colour_pnm_keeps_every_bit(tmp_path, as_text):
+    samples = noise(3, np.uint16)
+    text, binary = " ".join(map(str, samples.ravel())).encode(), samples.astype(">u2").tobytes()
+    header = b"P%d\n# A scanner\n17 12\n65535\n" % (3 if as_text else 6)
+    (path := tmp_path / "a.ppm").write_bytes(header + (text if as_text else binary))
+    assert saved_again(path).read_bytes() == b"P6\n17 12\n65535\n" + binary

@@ -53,10 +53,6 @@ def saved(path, **options):
         (tags := Image.Exif()).load(exif())
         tags[TAG.XMLPacket] = XMP
         IMAGE.save(path, exif=tags)
-    elif path.suffix == ".avif":  # Pillow spoils the accents of one that is turned as it reads it.
-        (tags := Image.Exif()).load(exif())
-        del tags[TAG.Orientation]
-        IMAGE.save(path, **{"exif": tags, "xmp": XMP} | options)
     elif path.suffix == ".heic":
         heif = pytest.importorskip("pillow_heif").from_pillow(IMAGE)
         heif.save(path, exif=exif(), xmp=XMP)

@@ -79,11 +79,12 @@ def test_warping_changes_no_flat_colour(kind):
 
 @pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
 @pytest.mark.parametrize("bits", [1, 2, 4, 10, 12, 14])
-def test_packed_samples_span_black_to_white(tmp_path, bits, photometric):
+@pytest.mark.parametrize("order", ["<", ">"])
+def test_packed_samples_span_black_to_white(tmp_path, bits, photometric, order):
     steps = (SHADES[..., 0] * (2**bits - 1)).round()
     planes = (steps.astype(int)[..., None] >> np.arange(bits)[::-1]) & 1
     rows, path = np.packbits(planes.reshape(len(steps), -1), axis=1), tmp_path / "a.tif"
-    tifffile.imwrite(path, rows, photometric=photometric, metadata=None)
+    tifffile.imwrite(path, rows, photometric=photometric, byteorder=order, metadata=None)
     with tifffile.TiffFile(path, mode="r+") as tiff:
         tiff.pages[0].tags["ImageWidth"].overwrite(steps.shape[1])
         tiff.pages[0].tags["BitsPerSample"].overwrite(bits)
@@ -193,3 +194,14 @@ def test_subsampled_ycbcr_is_read(tmp_path, across, down, orientation):
         tiff.pages[0].tags["StripByteCounts"].overwrite(luma.size + 2 * luma[..., 0].size)
     image.getexif()[274] = orientation
     np.testing.assert_allclose(read_picture(path).samples, ImageOps.exif_transpose(image), atol=4)
+
+
+@pytest.mark.parametrize("order", ["<", ">"])
+def test_24_bit_samples_have_the_files_byte_order(tmp_path, order):
+    samples, path = stored("u4", 1) >> 8, tmp_path / "a.tif"
+    octets = samples.astype("<u4").view(np.uint8)[..., :3][..., :: 1 if order == "<" else -1]
+    tifffile.imwrite(path, octets.reshape(len(samples), -1), byteorder=order, metadata=None)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages[0].tags["ImageWidth"].overwrite(samples.shape[1])
+        tiff.pages[0].tags["BitsPerSample"].overwrite(24)
+    np.testing.assert_array_equal(read_picture(path).samples, samples)

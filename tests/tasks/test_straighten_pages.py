@@ -4,6 +4,7 @@ import os
 import warnings
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps, JpegImagePlugin
@@ -223,10 +224,11 @@ def test_an_avif_stays_one_on_request():
 
 
 def test_a_format_that_cannot_be_kept_is_a_failure():
-    pytest.importorskip("pillow_heif").from_pillow(page().rotate(180).convert("RGB")).save("a.heic")
+    deep = np.array(page().rotate(180), np.uint16) * 4
+    Path("a.avif").write_bytes(imagecodecs.avif_encode(deep, 90, speed=10, bitspersample=10))
     page().rotate(180).save("b.webp")
     failures = an.straighten(
-        ["a.heic", "b.webp"], "out", model="text", keep_format=True, size=(2, 16_384)
+        ["a.avif", "b.webp"], "out", model="text", keep_format=True, size=(2, 16_384)
     )
     assert ["leave out --keep-format" in failure.error for failure in failures] == [True, True]
     assert os.listdir("out") == []

@@ -53,7 +53,6 @@ class Picture:
         options: What else its format needs to save it alike, such as a TIFF's compression.
         extra_bands: ``(H, W, N)`` samples that are neither colour nor alpha, such as infrared.
         transposed: Its rows were the file's columns.
-        upright: The file shows that the page is upright, as a PDF's typeset text does.
         typeset_turns: For a typeset PDF page, the clockwise quarter turns that make it upright.
     """
 
@@ -68,7 +67,6 @@ class Picture:
     metadata: Metadata = field(default_factory=Metadata)
     extra_bands: np.ndarray | None = None
     transposed: bool = False
-    upright: bool = False
     typeset_turns: int | None = None
 
     @property

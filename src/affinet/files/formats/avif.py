@@ -11,11 +11,14 @@ import imagecodecs
 import numpy as np
 from PIL import AvifImagePlugin, ExifTags
 
-from affinet.files import exif
+from affinet.files import dropped, exif
 from affinet.files.formats.base import Outcome
 from affinet.files.formats.heif import stand_in, with_boxes
 from affinet.files.formats.pillow import PillowFormat
+from affinet.files.metadata import Metadata
 from affinet.files.picture import Picture, widened
+
+_EXIF_ITEM = re.compile(rb"(?:\0{4}|Exif\0\0)(?=II\*\0|MM\0\*)")
 
 
 def _depth(content: bytes) -> int:
@@ -33,8 +36,18 @@ class Avif(PillowFormat):
 
     def read(self, file: IO[bytes]) -> Iterator[Picture]:
         content = file.read()
+        is_deep_sequence = b"avis" in content[:64] and _depth(content) > 8
         for page in super().read(io.BytesIO(content)):
-            yield replace(page, metadata=with_boxes(page.metadata, content))
+            metadata = with_boxes(page.metadata, content)
+            yield replace(page, metadata=metadata.dropping([dropped.DEPTH] * is_deep_sequence))
+
+    def metadata(self, image: Any, file: IO[bytes]) -> Metadata:
+        # To add the rotation box to the EXIF, Pillow writes every tag anew, and spoils accents.
+        file.seek(0)
+        block, content = image.info.get("exif", b""), file.read()
+        if block not in content:
+            block = content[item.end() :] if (item := _EXIF_ITEM.search(content)) else b""
+        return Metadata.from_info(image.info | {"exif": block})
 
     def decode(self, image: Any, file: IO[bytes]) -> Picture:
         file.seek(0)

@@ -41,7 +41,8 @@ def _decode_bit_fields(content: bytes) -> Picture:
     check_size(*map(abs, struct.unpack_from("<ii", content, 18)))
     # A short header has no mask for alpha, and imagecodecs would take the first pixel for one.
     samples = imagecodecs.bmp_decode(content)[..., : 4 if _header_end(content) >= _COLOUR else 3]
-    dpi = as_dpi(*struct.unpack_from("<ii", content, _RESOLUTION), units_per_inch=_INCH)
+    across, down = struct.unpack_from("<ii", content, _RESOLUTION)
+    dpi = as_dpi(across, down, _INCH)
     return Picture(samples, "RGBA"[: samples.shape[-1]], Bmp.name, dpi=dpi)
 
 

@@ -22,6 +22,7 @@ from affinet.files.metadata import Metadata
 from affinet.files.picture import Picture
 
 _HEADER = 33  # Bytes of the signature and the first chunk.
+_DEPTH = 24  # The offset of the bits in a sample.
 _DEEP_MODES = {"LA;16B": "LA", "RGB;16B": "RGB", "RGBA;16B": "RGBA"}
 _XMP = "XML:com.adobe.xmp"
 _PROFILE = "Raw profile type "  # ImageMagick's and ExifTool's way to hold other formats' metadata.
@@ -45,8 +46,7 @@ _CHUNK_NAMES = {
 
 def _other_chunks(file: IO[bytes]) -> dict[bytes, bytes]:
     """The start of each chunk that Pillow does not hand on. A trailer has the kind ``b""``."""
-    found, start, position = {}, 8, file.tell()
-    end = file.seek(0, os.SEEK_END)
+    found, start, end = {}, 8, file.seek(0, os.SEEK_END)
     while start + 12 <= end:
         file.seek(start)
         length, kind = struct.unpack(">I4s", file.read(8))
@@ -57,7 +57,6 @@ def _other_chunks(file: IO[bytes]) -> dict[bytes, bytes]:
             file.seek(start)
             found |= {b"": b""} if file.read().strip(b"\0\r\n") else {}
             break
-    file.seek(position)
     return found
 
 
@@ -144,9 +143,14 @@ class Png(PillowFormat):
     def read(self, file: IO[bytes]) -> Iterator[Picture]:
         chunks = _other_chunks(file)
         colour = {kind: chunks[kind] for kind in _COLOUR_CHUNKS if kind in chunks}
+        file.seek(_DEPTH)
+        is_deep = file.read(1) == b"\x10"
+        file.seek(0)
         for page in super().read(file):
+            narrowed = is_deep and page.samples.dtype == np.uint8  # As an animation's frames are.
+            metadata = _with_chunks(page.metadata, chunks).dropping([dropped.DEPTH] * narrowed)
             options = page.options | {"colour chunks": colour}
-            yield replace(page, options=options, metadata=_with_chunks(page.metadata, chunks))
+            yield replace(page, options=options, metadata=metadata)
 
     def metadata(self, image: Any, file: IO[bytes]) -> Metadata:
         # Not `image.text`, which leaves an animation's frame.

@@ -122,6 +122,8 @@ def _split(page: Any, colours: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]
         raise Refused("its samples are complex numbers")
     if count < colours:
         raise ValueError(f"{count} channels are too few for its colours")
+    if page.bitspersample == 24 and samples.dtype.kind == "u":  # tifffile reverses their bytes.
+        samples = samples.byteswap() >> (8 if page.parent.byteorder == "<" else 0)
     samples = samples.view(np.uint8) if samples.dtype == bool else samples
     others = [band for band in range(colours, count) if band not in alphas[:1]]
     return samples[..., :colours], samples[..., alphas[:1]], samples[..., others]
@@ -269,7 +271,8 @@ class Tiff(Format):
                 elif mode is None:
                     in_pillow().seek(index)
                     picture = picture_of(in_pillow())
-                    icc = None if in_pillow().mode == "LAB" else icc
+                    if in_pillow().mode == "LAB":  # It becomes sRGB, which has fewer colours.
+                        icc, following = None, [*following, dropped.COLOUR_SPACE]
                     if page.imagewidth * page.imagelength > _LARGE:
                         in_pillow.cache_clear()  # It holds the pixels too.
                 else:

@@ -72,7 +72,7 @@ class Encoding:
         if not is_plain or page.samples.dtype != np.uint8:
             return {}
         arguments: dict[str, Any] = {"level": self.quality}
-        options = {"compression": "jpeg", "compressionargs": arguments}
+        options: dict[str, Any] = {"compression": "jpeg", "compressionargs": arguments}
         if page.mode == "RGB" and self.subsampling is None:
             arguments["outcolorspace"] = "RGB"
         if self.stored and not page.metadata.placement.moved:  # Its pixels must not change.
