@@ -9,6 +9,8 @@ from PIL import ExifTags, Image
 
 import affinet as an
 from affinet.canonical.photos import backbone
+from affinet.canonical.photos.canonicalizer import PhotoCanonicalizer
+from affinet.canonical.photos.head import TurnHead
 from affinet.canonical.photos.peaks import Peak
 
 
@@ -33,7 +35,7 @@ def test_a_library_is_turned_upright_and_keeps_its_exif(affinet):
 @pytest.fixture
 def turn(affinet, monkeypatch):
     """Straighten a file with a model of photos that finds the given angle, and give the JSON."""
-    canon = an.load(TINY_BACKBONE.with_name("v2-photos.safetensors"), backbone=TINY_BACKBONE)
+    canon = PhotoCanonicalizer(backbone.Backbone.named(TINY_BACKBONE), TurnHead(1)).eval()
     monkeypatch.setattr("affinet.tasks.loading.load", lambda name, backbone: canon)
 
     def run(name, angle, *options):

@@ -28,7 +28,7 @@ class Version(NamedTuple):
     def of_open(cls, file: IO[bytes]) -> Self:
         status = os.fstat(file.fileno())
         file.seek(0)
-        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, digest)
 
     @classmethod

@@ -123,5 +123,5 @@ class FileCorrector:
                 rewrite.add(page, correction)
         if not (draft and rewrite):
             return Drafted(results)
-        dropped = draft.write(rewrite) or []
+        dropped = draft.write(rewrite)
         return Drafted([replace(page, dropped=[*dropped]) for page in results], rewrite.suffix)
