@@ -391,6 +391,7 @@ def test_no_preview_of_the_uncropped_picture_stays(tmp_path, options, kind):
             ["Camera Raw crop"],
         ),
         ({"xmp": packet(attributes='crs:HasCrop="False"')}, b"", []),
+        ({"xmp": packet(attributes='tiff:Orientation="1"')}, b"", ["damaged XMP"]),
         ({"xmp": b"no XML"}, b"", ["damaged XMP"]),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",

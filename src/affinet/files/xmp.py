@@ -111,7 +111,17 @@ def _parse(packet: bytes) -> tuple[Any, bool]:
         root = etree.fromstring(packet, parser)
     except etree.XMLSyntaxError:
         return None, False
-    return root, root is not None and not parser.error_log.filter_from_fatals()
+    if root is None:
+        return None, False
+    whole = not parser.error_log.filter_from_fatals()
+    for element in root.iter(etree.Element):
+        # lxml reads an attribute whose prefix was never declared, but cannot change it.
+        valid = {k: v for k, v in element.attrib.items() if ":" not in k.rpartition("}")[2]}
+        if len(valid) < len(element.attrib):
+            element.attrib.clear()
+            element.attrib.update(valid)
+            whole = False
+    return root, whole
 
 
 def _serialised(root: Any) -> bytes:
