@@ -3,6 +3,7 @@
 import pytest
 import torch
 from part_frames import BRACKET, GEAR, NUT, drawn, lights, pose, with_rail
+from simulated_devices import TF32
 
 import affinet as an
 from affinet.canonical import Whitening
@@ -29,6 +30,14 @@ def test_whitening_sees_the_part_alone(scene):
     expected = centre(drawn((BRACKET, TRUTH)), False)
     assert (centre(FRAMES[scene], True) - expected).norm() < 0.8
     assert (centre(FRAMES[scene], False) - expected).norm() > 1.5
+
+
+@pytest.mark.parametrize("scene", FRAMES)
+def test_tf32_does_not_move_the_centre(scene):
+    whitening, frame = Whitening(clears=True), FRAMES[scene][None]
+    with TF32():
+        centre = whitening(frame, (28, 28)).centre
+    assert (centre - whitening(frame, (28, 28)).centre).norm() < 0.02
 
 
 def test_an_object_that_reaches_the_edge_is_kept():

@@ -1,3 +1,4 @@
+import copy
 import json
 import re
 import runpy
@@ -8,6 +9,7 @@ import pytest
 import torch
 from part_frames import BRACKET, GEAR, NUT, drawn, lights, misplacement, pose, with_rail
 from PIL import Image
+from simulated_devices import TF32
 
 import affinet as an
 from affinet.cli.main import main
@@ -53,10 +55,27 @@ def test_the_view_is_the_reference_and_a_defect_shows_in_the_difference(bracket)
     assert (ys - 62.5).abs().max() < 5
 
 
-def test_a_belt_on_the_other_side_of_the_parts_brightness(bracket):
+def test_a_belt_on_the_other_side_of_the_parts_brightness():
+    # A dim part, so that many of the training scenes have a lighter belt.
+    reference = drawn((BRACKET, pose()), belt=35, colour=90)
+    # The mask that is found is a little wide, which hides a third of so small a part's outline.
+    canon = an.fit_reference(reference, mask=reference > 0.25, steps=150, quiet=True)
     truth = pose(60, 1, (90, 70))
-    found = bracket.estimate(drawn((BRACKET, truth), belt=255, colour=150))
-    assert not found.changed or misplacement(found.matrix[0], truth) < 0.4
+    found = canon.estimate(drawn((BRACKET, truth), belt=210, colour=90))
+    assert found.changed
+    assert misplacement(found.matrix[0], truth) < 0.4
+
+
+def test_tf32_does_not_move_a_part_that_lies_far_from_the_origin(bracket):
+    truth = pose(37, 1.1, (100, 70))
+    frame = torch.nn.functional.pad(drawn((BRACKET, truth)), [2100, 0, 0, 0], "replicate")
+    truth[0, 2] += 2100
+    rebuilt = copy.deepcopy(bracket)  # It works out the reference's patches again.
+    with TF32():
+        found = rebuilt.estimate(frame.expand(3, -1, -1))
+    exact = misplacement(bracket.estimate(frame).matrix[0], truth)
+    assert exact < 0.4
+    assert misplacement(found.matrix[0], truth) == pytest.approx(exact, abs=0.02)
 
 
 def test_an_empty_belt_a_wrong_part_and_a_hidden_one_are_left_alone(bracket):
@@ -147,7 +166,8 @@ def test_bad_input_is_refused_with_the_cause(options, cause):
         an.fit_reference(**{"image": drawn((NUT, pose())), **options})
 
 
-def test_the_command_fits_and_straightens(tmp_path, capsys):
+def test_the_command_fits_and_straightens(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("affinet.tasks.fit_reference._USABLE", 0)  # The run is short.
     golden = saved(drawn((NUT, pose())), tmp_path / "golden.png")
     frame = saved(drawn((NUT, pose(70, 0.9, (60, 60)))), tmp_path / "frame.png")
     model = str(tmp_path / "nut.safetensors")

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
 from affinet.geometry.ink import median
+from affinet.geometry.matrices import multiply
 
 SMALLEST_SIDE = 64  # Smaller images are cut close around their object, and are left as they are.
 _GRID, _CELLS = 24, 64
@@ -67,7 +68,9 @@ def lighting_of(images: Tensor) -> Tensor:
         weighted = (weights[..., None] * basis).transpose(1, 2)
         # The quartic terms could follow a rail, so they wait until that has lost its weight.
         ridge = quartic * (5 if fit < 3 else 2e-3) + 1e-5 * identity
-        fitted = basis @ (terms := _solved(weighted @ basis + ridge, weighted @ seen))
+        # These equations are too ill-conditioned for TF32.
+        terms = _solved(multiply(weighted, basis) + ridge, multiply(weighted, seen))
+        fitted = multiply(basis, terms)
     down, across = _powers(images.shape[2], images), _powers(images.shape[3], images)
     down, across = down[:, [y for y, _ in _TERMS]], across[:, [x for _, x in _TERMS]]
     return (down * terms.transpose(1, 2)[:, :, None]) @ across.transpose(0, 1)

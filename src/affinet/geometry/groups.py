@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from affinet.geometry import algebra
-from affinet.geometry.matrices import det2, entries, linear_part, matrix2, rotation
+from affinet.geometry.matrices import apply, det2, entries, linear_part, matrix2, multiply, rotation
 
 NAMES = ("affine", "equiaffine", "similarity", "rotation", "scale", "shear")
 _ALIASES = {"rotation-scale": "similarity"}
@@ -91,7 +91,7 @@ class Group:
         stretch = (0.4 * stretch * (self.shears and self.rotates)).exp()
         height = (mirror.sign() if self.reflections else 1) / stretch
         upper = matrix2(stretch, 0.7 * shear * self.shears, torch.zeros_like(shear), height)
-        return size[..., None, None] * rotation(math.pi * angle * self.rotates) @ upper
+        return multiply(size[..., None, None] * rotation(math.pi * angle * self.rotates), upper)
 
     def project(self, poses: Tensor) -> Tensor:
         """Move ``(..., 2, 2)`` poses, whose rows are covectors, into the group.
@@ -166,8 +166,8 @@ class GeneratedGroup(Group):
     ) -> Tensor:
         basis = torch.tensor([[float(x) for x in b] for b in self.basis], dtype=dtype)
         draws = 2 * torch.rand(*shape, len(basis) + 1, generator=generator, dtype=dtype) - 1
-        steps = 0.4 * draws[..., 1:] @ (basis / basis.abs().amax(1, keepdim=True))
-        elements = torch.linalg.matrix_exp(steps.unflatten(-1, (2, 2)))
+        steps = apply((basis / basis.abs().amax(1, keepdim=True)).T, 0.4 * draws[..., 1:])
+        elements = torch.linalg.matrix_exp(steps.unflatten(-1, (2, 2)).double()).to(dtype)
         if self.reflections:
             elements[..., 1] *= draws[..., :1].sign()
         return elements

@@ -1,6 +1,7 @@
 """Batched 2 x 2 and affine 3 x 3 algebra, written out.
 
-ONNX has no inverse or SVD, and autocast would run ``@`` in half precision.
+ONNX has no inverse or SVD, and autocast or TF32 would run ``@`` with 10 bits of mantissa or fewer,
+which rounds a coordinate of 1,000 to half a pixel.
 """
 
 import torch
@@ -73,6 +74,11 @@ def multiply(left: Tensor, right: Tensor) -> Tensor:
 def apply(m: Tensor, vectors: Tensor) -> Tensor:
     """``(..., 2, 2)`` times ``(..., 2)``."""
     return (m * vectors.unsqueeze(-2)).sum(-1)
+
+
+def distances(points: Tensor, others: Tensor) -> Tensor:
+    """``torch.cdist`` for a few points, without the matrix product that it may use."""
+    return (points.unsqueeze(-2) - others.unsqueeze(-3)).square().sum(-1).sqrt()
 
 
 def affine(linear: Tensor, shift: Tensor) -> Tensor:

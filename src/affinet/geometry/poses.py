@@ -15,7 +15,7 @@ def pose_matrix(angle: Tensor, scale: Tensor, shear_x: Tensor, shear_y: Tensor) 
     """Shear along x, then along y, then turn clockwise and zoom. Angles are in degrees."""
     p, q = shear_x.deg2rad().tan(), shear_y.deg2rad().tan()
     sheared = matrix2(torch.ones_like(p), -p, -q, 1 + p * q)
-    return scale[..., None, None] * (rotation(angle.deg2rad()) @ sheared)
+    return scale[..., None, None] * multiply(rotation(angle.deg2rad()), sheared)
 
 
 def turn_of(poses: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torch.nn.functional import grid_sample, pad
 
 from affinet.geometry.devices import can_look_at, finest_dtype, is_traced, onnx_opset
 from affinet.geometry.matrices import affine, apply, check_affine, invert_affine
+from affinet.geometry.sampling import sample_border
 from affinet.geometry.split_table import gathered_sums, split_table, split_table_sums
 
 MODES = ("bilinear", "bicubic", "nearest")
@@ -86,7 +87,9 @@ def in_bands(
 def _sample(images: Tensor, points: Tensor, mode: str, edge: bool) -> Tensor:
     sides = 2 * centre_of(images.shape[-2:], points) + 1
     grid = ((2 * points + 1) / sides - 1).to(images.dtype)
-    return grid_sample(images, grid, mode, "border" if edge else "zeros", align_corners=False)
+    if edge:
+        return sample_border(images, grid, mode)
+    return grid_sample(images, grid, mode, align_corners=False)
 
 
 def _summed_areas(images: Tensor) -> Tensor:

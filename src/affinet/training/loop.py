@@ -7,7 +7,7 @@ needs no generator, and a resumed run repeats an unbroken one.
 import copy
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -120,6 +120,12 @@ def _seed(device: torch.device, *words: int) -> None:
     (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
 
 
+def _own_random_numbers(device: torch.device) -> AbstractContextManager:
+    if device.type in ("cuda", "mps"):
+        return torch.random.fork_rng([device], device_type=device.type)
+    return torch.random.fork_rng([])
+
+
 @contextmanager
 def _flushing_denormals() -> Iterator[None]:
     """The moments of dead units decay into denormal numbers, which made steps four times slower."""
@@ -213,8 +219,7 @@ def train(
     losses: list[Tensor] = []
     started, saved_at = monotonic() - clock.seconds, clock.seconds
     validated_at = clock.seconds
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.enable_grad(), progress_bar("Training", quiet) as show:
+    with _own_random_numbers(device), torch.enable_grad(), progress_bar("Training", quiet) as show:
         while (share := recipe.share_done(clock)) < 1:
             optimizer.param_groups[0]["lr"] = recipe.rate_at(share)
             turn = clock.step * workers.count + workers.rank

@@ -47,14 +47,25 @@ def is_leader() -> bool:
     return int(os.environ.get("RANK", "0")) == 0
 
 
+def _default_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    # Processes cannot share gradients on MPS, and before 2.13 its grid_sample is incomplete.
+    alone = int(os.environ.get("WORLD_SIZE", "1")) == 1
+    usable = torch.backends.mps.is_available() and torch.__version__ >= "2.13"
+    return "mps" if alone and usable else "cpu"
+
+
 def choose_device(device: str | torch.device | None) -> torch.device:
     """The named device, or else this process's GPU if there is one."""
     try:
-        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        chosen = torch.device(device or _default_device())
     except RuntimeError:
         raise ValueError(f'expected a device such as "cpu" or "cuda:0", got {device!r}') from None
     if chosen.type == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"the device {device!r} was asked for, but PyTorch finds no GPU")
+    if chosen.type == "mps" and not torch.backends.mps.is_available():
+        raise ValueError(f"the device {device!r} was asked for, but PyTorch finds no Apple GPU")
     if chosen.type == "cuda" and chosen.index is None:
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
     return chosen

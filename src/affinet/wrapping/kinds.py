@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from affinet.canonical.inputs import as_stored
-from affinet.geometry.devices import on_device
+from affinet.geometry.devices import finest_dtype, on_device
 from affinet.geometry.resampling import resample
 from affinet.geometry.transform import Transform
 from affinet.geometry.transform.inputs import plain, rewrap
@@ -68,7 +68,7 @@ class Pixels:
         return not (self.planes.is_floating_point() or (self.mode and self.channels > 1))
 
     def colour_at(self, x: int, y: int) -> Tensor:
-        return self.planes[..., y, x].reshape(1, -1).double()
+        return self.planes[..., y, x].reshape(1, -1).to(finest_dtype(self.planes.device))
 
     def moved_as_labels(self, transform: Transform, fill: float) -> Any:
         fill = bool(fill) if self.planes.dtype == torch.bool else fill
@@ -80,7 +80,7 @@ class Pixels:
             return self.moved_as_labels(transform, int(fill[0, 0]))
         dtype, has_alpha = self.planes.dtype, self.mode in ("LA", "RGBA")
         wide = dtype in (torch.float64, torch.int32)
-        work = self.planes.to(torch.float64 if wide else torch.float32)
+        work = self.planes.to(finest_dtype(self.planes.device) if wide else torch.float32)
         work = work.reshape(-1, self.channels, *transform.input_size)
         fill = fill.to(work).expand(work.shape[:2])
         if has_alpha:  # Premultiplied, so that the colours of clear pixels do not bleed.

@@ -102,7 +102,8 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         """``(H, W)`` float32 from ``(C, H, W)``."""
         if len(image) != 3:
             return image.float().mean(0)
-        grey = (self.colours.float() @ image.float().flatten(1)).view(image.shape[1:])
+        (red, green, blue), weights = image.float(), self.colours.float()
+        grey = (red * weights[0]).addcmul_(green, weights[1]).addcmul_(blue, weights[2])
         return grey.sub_(self.colours.clamp_max(0).sum())
 
     def propose(self, images: Tensor, count: int) -> list[Proposal]:

@@ -10,7 +10,16 @@ from torch import Tensor
 from affinet.canonical.parts.patches import Patches, correlations, patches_of, refined
 from affinet.canonical.parts.pyramid import pyramid_of, smoothed
 from affinet.geometry.groups import Group
-from affinet.geometry.matrices import affine, eye_like, inverse_root2, rotation
+from affinet.geometry.matrices import (
+    affine,
+    distances,
+    eye_like,
+    inverse2,
+    inverse_root2,
+    invert_affine,
+    multiply,
+    rotation,
+)
 
 SMALLEST_RADIUS = 10  # In pixels, as is the next.
 _COARSEST_RADIUS, _TELLING_RADIUS = 19, 80
@@ -41,12 +50,13 @@ class LookAlikes(NamedTuple):
 
 def extent_of(mask: Tensor) -> tuple[Tensor, float, Tensor]:
     """A part's centroid, its radius, and its covariance."""
-    points = (mask > 0.5).nonzero().flip(1).double()
+    points = (mask > 0.5).cpu().nonzero().flip(1).double()  # MPS has no float64.
     offsets = points - points.mean(0)
     radius = float(offsets.norm(dim=1).max()) if len(points) else 0.0
     if radius < SMALLEST_RADIUS:
         raise ValueError(f"the part must be at least {2 * SMALLEST_RADIUS} pixels across")
-    return points.mean(0).float(), radius, (offsets.T @ offsets / len(points)).float()
+    centre, covariance = points.mean(0).float(), (offsets.T @ offsets / len(points)).float()
+    return centre.to(mask.device), radius, covariance.to(mask.device)
 
 
 class Golden:
@@ -70,7 +80,8 @@ class Golden:
         self.exacting: dict[int, Patches] = {}
         for level, inside in enumerate(pyramid_of(mask, self.top + 1)):
             pitch = 2**level * eye_like(covariance)
-            to_part = self.to_reference.inverse() @ affine(pitch, (pitch.diagonal() - 1) / 2)
+            to_pixels = affine(pitch, (pitch.diagonal() - 1) / 2)
+            to_part = multiply(invert_affine(self.to_reference), to_pixels)
             usable = torch.ones_like(inside) if plain else smoothed(inside).square()
             kind = "coarse" if level > self.telling else "fine"
             most = _MOST_PATCHES["telling" if level == self.telling else kind]
@@ -82,7 +93,7 @@ class Golden:
         self.look_alikes = self._look_alikes(images, covariance if group.shears else None, stretch)
         # No gear's pitch divides all of these.
         turns = rotation(self.centre.new_tensor([0.37, 1.0, 2.1]))
-        placements = self.to_reference @ affine(turns, torch.zeros_like(turns[..., 0]))
+        placements = multiply(self.to_reference, affine(turns, torch.zeros_like(turns[..., 0])))
         on_level = self.rough[self.telling], images[self.telling], 2**self.telling
         self._is_round = bool(correlations(*on_level, placements).min() > 0.7)
 
@@ -93,18 +104,18 @@ class Golden:
         turns = rotation(angles)
         if covariance is not None:  # A rectangle is a turned copy of itself once it is stretched.
             whitening = inverse_root2(covariance[None])
-            turns = torch.cat([turns, whitening.inverse() @ turns @ whitening])
-        placements = self.to_reference @ affine(turns, torch.zeros_like(turns[..., 0]))
+            turns = torch.cat([turns, multiply(inverse2(whitening), multiply(turns, whitening))])
+        placements = multiply(self.to_reference, affine(turns, torch.zeros_like(turns[..., 0])))
         for level in range(min(self.top, self.telling + 1), self.telling - 1, -1):
             on_level = self.rough[level], images[level], 2**level
             placements, alike = refined(*on_level, placements, 5, 2)
             promising = score_of(alike) > (0.6 if level > self.telling else 1) * _ALIKE
             placements, alike = placements[promising], alike[:, promising]
-        moves = self.to_reference.inverse() @ placements
-        sides = torch.linalg.svdvals(moves[:, :2, :2])
+        moves = multiply(invert_affine(self.to_reference), placements)
+        sides = _stretches(moves)
         possible = (sides[:, 0] < 1.05 * stretch * sides[:, 1]) & (sides.prod(1).log().abs() < 0.1)
         apart = max(_APART, 1.5 / self.radius)
-        close = (torch.cdist(moves.flatten(1), moves.flatten(1)) < apart * math.sqrt(2)).tolist()
+        close = (distances(moves.flatten(1), moves.flatten(1)) < apart * math.sqrt(2)).tolist()
         kept = [0]
         for index in score_of(alike).argsort(descending=True).tolist():
             if possible[index] and not any(close[index][other] for other in kept):
@@ -120,8 +131,13 @@ class Golden:
     def symmetry(self) -> int:
         """How many turns leave the part looking the same; 360 for one that is round."""
         moves, exact, *_ = self.look_alikes
-        rigid = torch.linalg.svdvals(moves[:, :2, :2])[:, 0] < 1.02
-        return 360 if self._is_round else int((exact & rigid).sum())
+        rigid = _stretches(moves)[:, 0] < 1.02
+        return 360 if self._is_round else int((exact.cpu() & rigid).sum())
+
+
+def _stretches(moves: Tensor) -> Tensor:
+    """Their singular values, on the CPU, since MPS has no SVD."""
+    return torch.linalg.svdvals(moves[:, :2, :2].cpu())
 
 
 def _covering(misfit: Tensor) -> Tensor:

@@ -2,7 +2,8 @@
 
 Each patch is compared up to a gain and an offset of its own, so shadows and uneven light do no
 harm, and one that is hidden only loses its say. A placement is a ``(3, 3)`` matrix from the part's
-coordinates, in which it lies in the unit disc, to a frame's pixels.
+coordinates, in which it lies in the unit disc, to a frame's pixels. Coordinates never pass through
+``@``, which may run in TF32; grey levels and weights may.
 """
 
 import math
@@ -10,9 +11,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample, max_pool2d, pad
+from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
 from affinet.geometry.groups import Group
+from affinet.geometry.matrices import apply, multiply
+from affinet.geometry.sampling import sample_border
 
 _SIDE, _SIGMA = 7, 2.4
 _LIGHTS = 3  # What light may add to a patch: an offset, and a slope along each axis.
@@ -97,9 +100,10 @@ def patches_of(
     ys, xs = (centres[:, None] + offsets).unbind(2)
     window = (-offsets.square().sum(1) / (2 * _SIGMA**2)).exp() * usable[ys, xs]
     window = window / window.sum(1, keepdim=True)
-    points = torch.stack([xs - margin, ys - margin, torch.ones_like(xs)], 2).to(image) @ to_part.T
+    pixels = torch.stack([xs - margin, ys - margin, torch.ones_like(xs)], 2).to(image)
+    points = apply(to_part, pixels)
     motions = _motions(group, image)
-    moved = torch.einsum("dij,npj->npdi", motions.view(-1, 3, 3), points) / to_part[0, 0]
+    moved = apply(motions.view(-1, 3, 3), points[:, :, None]) / to_part[0, 0]
     changes = moved[..., 0] * dx[ys, xs, None] + moved[..., 1] * dy[ys, xs, None]
 
     def weighted(values: Tensor) -> Tensor:
@@ -118,15 +122,19 @@ def patches_of(
             rest /= size
     changes = values[..., _LIGHTS + 2 :]
     filters = window[..., None] * torch.cat([values[..., : _LIGHTS + 1], changes], 2)
-    curvature = (filters[..., _LIGHTS + 1 :].mT @ changes).flatten(1)
+    curvature = multiply(filters[..., _LIGHTS + 1 :].mT, changes).flatten(1)
     # A ring's turn shows in its notch alone, which the noise of all the rest would hold back.
     total = curvature.sum(0).view(len(motions), -1)
-    leverage = curvature @ torch.linalg.pinv(total, rtol=1e-4, hermitian=True).flatten()
+    # MPS has no eigendecomposition.
+    inverse = torch.linalg.pinv(total.cpu().double(), rtol=1e-4, hermitian=True).to(total)
+    leverage = apply(curvature, inverse.flatten())
     boost = (leverage / (2 * leverage.mean())).clamp(1, _MOST_BOOST)[:, None]
     filters[..., _LIGHTS + 1 :] *= boost[..., None]
     curvature = curvature * boost
     on_outline = (window * inside[ys, xs]).sum(1) < 0.85
-    return Patches(points.flatten(0, 1).T, window, filters, curvature, on_outline, motions)
+    return Patches(
+        points.flatten(0, 1).T.contiguous(), window, filters, curvature, on_outline, motions
+    )
 
 
 def _compare(
@@ -135,9 +143,11 @@ def _compare(
     """The ``(N, K)`` correlations under ``K`` placements, and the ``(N, K, D)`` pulls on them."""
     x, y = (2 / (pitch * side) for side in image.shape[::-1])
     to_grid = placements.new_tensor([[x, 0, x / 2 - 1], [0, y, y / 2 - 1]])
-    grid = (to_grid @ placements @ patches.points).mT[:, None]
+    along_x, along_y, shift = multiply(to_grid, placements).split(1, 2)
+    xs, ys, _ = patches.points
+    grid = torch.addcmul(shift, along_x, xs).addcmul_(along_y, ys).mT[:, None]
     images = image.expand(len(placements), 1, -1, -1)
-    seen = grid_sample(images, grid, "bilinear", "border", False).view(-1, *patches.window.shape)
+    seen = sample_border(images, grid).view(-1, *patches.window.shape)
     seen = (seen - seen[..., :1]).transpose(0, 1)
     sums = seen @ patches.filters
     variance = seen.square_() @ patches.window[..., None] - sums[..., :_LIGHTS].square().sum(
@@ -171,10 +181,10 @@ def refined(
         curvature = (weights @ patches.curvature).unflatten(1, damping.shape)
         pull = (weights[:, None] @ pulls.transpose(0, 1)).mT
         floor = _DAMPING * (1 + weights.sum(1) / 10)[:, None, None] * damping
-        step = torch.linalg.solve_ex(curvature + floor, pull)[0].mT.clamp(-0.2, 0.2) @ motions
-        step = step.view(-1, 3, 3)
+        amounts = torch.linalg.solve_ex(curvature + floor, pull)[0].clamp(-0.2, 0.2)
+        step = (amounts * motions).sum(1).view(-1, 3, 3)
         # The exponential to second order, which keeps a rotation's lengths.
-        placements = placements @ torch.baddbmm(identity - step, step, step, alpha=0.5)
+        placements = multiply(placements, identity - step + multiply(step, step) / 2)
         if step.abs().max() * placements[0, :2, :2].norm() < _SETTLED * pitch:
             break
     return placements, alike

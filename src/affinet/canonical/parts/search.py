@@ -10,7 +10,7 @@ from torch import Tensor
 from affinet.canonical.parts.golden import Golden, score_of
 from affinet.canonical.parts.patches import correlations, refined
 from affinet.canonical.parts.pyramid import smoothed
-from affinet.geometry.matrices import affine
+from affinet.geometry.matrices import affine, distances, multiply
 from affinet.geometry.poses import symmetry_that_evens, turn_of
 
 _CANDIDATES = 8
@@ -46,7 +46,7 @@ def candidates_of(votes: Votes) -> Tensor:
     places = placements[:, :6] * placements.new_tensor([0.5, 0.5, 1] * 2)
     radius = placements[:, [0, 1, 3, 4]].norm(dim=1).median() / math.sqrt(2)
     near = (
-        (torch.cdist(places, places) / (_BANDWIDTH * radius)).square_().clamp_max_(30).neg_().exp_()
+        (distances(places, places) / (_BANDWIDTH * radius)).square_().clamp_max_(30).neg_().exp_()
     )
     clusters, left = [], weights + 1e-12
     for _ in range(_CANDIDATES):
@@ -54,7 +54,7 @@ def candidates_of(votes: Votes) -> Tensor:
         clusters.append(members * (weights + 1e-12))
         left = left * (1 - members.sqrt())
     shares = torch.stack(clusters)
-    return (shares @ placements / shares.sum(1, keepdim=True)).view(-1, 3, 3)
+    return (multiply(shares, placements) / shares.sum(1, keepdim=True)).view(-1, 3, 3)
 
 
 class Search:
@@ -109,7 +109,7 @@ class Search:
         sides = torch.stack([angles.cos(), angles.sin()], 1).repeat(3, 1)
         pulls = placement.new_tensor([0.025, 0.05, 0.08]).repeat_interleave(12)[:, None] * sides
         stretches = torch.eye(2).to(placement) - pulls[:, :, None] * sides[:, None]
-        starts = placement @ affine(stretches, -0.75 * pulls)
+        starts = multiply(placement, affine(stretches, -0.75 * pulls))
         patches = self.golden.exacting[self.telling]
         starts, alike = refined(patches, *self._frame(self.telling), starts, 4, 2)
         return self._exactly(starts[score_of(alike).argmax()][None])
@@ -123,7 +123,7 @@ class Search:
         is_clear = bool((is_declared | ~exact).all())
         if (exact | is_declared).all() or self.telling != self.golden.telling:
             return placement, is_clear
-        options = placement @ moves
+        options = multiply(placement, moves)
         scores = score_of(correlations(telling, *self._frame(self.telling), options))
         options, _ = self._refined(self.telling, options[scores.topk(2).indices], 2, 2)
         scores = score_of(correlations(telling, *self._frame(self.telling), options))
@@ -131,4 +131,4 @@ class Search:
 
     def _least_turned(self, placement: Tensor) -> Tensor:
         back = symmetry_that_evens(placement[0, :2, :2], self.symmetry)
-        return placement @ affine(back, back.new_zeros(2))
+        return multiply(placement, affine(back, back.new_zeros(2)))

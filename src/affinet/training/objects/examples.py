@@ -6,6 +6,7 @@ inside it.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from affinet.geometry.groups import Group
 from affinet.geometry.ink import background_of
 from affinet.geometry.matrices import apply, inverse2
 from affinet.geometry.poses import PoseRanges
+from affinet.geometry.sampling import sample_border
 
 _JITTER = 0.01
 _RESAMPLERS = ("bilinear", "bilinear", "bicubic", "nearest")
@@ -89,8 +91,8 @@ def pose_images(
 
     background = background_of(upright)[..., None, None] if isolated else None
     source = upright if background is None else upright - background
-    padding = "zeros" if isolated else "border"
+    sample = partial(grid_sample, align_corners=False) if isolated else sample_border
     parts = zip(source.chunk(4), grid.chunk(4), _RESAMPLERS, strict=False)
-    images = torch.cat([grid_sample(x, at, mode, padding, False) for x, at, mode in parts])
+    images = torch.cat([sample(x, at, mode) for x, at, mode in parts])
     images = (images if background is None else images + background).clamp(0, 1)
     return Posed(_vary_tone(images, background) if distortion else images, linear, shift)

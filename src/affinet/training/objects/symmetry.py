@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample
+from torch.nn.functional import avg_pool2d
 
 from affinet.geometry.ink import background_of, find_ink, ink_moments
+from affinet.geometry.sampling import sample_border
 from affinet.geometry.warp import centre_of
 
 _IMAGES, _HIGHEST, _STEPS, _RINGS = 15, 24, 360, 40
@@ -26,7 +27,7 @@ def _rings(image: Tensor, isolated: bool) -> Tensor:
     points = centre + radius * radii[:, None, None] * torch.stack([angles.cos(), angles.sin()], 1)
     grid = (2 * points + 1) / points.new_tensor(image.shape[:0:-1]) - 1
     soft = avg_pool2d(image[None], 3, 1, 1, count_include_pad=False)
-    return grid_sample(soft, grid[None], "bilinear", "border", False)[0]
+    return sample_border(soft, grid[None])[0]
 
 
 def symmetry_of(images: Sequence[Tensor], isolated: bool) -> int:

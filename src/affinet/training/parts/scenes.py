@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, interpolate
+from torch.nn.functional import interpolate
 
 from affinet.canonical.parts.canonicalizer import WORKING_RADIUS, ReferenceCanonicalizer
 from affinet.canonical.parts.pyramid import blurred
-from affinet.geometry.matrices import inverse2
+from affinet.geometry.matrices import apply, inverse2
 from affinet.geometry.poses import PoseRanges
+from affinet.geometry.sampling import sample_border
 from affinet.geometry.warp import between, centre_of, warp
 
 SIDE = 44
@@ -65,9 +66,9 @@ class Stage:
         )
 
     def _read(self, planes: Tensor, linear: Tensor, centre: Tensor) -> Tensor:
-        back = inverse2(linear).mT[:, None] * (2 * _FINE / planes.shape[-1])
-        grid = (self.places - centre[:, None, None]) @ back
-        return grid_sample(planes.expand(len(grid), -1, -1, -1), grid, "bilinear", "border", False)
+        back = inverse2(linear)[:, None, None] * (2 * _FINE / planes.shape[-1])
+        grid = apply(back, self.places - centre[:, None, None])
+        return sample_border(planes.expand(len(grid), -1, -1, -1), grid)
 
     def _band(self, count: int, nearest: float) -> Tensor:
         """1 on a straight strip of any width and sharpness, at least so far from the middle."""

@@ -9,7 +9,7 @@ from torch.nn.functional import adaptive_avg_pool2d, binary_cross_entropy_with_l
 
 from affinet.canonical.parts.canonicalizer import WORKING_RADIUS, ReferenceCanonicalizer
 from affinet.canonical.parts.pyramid import without_lighting
-from affinet.geometry.matrices import rotation
+from affinet.geometry.matrices import distances, multiply, rotation
 from affinet.training.loop import Task
 from affinet.training.parts.scenes import Stage
 
@@ -37,8 +37,8 @@ class PartTask(Task):
         linear = torch.where(on_top[..., None], over.linear[:, None], under.linear[:, None])
         centre = torch.where(on_top, over.centre[:, None], under.centre[:, None])
 
-        left_over = field.poses @ linear
-        gaps = torch.cdist(left_over.detach().flatten(2), self.alike.flatten(1))
+        left_over = multiply(field.poses, linear)
+        gaps = distances(left_over.detach().flatten(2), self.alike.flatten(1))
         miss = (left_over - self.alike[gaps.argmin(2)]).square().sum((2, 3)) / 2
         miss = miss + ((field.centres - centre) / WORKING_RADIUS).square().sum(2)
         return field.logits, (miss + 1e-6).sqrt(), torch.maximum(lower, upper) > 0.05
