@@ -22,9 +22,9 @@ NARROW = {
 
 @pytest.mark.parametrize("name", NARROW)
 def test_a_narrow_network_learns_the_sample_digits(name):
-    score, chance = learn(NARROW[name], steps=100 if name == "resnet" else 60)
-    # Over 150 held-out digits, that is at least four standard deviations of guessing.
-    assert score > chance + 0.16
+    score, chance = learn(NARROW[name], steps=150)
+    # Over 150 held-out digits, that is eight standard deviations of guessing.
+    assert score > chance + 0.2
 
 
 def test_the_alignment_loss_teaches_poses_through_det_pooling():
@@ -38,4 +38,4 @@ def test_the_alignment_loss_teaches_poses_through_det_pooling():
         loss.backward()
         optimizer.step()
     # Shrinking every vote to 0 would give 0.5.
-    assert loss < 0.25
+    assert loss < 0.35

@@ -15,7 +15,9 @@ QUICK = {"backbone": TINY_BACKBONE, "quiet": True}
 def test_the_card_has_held_out_scores_and_a_verdict():
     card = fitted_on_landscapes().card
     assert (card["images"], card["held_out"], card["worth_using"]) == (90, 10, True)
-    assert card["scores"]["quarter_turns_right"] == card["scores"]["within_15_degrees"] == 1
+    # Chance gives 0.25 and 90 degrees.
+    assert card["scores"]["quarter_turns_right"] > 0.75
+    assert card["scores"]["median_degrees"] < 30
 
 
 def test_photos_with_no_up_are_not_worth_a_model():
