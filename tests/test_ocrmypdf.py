@@ -98,7 +98,7 @@ def test_a_typeset_page_follows_its_text_and_corners_are_not_cut_off(tmp_path):
     assert areas.min() > 0.8 * areas.max() > 80
     assert miss(an.straighten(tmp_path / "out.pdf", model="text", quiet=True)[1].angle, 0) < 0.3
     # The hidden text lies on the print, though the scan was scaled down to fit.
-    rows, columns = np.nonzero(np.asarray(shown(result, 1)).max(-1) < 140)
+    rows, columns = np.nonzero(np.asarray(shown(result, 1)).max(-1) < 90)
     with pdfium.PdfDocument(result) as document:
         text = document[1].get_textpage()
         letters = [n for n in range(text.count_chars()) if text.get_text_range(n, 1).isalpha()]

@@ -88,7 +88,9 @@ def _pad(image: Path, size: list[int]) -> None:
         across, down = (max(new - old, 0) // 2 for new, old in zip(size, page.size, strict=True))
         if not (across or down):
             return
-        padded = ImageOps.expand(page, (across, down), "white")
+        # A palette may have no white, and no room for it.
+        colours = page.convert("RGB") if page.mode == "P" else page
+        padded = ImageOps.expand(colours, (across, down), "white")
     padded.save(image, dpi=page.info.get("dpi"))
 
 

@@ -68,7 +68,8 @@ FLAWS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_flaw_that_viewers_forgive_loses_no_page(layout, flaw):
     whole = LAYOUTS[layout]()
-    assert (flawed := FLAWS[flaw](whole)) != whole
+    flawed = FLAWS[flaw](whole)
+    assert flawed != whole
     FORMATS["PDF"].check_rewritable(io.BytesIO(flawed))
     result = rewritten(flawed, 5, None, 5)
     with pikepdf.open(io.BytesIO(result), attempt_recovery=False) as pdf:

@@ -89,6 +89,15 @@ def test_a_long_file_is_opened_no_more_often_than_a_shorter_one(monkeypatch):
     assert 0 < counts[1] <= counts[0]
 
 
+@pytest.mark.parametrize("name", ["a.pdf", "no\u00a0break.pdf"])
+def test_pdfium_calls_no_python_in_which_an_interrupt_would_be_lost(name, tmp_path, monkeypatch):
+    given, real = [], rendering.pdfium.PdfDocument
+    monkeypatch.setattr(rendering.pdfium, "PdfDocument", lambda f: given.append(f) or real(f))
+    new_pdf().save(path := tmp_path / name)
+    assert an.read_image(path).shape == (3, 833, 556)
+    assert given in ([str(path.resolve())], [path.read_bytes()])
+
+
 def signed():
     pdf = new_pdf()
     value = Dictionary(ByteRange=[0, 1, 2, 3], Contents=b"\0")

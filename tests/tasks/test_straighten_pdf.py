@@ -68,7 +68,7 @@ WORDS = b"BT /F 12 Tf 60 150 Td (Some words) Tj ET"
         ({}, [None] * 3),
         ({"correct": "quarter-turns", "canvas": "crop"}, [None] * 3),
         ({"correct": "skew"}, ["straight"] * 3),
-        ({"limits": an.Limits(angle=100)}, [None, "past a limit", None]),
+        ({"max_angle": 100}, [None, "past a limit", None]),
     ],
     ids=str,
 )

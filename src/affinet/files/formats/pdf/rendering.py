@@ -26,6 +26,8 @@ _LEAST_PAGES_AN_OPENING, _MOST_OPENINGS = 4, 32
 def _units(file: IO[bytes]) -> list[float]:
     """Each page's unit of length in inches, which PDFium does not tell."""
     with opened(file) as pdf:
+        if any(page.obj is None for page in pdf.pages):  # Newer qpdf warns instead.
+            raise damaged("a page is missing")
         units = [geometry.number(page.obj.get("/UserUnit")) for page in pdf.pages]
         check_intact(pdf)
     return [(n if n and n > 0 else 1) / 72 for n in units]
@@ -38,10 +40,8 @@ def _path_or_bytes(file: IO[bytes]) -> str | bytes:
     """
     if isinstance(name := getattr(file, "name", None), str):
         path = os.path.realpath(name)
-        is_at_path = os.path.isfile(path) and os.path.samestat(
-            os.stat(path), os.fstat(file.fileno())
-        )
-        if is_at_path and path.isprintable():  # pypdfium2 5.0 takes only names in UTF-8.
+        is_readable = os.path.isfile(path) and path.isprintable()  # pypdfium2 5.0 needs UTF-8.
+        if is_readable and os.path.samestat(os.stat(path), os.fstat(file.fileno())):
             return path
     file.seek(0)
     return file.read()

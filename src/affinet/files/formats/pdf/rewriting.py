@@ -10,6 +10,7 @@ from affinet.files.formats.pdf.annotations import move_annotations, unshare_anno
 from affinet.files.formats.pdf.content import move_content
 from affinet.files.formats.pdf.geometry import plan, rectangle, sides, written
 from affinet.files.formats.pdf.opening import (
+    check_intact,
     check_may_change,
     opened,
     reachable,
@@ -69,6 +70,7 @@ def rewrite(
                 move_content(pdf, page, matrix, before.box, ends)
                 move_annotations(pdf, page.obj, matrix, before.box)
                 _move_boxes(page.obj, matrix, before.box, after.box)
+        pdf.get_warnings()  # Those of untidy content, which is copied as it is.
         pdf.save(
             file,  # type: ignore[arg-type]
             # Object streams need compressing again, but qpdf has one switch for all streams.
@@ -79,4 +81,5 @@ def rewrite(
             linearize=pdf.is_linearized,
             deterministic_id=not pdf.is_encrypted,  # qpdf cannot do both.
         )
+        check_intact(pdf)  # qpdf only warns of a stream that it could not read.
     return dropped
