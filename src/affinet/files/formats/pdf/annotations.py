@@ -114,7 +114,7 @@ def _sliced(quad: np.ndarray) -> list[np.ndarray]:
         quad, along = quad.swapaxes(0, 1), across
     count = min(max(math.ceil(abs(along).min() / _MOST_OVERREACH), 1), _MOST_SLICES)
     cuts = np.linspace(quad[:, 0], quad[:, 1], count + 1)
-    return [np.stack(cuts[n : n + 2], 0 if is_tall else 1) for n in range(count)]
+    return [np.stack([cuts[n], cuts[n + 1]], 0 if is_tall else 1) for n in range(count)]
 
 
 def _level_rectangle(annotation: Any, rect: Rectangle, matrix: Matrix) -> Rectangle:

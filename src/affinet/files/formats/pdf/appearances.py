@@ -85,7 +85,7 @@ def _text_markup(annotation: Any, quad: np.ndarray) -> bytes:
     height = max(math.hypot(*up), 1)
     line = bottom + up * (0.5 if kind == Name.StrikeOut else 1 / 16)
     if kind == Name.Squiggly:
-        line = np.linspace(*line, 2 + min(int(6 * math.dist(*line) / height), 2000))
+        line = np.linspace(line[0], line[1], 2 + min(int(6 * math.dist(*line) / height), 2000))
         line[1::2] += up / 8
     colour = _colour(annotation.get("/C", Array([0]))).upper()
     return colour and b"%b%b w %bS " % (colour, operands([height / 16]), _polyline(line))

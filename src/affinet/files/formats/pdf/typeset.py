@@ -141,7 +141,9 @@ def typeset_turns(page: pdfium.PdfPage, frame: Frame) -> int | None:
     Returns:
         None for a scan, whatever is stamped on it, and for a page whose text does not tell.
     """
-    runs, pictures, patterned, has_graphics = [], [], [], False
+    pictures: list[Rectangle] = []
+    patterned: list[Rectangle] = []
+    runs, has_graphics = [], False
     kinds = raw.FPDF_PAGEOBJ_TEXT, raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH
     for item, space in placed(page, frame, kinds):
         is_text = item.type == raw.FPDF_PAGEOBJ_TEXT
