@@ -32,7 +32,7 @@ __all__ = [
     "read_picture",
 ]
 
-_HEAD = 64  # Bytes that tell a format.
+_HEAD = 1024  # Bytes that tell a format. A PDF may have junk before its header.
 
 
 class BrokenImage(AffinetError, ValueError):

@@ -30,7 +30,7 @@ def _depth(content: bytes) -> int:
 class Avif(PillowFormat):
     name = "AVIF"
     suffixes = (".avif",)
-    signature = rb"....ftyp(....)*?avi[fs]"
+    signature = rb"....ftyp(....){0,13}avi[fs]"
     opener = AvifImagePlugin.AvifImageFile
     holds = frozenset({"ICC profile", "code points", "EXIF", "XMP"})
 
