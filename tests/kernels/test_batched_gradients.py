@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from torch.autograd.functional import hessian, jacobian
 
 import affinet as an
-from affinet.models import InvarPDENet
+from affinet.models import InvarPDENet, ResNet
 
 MODULES = {
     "InvarLayer": partial(an.InvarLayer, 2, 3),
@@ -20,6 +20,7 @@ MODULES = {
     "from fields": partial(an.EquivarLayer, "1 vector", "1 covector"),
     "PDEStep": partial(an.nn.PDEStep, 2),
     "InvarPDENet": lambda **options: InvarPDENet(2, steps=2, **options).eval(),
+    "ResNet": partial(ResNet, 2, 3, depth=8, width=2),
 }
 
 

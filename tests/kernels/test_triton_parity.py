@@ -15,7 +15,7 @@ from fused_steps import assert_as_in_float64, is_fused, trained
 
 from affinet.invariants.tables import TABLES
 from affinet.kernels.dispatch import Derivatives, mix_invariants
-from affinet.models import InvarPDENet
+from affinet.models import InvarPDENet, ResNet
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -122,6 +122,12 @@ def test_fused_pde_steps_match_the_reference(channels, hidden, training, monkeyp
         lambda backend: InvarPDENet(channels, backend=backend, **options),
         noise(2, channels, 5, 7),
         training,
+    )
+
+
+def test_fused_resnet_blocks_match_the_reference():
+    assert_steps_match_the_reference(
+        lambda backend: ResNet(depth=8, width=3, backend=backend).layer1, noise(2, 3, 4, 5), True
     )
 
 

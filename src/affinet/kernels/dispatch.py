@@ -194,13 +194,16 @@ def fused_steps(
     epsilons: list[float],
     training: bool,
     rectify: bool,
+    in_blocks: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
     """``reference.pde_step``, and a ReLU if asked, for each step in the lists.
+
+    With ``in_blocks`` each is a ``reference.normed_layer``, and a skip goes around each pair.
 
     Returns:
         The last output, and the mean and variance that each norm used, shaped as ``running``.
     """
-    layer = (table.name, derivatives.kernel_sigma, derivatives.padding)
+    layer = (table.name, derivatives.kernel_sigma, derivatives.padding, in_blocks)
     settings = epsilons, training, rectify, *layer, choose_backend(derivatives, x, table)
     flat = pde_steps(x, weights, running, *settings)
     records = by_step(Record, flat)

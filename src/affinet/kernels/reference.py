@@ -155,3 +155,20 @@ def pde_step(
     active = norm(hidden, 0, weights.gain1, weights.shift1).relu()
     change = conv2d(active, weights.w2[:, :, None, None], weights.b2)
     return x + weights.step * norm(change, 1, weights.gain2, weights.shift2)
+
+
+def normed_layer(
+    x: Tensor,
+    weights: StepWeights,
+    running: Tensor | None,
+    epsilon: float,
+    table: Table,
+    stencil: Stencil,
+    padding: str,
+) -> Tensor:
+    """``norm(w2 relu(w1 I(x) + b1) + b2)``: half of a ResNet's block. Its first norm is unused."""
+    out = mix(x, weights.w1, weights.b1, weights.w2, weights.b2, table, stencil, padding)
+    mean, variance = (None, None) if running is None else running
+    return batch_norm(
+        out, mean, variance, weights.gain2, weights.shift2, running is None, eps=epsilon
+    )

@@ -4,6 +4,9 @@ With ``h`` the first 1 x 1's output and ``a = relu(norm(h))``, all that follows 
 So the second norm's statistics come from the mean and covariance of ``a``, and that norm, the
 second 1 x 1 and the time step fold into one matrix. Only ``h`` and the output are ever stored.
 
+Each half of a ResNet's basic block is such a step too, whose first norm does nothing. Fusing those
+saves little time, but much of the memory of training.
+
 An engine has ``mix`` and ``unmix``, which are the first 1 x 1's passes, and four sweeps. In those,
 ``a`` is less its centre, and has a last column of ones::
 
@@ -55,6 +58,8 @@ class Settings(NamedTuple):
     table: str
     sigma: float | None
     padding: str
+    in_blocks: bool = False
+    """Steps come in pairs with one skip around both, and their first norms are constant."""
     engine: str = "cpu"
 
 
@@ -93,13 +98,15 @@ class Step:
         """The second 1 x 1 of the activations' centre, less the mean that its norm takes off."""
         return self.weights.w2 @ self.record.centre + self.weights.b2 - self.record.outer[0]
 
-    def _measure(self, sums: Tensor) -> None:
+    def _measure(self, sums: Tensor | None) -> None:
         """Fill in the batch's statistics, given the sums of ``h`` and of its squares."""
         record, weights = self.record, self.weights
-        mean, square = sums / self.pixels
-        record.inner.copy_(torch.stack([mean, (square - mean**2).clamp_min(0)]))
+        if sums is not None:
+            mean, square = sums / self.pixels
+            record.inner.copy_(torch.stack([mean, (square - mean**2).clamp_min(0)]))
         # Moments about a point near the mean lose fewer digits.
-        record.centre.copy_(weights.shift1.relu())
+        typical = weights.shift1 if sums is not None else record.hidden[0].mean((1, 2))
+        record.centre.copy_(typical.relu())
         moments = self._sweep("moments", (self.width + 1, self.width + 1)) / self.pixels
         rest, products = moments[:-1, -1], moments[:-1, :-1]
         record.centre.add_(rest)
@@ -107,33 +114,34 @@ class Step:
         variance = (weights.w2 @ record.covariance * weights.w2).sum(1).clamp_min(0)
         record.outer.copy_(torch.stack([weights.w2 @ record.centre + weights.b2, variance]))
 
-    def forward(self) -> None:
+    def forward(self, skip: Tensor | None) -> None:
         """Fill the record, which holds the running statistics already if they are to be used."""
         record, weights = self.record, self.weights
-        sums = torch.zeros_like(record.inner) if self.settings.training else None
+        measures_first = self.settings.training and not self.settings.in_blocks
+        sums = torch.zeros_like(record.inner) if measures_first else None
         self.engine.mix(self.layer, b1=self.b1, out=record.hidden, sums=sums, **self.given)
-        if sums is not None:
+        if self.settings.training:
             self._measure(sums)
         scale = weights.gain2 * self._inverse_deviations()[1]
         bias = scale * self._offset() + weights.shift2
         folded = _floats(weights.step * scale * weights.w2.T, weights.step * bias)
-        self._sweep("update", (0, 0), weight=folded, x=self.x, out=record.out)
+        self._sweep("update", (0, 0), weight=folded, x=skip, out=record.out)
 
     def backward(
-        self, grad: Tensor, dx: Tensor, input_grad: bool, by_hidden: Tensor
+        self, grad: Tensor, by_skip: Tensor, dx: Tensor | None, adds: bool, by_hidden: Tensor
     ) -> StepWeights:
-        """Return the gradients with respect to the weights.
+        """The gradients by the weights.
 
         Args:
-            dx: Receives the input's gradient, which is complete only with ``input_grad``. It may
-                be the same tensor as ``grad``.
-            by_hidden: Scratch memory, as large as the hidden features.
+            by_skip: Is filled first. It may be ``grad``.
+            dx: Is filled with the gradient through the layer, or with ``adds`` gains it.
+            by_hidden: Working memory, as large as the hidden features.
         """
         record, weights, training = self.record, self.weights, self.settings.training
         inner, outer = self._inverse_deviations()
         gate = record.out if self.settings.rectify else None
         shape = self.channels, self.width + 1
-        sums = self._sweep("correlate", shape, grad=grad, out=gate, dx=dx)
+        sums = self._sweep("correlate", shape, grad=grad, out=gate, dx=by_skip)
         cross, total = sums[:, :-1], sums[:, -1]
         along = outer * ((weights.w2 * cross).sum(1) + self._offset() * total)
         scale = weights.step * weights.gain2 * outer
@@ -145,16 +153,16 @@ class Step:
 
         matrices = {"weight": _floats(scale[:, None] * weights.w2), "feedback": feedback}
         dshift1, moment = self._sweep(
-            "pull_back", (2, self.width), dx=dx, by_hidden=by_hidden, **matrices
+            "pull_back", (2, self.width), dx=by_skip, by_hidden=by_hidden, **matrices
         )
-        scale = weights.gain1 * inner
-        through_batch = scale * torch.stack([inner**2 * moment, dshift1]) / -self.pixels
-        norm = _floats(record.inner[0], scale, through_batch * training)
+        norm = None
+        if not self.settings.in_blocks:
+            scale = weights.gain1 * inner
+            through_batch = scale * torch.stack([inner**2 * moment, dshift1]) / -self.pixels
+            norm = _floats(record.inner[0], scale, through_batch * training)
         dw1, db1 = torch.empty_like(self.w1), torch.empty_like(self.b1)
         tensors = {"grad": by_hidden, "hidden": record.hidden, "norm": norm}
-        self.engine.unmix(
-            self.layer, dx=dx if input_grad else None, dw1=dw1, db1=db1, **tensors, **self.given
-        )
+        self.engine.unmix(self.layer, adds, dx=dx, dw1=dw1, db1=db1, **tensors, **self.given)
         dstep = weights.gain2 @ along + weights.shift2 @ total
         rest = (
             inner * moment,
@@ -170,7 +178,7 @@ class Step:
 
 _SETTINGS = (
     "float[] epsilons, bool training, bool rectify, str table, float? sigma, str padding,"
-    ' str engine="cpu"'
+    ' bool in_blocks=False, str engine="cpu"'
 )
 _library = torch.library.Library("affinet", "FRAGMENT")
 _library.define(f"pde_steps(Tensor x, Tensor[] weights, Tensor[] running, {_SETTINGS}) -> Tensor[]")
@@ -216,8 +224,10 @@ def _gradients(grad: Tensor, x: Tensor, weights: list[Tensor], *_: Any) -> list[
 
 def _run_forward(x: Tensor, weights: list[Tensor], running: list[Tensor], *settings: Any) -> list:
     records = _records(x, weights, running, *settings, new=recycled_image)
-    for step in _steps(packed(x), weights, records, *settings):
-        step.forward()
+    steps = _steps(packed(x), weights, records, *settings)
+    for index, step in enumerate(steps):
+        around_pair = steps[index - 1].x if index % 2 else None
+        step.forward(around_pair if step.settings.in_blocks else step.x)
     return records
 
 
@@ -228,8 +238,15 @@ def _run_backward(
     grad, dx = packed(grad), image_like(x, x.shape[1])
     scratch = recycled_image(x, max(step.width for step in steps))
     gradients: list[Tensor] = []
+    between = recycled_image(x, x.shape[1]) if Settings(*settings).in_blocks else None
     for index, step in reversed(list(enumerate(steps))):
-        gradients[:0] = step.backward(grad, dx, input_grad or index > 0, scratch)
+        into = dx if input_grad or index else None
+        if between is None:
+            gradients[:0] = step.backward(grad, dx, into, True, scratch)
+        elif index % 2:
+            gradients[:0] = step.backward(grad, dx, between, False, scratch)
+        else:
+            gradients[:0] = step.backward(between, between, into, True, scratch)
         grad = dx
     return [dx, *gradients]
 
@@ -246,13 +263,17 @@ def _save(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
 
 
 def _reference(records: list, settings: Settings, x: Any, *weights: Any) -> Tensor:
-    epsilons = list(settings.epsilons)
+    epsilons, skip = list(settings.epsilons), x
     layer = (TABLES[settings.table], stencil_of(settings.sigma), settings.padding)
     steps = zip(by_step(StepWeights, weights), by_step(Record, records), strict=True)
-    for own, record in steps:
+    for index, (own, record) in enumerate(steps):
         inner, outer, *epsilons = epsilons
         running = None if settings.training else (record.inner.float(), record.outer.float())
-        x = reference.pde_step(x, own, running, (inner, outer), *layer)
+        if settings.in_blocks:
+            out = reference.normed_layer(x, own, running and running[1], outer, *layer)
+            x, skip = (out + skip, None) if index % 2 else (out, x)
+        else:
+            x = reference.pde_step(x, own, running, (inner, outer), *layer)
         x = x.relu() if settings.rectify else x
     return x
 

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from affinet.geometry.groups import Group, as_group
+from affinet.models._fused_blocks import can_fuse, run_fused
 from affinet.models._network import (
     CVPR_PADDING,
     ICLR_PADDING,
@@ -18,6 +20,7 @@ from affinet.models._network import (
     unsmoothed,
 )
 from affinet.nn._arguments import channel_count, check_depth, make_activation, positive_int
+from affinet.nn._fusing import is_plain
 from affinet.nn.downsampling import centred_avg_pool
 from affinet.nn.invar_layer import InvarLayer
 
@@ -68,6 +71,19 @@ class _BasicBlock(nn.Module):
         return smooth(self.activation(out + x))
 
 
+class _Stage(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        blocks = list(self)
+        # One call keeps every block's output until it ends, which only a backward pass needs.
+        while blocks and not (torch.is_grad_enabled() and _fuse(blocks, x)):
+            x = blocks.pop(0)(x)
+        return run_fused(blocks, x) if blocks else x
+
+
+def _fuse(blocks: list[nn.Module], x: Tensor) -> bool:
+    return all(is_plain(block, _BasicBlock) for block in blocks) and can_fuse(blocks, x)
+
+
 class _Bottleneck(nn.Module):
     def __init__(self, before: int, width: int, stride: int, parts: Parts) -> None:
         super().__init__()
@@ -107,7 +123,7 @@ class ResNetTrunk(Network):
         self.stage_names = [f"layer{index + 1}" for index in range(len(counts))]
         self.trunk_channels, self.trunk_stride = width, 2 ** (len(counts) - 1)
         for index, count in enumerate(counts):
-            stage = nn.Sequential()
+            stage = _Stage()
             for stride in [2 if index else 1] + [1] * (count - 1):
                 stage.append(block(self.trunk_channels, width * 2**index, stride, parts))
                 self.trunk_channels = expansion * width * 2**index

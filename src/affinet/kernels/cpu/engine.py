@@ -156,7 +156,7 @@ def invoke(name: str, call: ctypes.Structure) -> None:
         raise MemoryError("the fused CPU kernel could not allocate its working memory")
 
 
-def run(name: str, layer: Layer, **tensors: Tensor | None) -> None:
+def run(name: str, layer: Layer, adds: bool = False, **tensors: Tensor | None) -> None:
     """One pass of a layer. The keywords are the fields of ``Call`` in csrc/call.h."""
     x, w1, w2, frame = tensors["x"], tensors["w1"], tensors["w2"], tensors.get("frame")
     assert x is not None
@@ -171,7 +171,7 @@ def run(name: str, layer: Layer, **tensors: Tensor | None) -> None:
         )
     taps = _taps(layer.sigma)
     given = "sums" in pointers, "norm" in pointers, frame is not None
-    flags = layer.padding == "zeros", stencil_of(layer.sigma).chained, *given, layer.smooth
+    flags = layer.padding == "zeros", stencil_of(layer.sigma).chained, *given, layer.smooth, adds
     call = _Call(
         layer.table.encode(),
         *(batch, height, width, channels, hidden, outputs, len(taps) // 3),
@@ -197,7 +197,12 @@ def steer(spans: Sequence[int], **tensors: Tensor) -> None:
 
 
 # The passes of a PDE step, which kernels/step.py defines.
-mix, unmix = partial(forward, w2=None), partial(backward, w2=None)
+def mix(layer: Layer, **tensors: Tensor | None) -> None:
+    run("affinet_forward", layer, False, w2=None, **tensors)
+
+
+def unmix(layer: Layer, adds: bool, **tensors: Tensor | None) -> None:
+    run("affinet_backward", layer, adds, w2=None, **tensors)
 
 
 def sweep(

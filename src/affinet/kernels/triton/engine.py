@@ -297,12 +297,15 @@ def mix(layer: Layer, sums: Tensor | None, out: Tensor, **given: Any) -> None:
         sums += torch.stack([mean, variance + mean**2]) * (out.numel() // len(mean))
 
 
-def unmix(layer: Layer, norm: Tensor, grad: Tensor, dx: Tensor | None, **given: Any) -> None:
-    mean, scale, slope, offset = norm[:, :, None, None]
-    torch.addcmul(offset, grad, scale, out=grad).addcmul_(given["hidden"] - mean, slope)
-    into = None if dx is None else torch.empty_like(dx)
+def unmix(
+    layer: Layer, adds: bool, norm: Tensor | None, grad: Tensor, dx: Tensor | None, **given: Any
+) -> None:
+    if norm is not None:
+        mean, scale, slope, offset = norm[:, :, None, None]
+        torch.addcmul(offset, grad, scale, out=grad).addcmul_(given["hidden"] - mean, slope)
+    into = torch.empty_like(dx) if adds and dx is not None else dx
     backward(layer, grad, None, w2=None, frame=None, dx=into, **given)
-    if dx is not None and into is not None:
+    if dx is not None and into is not None and adds:
         dx += into
 
 

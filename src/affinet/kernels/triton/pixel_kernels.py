@@ -59,7 +59,8 @@ def update(activation, hidden, weight, x, out, pixels, plan: tl.constexpr):
     pixel, inside = _pixels(tl.program_id(0), pixels, plan)
     channel = tl.program_id(1) * plan.block + tl.arange(0, plan.block)[None, :]
     total = _mixed(activation, hidden, weight, pixel, inside, channel, plan.channels, plan)
-    total += _entries(x, pixel, channel, inside, plan.channels)
+    if x is not None:
+        total += _entries(x, pixel, channel, inside, plan.channels)
     if plan.rectify:
         total = tl.where(total < 0, 0.0, total)
     tl.store(out + pixel * plan.channels + channel, total, mask=inside & (channel < plan.channels))

@@ -83,7 +83,7 @@ class Backward {
     };
     if (!call_.dx) return team.for_bands(sweep);
 
-    if (!(call_.flags & kNormed))
+    if (!(call_.flags & (kNormed | kAdds)))
       team.for_bands([&](Worker&, Index band) {
         const auto floats = plan_.band_floats(index, band);
         std::fill_n(call_.dx + floats.first, floats.second, 0.f);

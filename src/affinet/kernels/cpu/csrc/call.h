@@ -14,6 +14,7 @@ enum Flag {
   kNormed = 8,   // `norm` is given
   kFramed = 16,  // `frame` is given
   kSmooth = 32,  // SiLU stands for ReLU, and `hidden` holds its input
+  kAdds = 64,    // `dx` holds a gradient that skips the layer, and is added to
 };
 
 // Mirrored field for field in engine.py. Images are channels-last; weights are (out, in).
@@ -26,7 +27,7 @@ struct Call {
   // These two serve a PDE step, whose batch norm follows the first 1 x 1.
   double* sums;  // gains two rows: each output channel's sum, and that of its squares
   // Four rows. The gradient by the output is scale * grad + slope * (hidden - mean) + offset.
-  // `dx` then holds the gradient that skips the layer, and is added to.
+  // It implies kAdds.
   const float* norm;
   // The affine frame, mixed over the channels with these weights, has four `columns` a pixel.
   const float *frame, *by_columns;

@@ -43,7 +43,7 @@ class StepSweep {
     });
   }
 
-  // out = a weight + x, rectified if asked.
+  // out = a weight, plus x if that is given, and rectified if asked.
   void update() const {
     const Index channels = call_.channels;
     const Buffer weight = padded_rows(call_.weight, width_ + 1, channels, padded(channels));
@@ -54,11 +54,11 @@ class StepSweep {
                 .right = weight, .right_step = padded(channels),
                 .out = worker.product, .out_step = channels, .width = channels, .spare = true,
                 .bias = weight + width_ * padded(channels), .ahead = &ahead});
-      const float *x = call_.x + first * channels, *change = worker.product;
+      const float *x = call_.x ? call_.x + first * channels : nullptr, *change = worker.product;
       float* out = call_.out + first * channels;
       const bool rectify = call_.rectify;
       for_vectors(count * channels, [&](Index i, auto lanes) LAMBDA {
-        const Vec sum = load(x + i, lanes) + load(change + i);
+        const Vec sum = x ? load(x + i, lanes) + load(change + i) : load(change + i);
         store(out + i, rectify ? relu(sum) : sum, lanes);
       });
     });
