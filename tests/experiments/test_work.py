@@ -24,11 +24,16 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.glob("net*")}
 
 
+def replace_with_a_model(path):
+    path.unlink()
+    write_checkpoint(path, {"w": torch.ones(1)}, {"kind": "model"})
+
+
 DAMAGE = {
     "emptied": lambda path: path.write_bytes(b""),
     "cut": lambda path: path.write_bytes(path.read_bytes()[:-3]),
     "notes": lambda path: path.write_bytes(b"12 things to do \xff"),
-    "a model": lambda path: write_checkpoint(path, {"w": torch.ones(1)}, {"kind": "model"}),
+    "a model": replace_with_a_model,
 }
 
 
