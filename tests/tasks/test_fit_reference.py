@@ -28,7 +28,7 @@ def saved(frame, path):
 
 @pytest.fixture(scope="module")
 def bracket():
-    return fitted(BRACKET)
+    return fitted(BRACKET, 250)  # After 120 steps, one seed in three missed one of two parts.
 
 
 @pytest.mark.parametrize("light", lights())
