@@ -14,6 +14,7 @@ from torch import Tensor
 from affinet.canonical.pages.judge import TileJudge
 from affinet.canonical.pages.lines import Alignment
 from affinet.canonical.pages.rules import Rules, off_axis
+from affinet.canonical.pages.tiling import Tiles
 from affinet.canonical.pages.votes import Candidate, TilePoses
 from affinet.canonical.pages.way_up import SAME_AXIS, SQUARE, Reading
 
@@ -37,9 +38,15 @@ def area_covered(places: Tensor, weights: Tensor | float, shape: torch.Size) -> 
     return float(nearness.amax(2).sum()) if len(places) else 0.0
 
 
-def area_of_rules(rules: Rules, shape: torch.Size) -> float:
-    inward = (rules.places / rules.places.new_tensor(shape[::-1]) - 0.5).abs() < 0.5 - _EDGE
-    return area_covered(rules.places[inward.all(1)], 1.0, shape)
+def inner_rules(rules: Rules | None, shape: torch.Size) -> Tensor:
+    """The ``(N, 2)`` places of the rules that are clear of the page's edges, on the CPU."""
+    places = rules.places.cpu() if rules else torch.zeros(0, 2)
+    return places[((places / torch.tensor(shape[::-1]) - 0.5).abs() < 0.5 - _EDGE).all(1)]
+
+
+def area_of_content(tiles: Tiles, rules: Rules | None, shape: torch.Size) -> float:
+    """What anything covers, legible or not."""
+    return area_covered(torch.cat([tiles.centre.cpu(), inner_rules(rules, shape)]), 1.0, shape)
 
 
 class Axis(NamedTuple):
@@ -49,7 +56,7 @@ class Axis(NamedTuple):
         turn: Clockwise degrees that make that direction level.
         upright: ``(N, 4)``, the probability that each further quarter turn makes a tile upright.
         unknown: ``(N,)``, the probability that it shows lines in an unknown script.
-        area: What the text and the rules of this axis cover.
+        text_area: What the text covers, and ``ruled_area`` what the rules along this axis do.
     """
 
     turn: float
@@ -57,7 +64,8 @@ class Axis(NamedTuple):
     zooms: Tensor
     upright: Tensor
     unknown: Tensor
-    area: float
+    text_area: float
+    ruled_area: float
 
     @property
     def votes(self) -> Tensor:
@@ -90,9 +98,9 @@ def survey_axis(
         upright, unknown = _upright(judge, *tiles)
     is_text = (upright[:, :2] + upright[:, 2:]).amax(1) + unknown
     area = area_covered(places, (2 * is_text - 1).clamp(0, 1), shape)
-    if rules and off_axis(rules.turn - turn) < SAME_AXIS:
-        area += area_of_rules(rules, shape)
-    return Axis(turn, places, zooms, upright, unknown, area)
+    along = rules if rules and off_axis(rules.turn - turn) < SAME_AXIS else None
+    ruled_area = area_covered(inner_rules(along, shape), 1.0, shape)
+    return Axis(turn, places, zooms, upright, unknown, area, ruled_area)
 
 
 def distinct_axes(turns: list[float]) -> list[float]:
@@ -104,7 +112,10 @@ def distinct_axes(turns: list[float]) -> list[float]:
 
 
 def widest(axes: list[Axis]) -> Axis:
-    return max(axes, key=lambda axis: axis.area * _AS_IT_LIES ** (off_axis(axis.turn) < SQUARE))
+    def strength(axis: Axis) -> float:
+        return (axis.text_area + axis.ruled_area) * _AS_IT_LIES ** (off_axis(axis.turn) < SQUARE)
+
+    return max(axes, key=strength)
 
 
 def _probability(lead: float, softness: float) -> float:
@@ -112,16 +123,29 @@ def _probability(lead: float, softness: float) -> float:
     return float(torch.tensor(lead / softness + math.log(3)).sigmoid())
 
 
-def reading_of(axis: Axis, first: Reading | None, shape: torch.Size) -> Reading | None:
+def _strengths(axis: Axis, content: float, shape: torch.Size) -> Tensor:
+    """``(4,)``, the area that speaks for each further quarter turn."""
+    votes = axis.votes
+    areas = torch.tensor([area_covered(axis.places, column, shape) for column in votes.T])
+    areas *= axis.text_area / areas.sum().clamp_min(1)  # Unclear tiles follow the clear ones.
+    as_it_lies = (axis.turn + 90 * torch.arange(4) + 180).remainder(360).sub(180).abs() < SQUARE
+    # Where some text is upright already, the drawing around it is taken to be upright too.
+    counts = votes.sum(0)
+    is_labelled = ((counts - counts.roll(2) - 0.5) / 1.5).clamp(0, 1)
+    drawing = is_labelled * max(content - axis.text_area, 0)
+    return torch.where(as_it_lies, _AS_IT_LIES * areas + drawing, areas)
+
+
+def reading_of(
+    axis: Axis, first: Reading | None, content: float, shape: torch.Size
+) -> Reading | None:
     """The orientation that the regions of an axis vote for, or ``None`` if they hold no text.
 
     Args:
         first: What the running text along this axis says.
+        content: The area that anything on the page covers.
     """
-    votes = axis.votes
-    areas = torch.tensor([area_covered(axis.places, column, shape) for column in votes.T])
-    as_it_lies = (axis.turn + 90 * torch.arange(4) + 180).remainder(360).sub(180).abs() < SQUARE
-    strengths = areas * torch.where(as_it_lies, _AS_IT_LIES, 1)
+    votes, strengths = axis.votes, _strengths(axis, content, shape)
     # Text that needs one more clockwise quarter turn than the page reads upwards on it.
     rivals = torch.maximum(
         strengths.roll(-1) / _COUNTER_CLOCKWISE, strengths.roll(1) * _COUNTER_CLOCKWISE

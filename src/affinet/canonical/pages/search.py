@@ -36,7 +36,6 @@ _MOST_RULED_SKEW = 12.0  # Degrees by which a page without text is deskewed.
 _SLIGHT = 2.0  # Degrees by which text may differ from the rules around it.
 _RULES_SLACK = 0.5  # Degrees. Rules give a coarser angle than lines of text do.
 _PLAIN = 0.65  # The share of a page's text that must be legible in one direction.
-_EFFORT = 3  # How many times more tiles the vote of the regions reads.
 
 Directions = list[tuple[Candidate, float]]
 
@@ -103,13 +102,19 @@ class PageSearch:
         legible = min(lines.support / len(lines.places), 1) * self._area(lines.places)
         if reading.up_confidence < 0.9 or legible < _PLAIN * self._area(tile_poses(tiles).places):
             return False
-        return not (_is_oblique(lines, 0) and self._is_crossed(lines, weight=4))
+        if _is_oblique(lines, 0):
+            return not self._is_crossed(lines, weight=4)
+        turn = math.remainder(lines.alignment.turn + 90 * int(reading.ways.argmax()), 360)
+        # To be laid on its side, the page must be text throughout, and not a labelled drawing.
+        return abs(turn) < 45 or legible > _PLAIN * regions.area_of_content(
+            tiles, self.rules, self.shape
+        )
 
     def _area(self, places: Tensor) -> float:
         return regions.area_covered(places, 1.0, self.shape)
 
     def _rules_outweigh(self, lines: Candidate, weight: float = 1) -> bool:
-        ruled = regions.area_of_rules(self.rules, self.shape) if self.rules else 0
+        ruled = self._area(regions.inner_rules(self.rules, self.shape))
         return weight * ruled > self._area(lines.places)
 
     def _is_crossed(self, lines: Candidate, weight: float = 1) -> bool:
@@ -122,16 +127,16 @@ class PageSearch:
     ) -> tuple[list[Reading], bool]:
         if (judge := self.steps.judge) is None:
             return readings, bool(readings) and self._is_crossed(readings[0].lines)
-        poses = tile_poses(self.steps.tiling(self.pyramid, self.steps.network, _EFFORT))
+        tiles = self.steps.tiling(self.pyramid, self.steps.network, thorough=True)
+        poses, content = tile_poses(tiles), regions.area_of_content(tiles, self.rules, self.shape)
         candidates = [each.lines for each in readings] + [lines for lines, _ in directions]
         turns = [lines.alignment.turn for lines in candidates]
         turns = regions.distinct_axes(turns + ([self.rules.turn] if self.rules else []))
         axis = regions.widest(
             [regions.survey_axis(turn, poses, self.rules, judge, self.pyramid) for turn in turns]
         )
-        along = [pair for pair in directions if not _is_oblique(pair[0], axis.turn)]
-        own = [each for each in readings if not _is_oblique(each.lines, axis.turn)]
-        reading = regions.reading_of(axis, next(iter(own or self._read(along)), None), self.shape)
+        first = next((each for each in readings if not _is_oblique(each.lines, axis.turn)), None)
+        reading = regions.reading_of(axis, first, content, self.shape)
         return ([reading], False) if reading else (readings, bool(readings))
 
     def _by_rules(self) -> list[Reading]:

@@ -13,6 +13,8 @@ from affinet.store.architecture import Configured
 
 _SURVEY_PIXELS = 2**19  # Of each level, in judging where the detail is.
 _PROBES = 8
+_THOROUGH = 4  # How many times more tiles a thorough look reads.
+_BLOCKS = 10  # Along the longer side, in spreading tiles evenly.
 
 
 def standardised(tiles: Tensor) -> Tensor:
@@ -96,14 +98,19 @@ class Tiling(Configured):
         return levels
 
     def forward(
-        self, pyramid: list[Tensor], network: Callable[[Tensor], PoseField], effort: int = 1
+        self, pyramid: list[Tensor], network: Callable[[Tensor], PoseField], thorough: bool = False
     ) -> Tiles | None:
-        """``None`` if the image is blank. ``effort`` multiplies the number of tiles."""
+        """``None`` if the image is blank.
+
+        Args:
+            thorough: Read more tiles, and spread them evenly, so that lone labels are read too.
+        """
+        effort = _THOROUGH if thorough else 1
         budget = effort * self.tiles
         brightness = float(pyramid[min(2, len(pyramid) - 1)].abs().max())
         levels = [self._padded(image) for image in pyramid]
         contrast, most = self.min_contrast * brightness, _PROBES + 4 * budget
-        queues = [self._candidates(image, contrast, most) for image, _ in levels]
+        queues = [self._candidates(image, contrast, thorough)[:most].tolist() for image, _ in levels]
         parts: list[Tiles] = []
 
         def read(counts: list[int]) -> None:
@@ -148,8 +155,8 @@ class Tiling(Configured):
             image = pad(image, [x, x, y, y], value=float(rim.median()))
         return image, (x, y)
 
-    def _candidates(self, image: Tensor, contrast: float, most: int) -> list[list[int]]:
-        """The (y, x) corners of tiles with detail, in a shuffled order that favours the richest."""
+    def _candidates(self, image: Tensor, contrast: float, evenly: bool) -> Tensor:
+        """The (y, x) corners of tiles with detail, shuffled to favour the richest or the lone."""
         cell = self.side // 2
         detail = _detail(image, cell)
         # A tile that only clips a mark has far less detail than its neighbour, which holds it.
@@ -157,5 +164,10 @@ class Tiling(Configured):
         keep = (detail > contrast / 10) & (detail > 0.6 * best_near)
         detail, corners = detail[keep].cpu(), keep.nonzero().cpu() * cell
         luck = torch.empty(len(detail)).exponential_(generator=torch.Generator().manual_seed(0))
-        order = (luck / detail.square()).argsort()[:most]
-        return torch.minimum(corners[order], torch.tensor(image.shape) - self.side).tolist()
+        rates = detail.square()
+        if evenly:
+            ys, xs = (corners * _BLOCKS // max(image.shape)).T
+            blocks = ys * _BLOCKS + xs
+            rates = rates / torch.zeros(_BLOCKS**2).index_add_(0, blocks, rates)[blocks]
+        order = (luck / rates).argsort()
+        return torch.minimum(corners[order], torch.tensor(image.shape) - self.side)
