@@ -13,9 +13,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 import affinet as an
 from affinet.data.idx import read_mnist
-from affinet.experiments.classifying import scored_digits
-from affinet.experiments.leak_free import alone, middle, posed_errors
-from affinet.experiments.trial import Trial
+from affinet.reproduce.classifying import scored_digits
+from affinet.reproduce.leak_free import alone, middle, posed_errors
+from affinet.reproduce.trial import Trial
 
 
 def quarter_turn_gap(canon: an.Canonicalizer, digits: torch.Tensor) -> torch.Tensor:

@@ -27,9 +27,9 @@ import torch
 from PIL import Image
 
 import affinet as an
-from affinet.data.text.fonts import Fonts
-from affinet.data.text.pages import A4, EMPTY_KINDS, TEXT_KINDS, render_page
-from affinet.files.finding import find_images
+from affinet.io.finding import find_images
+from affinet.pages.rendering.fonts import Fonts
+from affinet.pages.rendering.pages import A4, EMPTY_KINDS, TEXT_KINDS, render_page
 
 PAIR = "jdeskew + Tesseract OSD"
 BICUBIC = Image.Resampling.BICUBIC

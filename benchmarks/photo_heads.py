@@ -19,11 +19,11 @@ from torch.nn.functional import cross_entropy, layer_norm
 
 import affinet as an
 from affinet.canonical import TurnHead
-from affinet.canonical.photos.looks import disc, features_of, middle_of, turned
 from affinet.data import ImageFolder
 from affinet.geometry.matrices import polar_angle
+from affinet.photos.looks import disc, features_of, middle_of, turned
+from affinet.photos.training.examples import halved_where_quicker
 from affinet.training.optimizer import MuonAdamW
-from affinet.training.photos.examples import halved_where_quicker
 
 CIRCLE = torch.arange(360).deg2rad()
 SMALL = 64

@@ -26,8 +26,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 import affinet as an
-from affinet.canonical.photos.looks import disc, middle_of, turned
 from affinet.data import ImageFolder, sample_digits
+from affinet.photos.looks import disc, middle_of, turned
 from affinet.tasks.loading import load_classifier
 
 # ImageNet's numbers for Imagenette's folders, in their sorted order.

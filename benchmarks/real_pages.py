@@ -20,7 +20,7 @@ from pages import as_tensor, log, pair_angle, table, turned, wrapped
 from PIL import Image, ImageFilter, ImageOps
 
 import affinet as an
-from affinet.files.finding import find_images
+from affinet.io.finding import find_images
 
 LONGEST_SIDE = 2400
 NEAR = 5.0  # Degrees within which a turned page is right.

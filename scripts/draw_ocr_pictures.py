@@ -8,8 +8,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from affinet.data.text.fonts import Fonts
-from affinet.data.text.pages import render_page
+from affinet.pages.rendering.fonts import Fonts
+from affinet.pages.rendering.pages import render_page
 
 PICTURE = Path(__file__).parents[1] / "docs" / "images" / "ocr.jpg"
 CELL, CAPTION = 300, 26

@@ -85,10 +85,10 @@ def checks(options: argparse.Namespace) -> list[Job]:
 
 def runs(options: argparse.Namespace) -> list[Job]:
     """In the order in which to start them, less those that the repository has."""
-    from affinet.experiments.recipes import RECIPES
-    from affinet.experiments.results import result_name
-    from affinet.experiments.runner import runs_named
-    from affinet.experiments.tables import AFFNIST_RUNS, RUNS
+    from affinet.reproduce.recipes import RECIPES
+    from affinet.reproduce.results import result_name
+    from affinet.reproduce.runner import runs_named
+    from affinet.reproduce.tables import AFFNIST_RUNS, RUNS
 
     paper = options.budget == "paper"
     command = [sys.executable, "-m", "affinet", "reproduce", "--budget", options.budget]

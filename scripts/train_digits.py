@@ -13,15 +13,15 @@ from torch import Tensor, nn
 import affinet as an
 from affinet.canonical import Judge, Screen
 from affinet.data.idx import Labelled, read_mnist
-from affinet.experiments.invariant import REPEATS, trained_on_digits
-from affinet.experiments.leak_free import judge_task
-from affinet.experiments.trial import Trial
 from affinet.models.plain_cnn import PlainCNN
 from affinet.models.polar_cnn import PolarCNN
+from affinet.objects.training.classify_task import ClassifyTask
+from affinet.objects.training.screen_task import ScreenTask
+from affinet.reproduce.invariant import REPEATS, trained_on_digits
+from affinet.reproduce.leak_free import judge_task
+from affinet.reproduce.trial import Trial
 from affinet.store.architecture import save_model
-from affinet.training.classify_task import ClassifyTask
 from affinet.training.loop import Recipe, train
-from affinet.training.objects.screen_task import ScreenTask
 
 CREDIT = "{} MNIST training digits (LeCun, Cortes and Burges; CC BY-SA 3.0)."
 

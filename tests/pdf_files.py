@@ -10,8 +10,8 @@ import torch
 from pikepdf import Dictionary, Name
 from PIL import Image
 
-from affinet.files.formats import FORMATS
-from affinet.files.warping import Correction
+from affinet.io.formats import FORMATS
+from affinet.io.warping import Correction
 
 WIDTH, HEIGHT = 200, 300
 SHAPES = b"0 0 1 rg 20 30 60 20 re f 0 1 0 rg 120 200 30 70 re f 0 g 30 250 20 20 re f"

@@ -4,10 +4,10 @@ import torch
 from PIL import Image, ImageDraw
 from torch import nn
 
-from affinet.canonical.objects.canonicalizer import Canonicalizer
-from affinet.canonical.objects.centring import Whitening
 from affinet.geometry.matrices import matrix2
 from affinet.models.pose_field import PoseField
+from affinet.objects.canonicalizer import Canonicalizer
+from affinet.objects.centring import Whitening
 
 
 class TailDown(nn.Module):

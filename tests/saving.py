@@ -1,6 +1,6 @@
 """Saving pictures as they are, through the writer of their own format."""
 
-from affinet.files.formats import FORMATS
+from affinet.io.formats import FORMATS
 
 
 def write_pages(path, pages):

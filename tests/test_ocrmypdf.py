@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw, ImageOps
 from text_pages import miss, page, turned
 
 import affinet as an
-from affinet.data.text.pages import render_page
+from affinet.pages.rendering.pages import render_page
 
 pytest.importorskip("ocrmypdf", reason="OCRmyPDF is not installed")
 from affinet import ocrmypdf as plugin

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from affinet.data.text.pages import render_page
+from affinet.pages.rendering.pages import render_page
 
 
 @cache

@@ -24,11 +24,11 @@ from pypdfium2 import PdfiumError
 from affinet.canonical.base import BaseCanonicalizer, with_settings
 from affinet.canonical.reasons import Reason
 from affinet.canonical.view import Estimate
-from affinet.files.formats.pdf.rendering import typeset_turns_of
-from affinet.files.pixel_limit import limited_to
-from affinet.files.reading import read_image
+from affinet.io.formats.pdf.rendering import typeset_turns_of
+from affinet.io.pixel_limit import limited_to
+from affinet.pages.paper import ink_reach
+from affinet.pictures import read_image
 from affinet.tasks.straightening.page import typeset_estimate
-from affinet.tasks.straightening.paper import ink_reach
 from affinet.zoo.loading import load
 
 _SURE = 20  # So that the least confidence of `text`, 0.75, passes OCRmyPDF's threshold of 14.

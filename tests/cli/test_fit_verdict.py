@@ -9,7 +9,7 @@ from photo_scenes import TINY_BACKBONE
 from torchvision.transforms.functional import to_pil_image
 
 import affinet as an
-from affinet.training.objects import verdict
+from affinet.objects.training import verdict
 
 pytestmark = pytest.mark.filterwarnings("always:This model")
 KINDS = {

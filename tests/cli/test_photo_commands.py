@@ -8,10 +8,10 @@ from photo_scenes import TINY_BACKBONE, landscapes, real_portrait, shipped_photo
 from PIL import ExifTags, Image
 
 import affinet as an
-from affinet.canonical.photos import backbone
-from affinet.canonical.photos.canonicalizer import PhotoCanonicalizer
-from affinet.canonical.photos.head import TurnHead
-from affinet.canonical.photos.peaks import Peak
+from affinet.photos import backbone
+from affinet.photos.canonicalizer import PhotoCanonicalizer
+from affinet.photos.head import TurnHead
+from affinet.photos.peaks import Peak
 
 
 def test_a_library_is_turned_upright_and_keeps_its_exif(affinet):

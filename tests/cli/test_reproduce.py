@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from affinet.experiments.tables import RUNS
-from affinet.experiments.trial import Outcome
+from affinet.reproduce.tables import RUNS
+from affinet.reproduce.trial import Outcome
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def calls(monkeypatch):
         return Outcome(scores, {"summary": "a *net* | <b>"}, 1234, 90.0, 500, curve)
 
     recipes = SimpleNamespace(RECIPES=dict.fromkeys(RUNS, stand_in))
-    monkeypatch.setitem(sys.modules, "affinet.experiments.recipes", recipes)
+    monkeypatch.setitem(sys.modules, "affinet.reproduce.recipes", recipes)
     monkeypatch.setenv("AFFINET_COMMIT", "abc123")
     return calls
 
@@ -178,7 +178,7 @@ def test_a_picture_under_a_plots_name_is_kept(affinet, calls):
 
 def test_a_result_that_appears_during_the_run_is_kept(affinet, calls):
     recipes, path = (
-        sys.modules["affinet.experiments.recipes"].RECIPES,
+        sys.modules["affinet.reproduce.recipes"].RECIPES,
         Path("results/cpu/leak-seed0.json"),
     )
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from affinet.files.output import Draft
+from affinet.io.output import Draft
 
 
 @pytest.fixture(autouse=True)

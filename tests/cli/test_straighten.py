@@ -10,8 +10,9 @@ from pins import pin, pin_canonicalizer
 import affinet as an
 from affinet.data.folder import ImageFolder
 from affinet.data.sample import sample_digits
-from affinet.files.formats.base import Format
-from affinet.files.reading import read_pages, read_picture
+from affinet.io.formats.base import Format
+from affinet.io.reading import read_pages, read_picture
+from affinet.pictures import to_tensor
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def save(image, name, **options):
 
 
 def stands_upright(path):
-    shown = read_picture(path).to_tensor().mean(0)
+    shown = to_tensor(read_picture(path)).mean(0)
     ink = (shown - shown[0, 0]).abs()
     expected = pin_canonicalizer()(torch.tensor(np.array(pin()))[None, None]).image[0, 0]
     return (ink / ink.max() - expected).abs().sum() < 0.3 * expected.sum()

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from text_pages import miss, page, sheared, turned
 
 from affinet.canonical.base import BaseCanonicalizer
-from affinet.files.reading import read_pages
+from affinet.io.reading import read_pages
 
 SCANS = Path(__file__).parents[3] / "shared" / "data" / "pages"
 

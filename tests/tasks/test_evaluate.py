@@ -11,11 +11,11 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import affinet as an
-from affinet.canonical.objects.centring import CentreCrop
 from affinet.data.sample import sample_digits
 from affinet.evaluation.scenes import Staging
 from affinet.evaluation.trials import _describe
 from affinet.geometry.matrices import rotation
+from affinet.objects.centring import CentreCrop
 
 PINS = torch.tensor(np.array(pin())).expand(20, 1, 64, 64)
 

@@ -9,11 +9,11 @@ from pins import pin, pin_canonicalizer
 from text_pages import page
 
 import affinet as an
-from affinet.canonical.calibration import Calibration
-from affinet.data.text.fonts import Fonts
-from affinet.files.reading import open_document, read_picture
-from affinet.files.warping import Correction
-from affinet.files.writing import Rewrite
+from affinet.io.reading import open_document, read_picture
+from affinet.io.warping import Correction
+from affinet.io.writing import Rewrite
+from affinet.objects.calibration import Calibration
+from affinet.pages.rendering.fonts import Fonts
 
 needs_pipes = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes")
 
@@ -241,7 +241,7 @@ def test_an_encoder_that_fails_midway_leaves_the_old_file_and_no_other(monkeypat
 
     straighten(save("a.png"), "out")
     before = Path("out/a.png").read_bytes()
-    monkeypatch.setattr("affinet.files.formats.png.Png.write", fail)
+    monkeypatch.setattr("affinet.io.formats.png.Png.write", fail)
     (failure,) = straighten("a.png", "out", overwrite=True)
     assert failure.error == "a.png: cannot be saved as PNG: 'odd'"
     assert [path.read_bytes() for path in Path("out").iterdir()] == [before]

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="these send signals a
 
 FRAGILE = """
 import os, signal
-from affinet.files.writing import Rewrite
+from affinet.io.writing import Rewrite
 
 def watch(module, inputs):
     if not hasattr(Rewrite, "whole"):

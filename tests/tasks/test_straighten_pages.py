@@ -12,7 +12,7 @@ from saving import write_pages
 from text_pages import miss, page, turned
 
 import affinet as an
-from affinet.files.reading import read_picture
+from affinet.io.reading import read_picture
 from affinet.tasks.straightening import page as page_step
 
 

@@ -8,7 +8,7 @@ import pytest
 from pins import pin, pin_canonicalizer
 
 import affinet as an
-from affinet.files.writing import Rewrite
+from affinet.io.writing import Rewrite
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="these set POSIX permissions")
 

@@ -13,8 +13,8 @@ from pins import pin, pin_canonicalizer
 from text_pages import page
 
 import affinet as an
-from affinet.files import output
-from affinet.files.writing import Rewrite
+from affinet.io import output
+from affinet.io.writing import Rewrite
 from affinet.tasks.straightening import run
 
 

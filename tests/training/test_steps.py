@@ -6,10 +6,10 @@ from affinet.canonical import CentreCrop, Whitening
 from affinet.data.source import ImageSource
 from affinet.geometry.matrices import rotation
 from affinet.models import PoseField, PoseNet
+from affinet.objects.training.examples import pose_images, safe_window
+from affinet.objects.training.task import PoseTask, mixture_loss
 from affinet.training.bank import ImageBank
 from affinet.training.loop import take_step
-from affinet.training.objects.examples import pose_images, safe_window
-from affinet.training.objects.task import PoseTask, mixture_loss
 
 
 @pytest.mark.parametrize(

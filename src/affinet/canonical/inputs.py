@@ -10,9 +10,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from affinet.files.reading import picture_of
 from affinet.geometry.devices import can_look_at
 from affinet.geometry.transform.inputs import plain
+from affinet.io.reading import picture_of
+from affinet.pictures import to_tensor
 
 Size = int | Sequence[int]
 OneOrBatch = Tensor | np.ndarray | Image.Image
@@ -79,7 +80,7 @@ def as_batch(images: Any, device: torch.device | None, listed: bool = False) -> 
         _check_shape(images.shape, listed)
         return images if images.ndim == 4 else images[*[None] * (4 - images.ndim)]
     if isinstance(images, Image.Image):
-        x = picture_of(images).to_tensor()[None]
+        x = to_tensor(picture_of(images))[None]
     elif isinstance(images, np.ndarray):
         x = _array_as_batch(images)
         _check_shape(x.shape, listed)

@@ -164,11 +164,11 @@ def command(
     """
     _check_options(context)
 
-    from affinet.canonical.parts.canonicalizer import RANGES, check_group
     from affinet.geometry.poses import PoseRanges, check_symmetry
+    from affinet.pages.fit import fit_text
+    from affinet.parts.canonicalizer import RANGES, check_group
+    from affinet.parts.fit import fit_reference
     from affinet.tasks.fit import check_choices, fit
-    from affinet.tasks.fit_reference import fit_reference
-    from affinet.tasks.fit_text import fit_text
     from affinet.training.outputs import check_checkpoint_replaceable, check_distinct
     from affinet.training.run import recipe_for
     from affinet.training.workers import choose_device, is_leader

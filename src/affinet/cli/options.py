@@ -49,7 +49,7 @@ def reading_options() -> Iterator[None]:
 @reading_options()
 def read_size(text: str | None) -> tuple[int, int] | None:
     """``64`` or ``WIDTHxHEIGHT``, as (height, width)."""
-    from affinet.files.pixel_limit import pixel_limit
+    from affinet.io.pixel_limit import pixel_limit
 
     if text is None:
         return None

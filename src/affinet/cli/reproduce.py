@@ -39,7 +39,7 @@ def read_seeds(text: str | None) -> list[int] | None:
 
 
 def _list_names() -> None:
-    from affinet.experiments.tables import TABLES
+    from affinet.reproduce.tables import TABLES
 
     for name, table in TABLES.items():
         say(f"{name:<11}{table.title}", sys.stdout)
@@ -48,8 +48,8 @@ def _list_names() -> None:
 
 
 def _print_tables(names: list[str], output: Path, budget: str, part: str) -> None:
-    from affinet.experiments.layout import as_lines, tables_named
-    from affinet.experiments.results import read_results, shelf
+    from affinet.reproduce.layout import as_lines, tables_named
+    from affinet.reproduce.results import read_results, shelf
 
     records = read_results(output, budget, part)
     for table in tables_named(names, records):
@@ -103,7 +103,7 @@ def command(
     ] = None,
 ) -> None:
     """Rerun the papers' tables, and show our figures beside theirs."""
-    from affinet.experiments.report import check_replaceable, write_report
+    from affinet.reproduce.report import check_replaceable, write_report
 
     if list_names:
         return _list_names()
@@ -119,9 +119,9 @@ def command(
         check_replaceable(report)
 
     if names:
-        from affinet.experiments.recipes import RECIPES
-        from affinet.experiments.runner import reproduce
-        from affinet.experiments.trial import Trial
+        from affinet.reproduce.recipes import RECIPES
+        from affinet.reproduce.runner import reproduce
+        from affinet.reproduce.trial import Trial
 
         folders = mnist, fashion, affnist
         base = Trial(budget.value, 0, work, read_device(device), *folders, part, resnet50=resnet50)

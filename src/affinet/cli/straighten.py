@@ -154,7 +154,7 @@ def command(
     if skip_done and estimate_only:
         raise typer.BadParameter("--skip-done looks for results, so it needs -o DIR")
 
-    from affinet.files.pixel_limit import MAX_PIXELS, limited_to
+    from affinet.io.pixel_limit import MAX_PIXELS, limited_to
     from affinet.tasks.loading import load_canonicalizer
     from affinet.tasks.straighten import Failure, straighten
 

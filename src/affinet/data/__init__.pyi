@@ -1,4 +1,3 @@
-# These are `__all__`.
+from ..pages.rendering.pages import render_page as render_page
 from .folder import ImageFolder as ImageFolder
 from .sample import sample_digits as sample_digits
-from .text.pages import render_page as render_page

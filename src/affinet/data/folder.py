@@ -6,8 +6,9 @@ from pathlib import Path
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from affinet.files.finding import find_images, warn_of
-from affinet.files.reading import BrokenImage, read_picture
+from affinet.io.finding import find_images, warn_of
+from affinet.io.reading import BrokenImage, read_picture
+from affinet.pictures import to_tensor
 
 __all__ = ["BrokenImage", "ImageFolder"]
 
@@ -36,7 +37,7 @@ class ImageFolder(Dataset[Tensor]):
         return len(self.paths)
 
     def __getitem__(self, index: int) -> Tensor:
-        return read_picture(self.paths[index]).to_tensor()
+        return to_tensor(read_picture(self.paths[index]))
 
     def classes(self) -> dict[str, int]:
         """The class that each sub-folder stands for.

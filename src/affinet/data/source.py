@@ -10,7 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from affinet.data.folder import BrokenImage, ImageFolder
-from affinet.files.reading import picture_of
+from affinet.io.reading import picture_of
+from affinet.pictures import to_tensor
 
 
 class ImageSource:
@@ -72,7 +73,7 @@ class ImageSource:
 
 def _as_image(item: Any, name: str) -> Tensor:
     if isinstance(item, Image.Image):
-        return picture_of(item).to_tensor()
+        return to_tensor(picture_of(item))
     if isinstance(item, np.ndarray):
         item = torch.from_numpy(item.astype(item.dtype.newbyteorder("="), order="C"))
         item = item.movedim(-1, 0) if item.ndim == 3 and item.shape[0] not in (1, 3) else item

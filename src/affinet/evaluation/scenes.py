@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.geometry.groups import Group
 from affinet.geometry.ink import are_isolated, background_of, border_contrast
 from affinet.geometry.matrices import rotation
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp
+from affinet.objects.canonicalizer import Canonicalizer
 
 _JITTER = 0.05  # Of the shorter side. A data set's own centring would otherwise turn with it.
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.canonical.view import View
 from affinet.evaluation.report import NEAR, Case
 from affinet.evaluation.rivals import choices_of, trial_turns
@@ -14,6 +13,7 @@ from affinet.evaluation.scenes import Scenes, Staging
 from affinet.evaluation.sources import Batch, shrunk
 from affinet.geometry.matrices import det2, multiply, polar_angle
 from affinet.geometry.poses import least_turned
+from affinet.objects.canonicalizer import Canonicalizer
 from affinet.wrapping.wrapper import Canonicalized
 
 _WORST = 8

@@ -11,7 +11,7 @@ from PIL import Image
 
 from affinet.data.protocols import warp_digits
 from affinet.data.sample import sample_digits
-from affinet.data.text.pages import render_page
+from affinet.pages.rendering.pages import render_page
 from affinet.store.replacing import check_replaceable
 from affinet.tasks.demo_picture import Digits, Page, is_demo_picture, save_picture
 from affinet.zoo.loading import load

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from affinet._modes import evaluating
 from affinet._progress import counting
-from affinet.canonical.objects.canonicalizer import Canonicalizer
 from affinet.evaluation.report import Report
 from affinet.evaluation.scenes import Staging, corrected_by, needs_mask, within
 from affinet.evaluation.sources import Source
 from affinet.evaluation.trials import Trials, chance_of
 from affinet.geometry.poses import PoseRanges
+from affinet.objects.canonicalizer import Canonicalizer
 from affinet.wrapping.preprocessing import Levels
 from affinet.wrapping.wrapper import Canonicalized
 

@@ -11,21 +11,21 @@ from torch import nn
 
 from affinet._progress import note
 from affinet.canonical.base import BaseCanonicalizer
-from affinet.canonical.objects.canonicalizer import Canonicalizer
-from affinet.canonical.objects.centring import CentreCrop, Whitening
 from affinet.data.source import ImageSource
 from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.geometry.poses import PoseRanges, check_symmetry
 from affinet.geometry.warp import as_size
 from affinet.models.pose_net import PoseNet
-from affinet.tasks.fit_photos import fit_photos
+from affinet.objects.canonicalizer import Canonicalizer
+from affinet.objects.centring import CentreCrop, Whitening
+from affinet.objects.training.framing import frame_objects, frame_pictures
+from affinet.objects.training.survey import Survey
+from affinet.objects.training.symmetry import symmetry_of
+from affinet.objects.training.task import PoseTask
+from affinet.objects.training.verdict import calibrate, verdict_on
+from affinet.photos.fit import fit_photos
 from affinet.training import fingerprint
 from affinet.training.bank import ImageBank
-from affinet.training.objects.framing import frame_objects, frame_pictures
-from affinet.training.objects.survey import Survey
-from affinet.training.objects.symmetry import symmetry_of
-from affinet.training.objects.task import PoseTask
-from affinet.training.objects.verdict import calibrate, verdict_on
 from affinet.training.outputs import Place, RunFiles
 from affinet.training.run import Run, recipe_for, running
 

@@ -11,7 +11,7 @@ from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from affinet._extras import require
-from affinet.canonical.objects.canonicalizer import Canonicalizer
+from affinet.objects.canonicalizer import Canonicalizer
 from affinet.zoo.loading import load
 
 _TIMM = "timm/"

@@ -15,10 +15,10 @@ from affinet._progress import counting, note
 from affinet.canonical.base import BaseCanonicalizer, with_settings
 from affinet.canonical.framing import check_correct, check_tolerance
 from affinet.canonical.limits import Limits
-from affinet.files.naming import Inputs, gather_inputs
-from affinet.files.output import OutputFolder
-from affinet.files.pixel_limit import MAX_PIXELS
 from affinet.geometry.warp import as_size
+from affinet.io.naming import Inputs, gather_inputs
+from affinet.io.output import OutputFolder
+from affinet.io.pixel_limit import MAX_PIXELS
 from affinet.store.replacing import check_folder
 from affinet.tasks.loading import load_canonicalizer
 from affinet.tasks.straightening.file import FileCorrector

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from affinet.canonical.objects.centring import CentreCrop, Whitening
-from affinet.canonical.pages.lines import LineAlignment
-from affinet.canonical.pages.tiling import Tiling
 from affinet.canonical.pooling import DetPooling, ModePooling
-from affinet.files.reading import MAX_PIXELS
 from affinet.geometry.groups import Group
+from affinet.io.reading import MAX_PIXELS
 from affinet.models.pose_net import PoseNet
 from affinet.models.pose_resnet import PoseResNet
+from affinet.objects.centring import CentreCrop, Whitening
+from affinet.pages.lines import LineAlignment
+from affinet.pages.tiling import Tiling
 
 _LARGEST_NUMBER = 1_000_000
 _LONGEST_LIST = 1_000

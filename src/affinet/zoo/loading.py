@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from affinet._extras import require
-from affinet.canonical.photos.backbone import Backbone
 from affinet.errors import CheckpointError
+from affinet.photos.backbone import Backbone
 from affinet.store.architecture import not_finite
 from affinet.store.checkpoint import read_checkpoint
 from affinet.zoo.limits import WeightBudget, check_steps

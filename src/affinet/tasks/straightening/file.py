@@ -10,13 +10,13 @@ import torch
 
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.view import Estimate
-from affinet.files.ledger import Version
-from affinet.files.output import Draft
-from affinet.files.pixel_limit import limited_to
-from affinet.files.reading import BrokenImage, Document, open_document
-from affinet.files.warping import Correction
-from affinet.files.writing import Rewrite
 from affinet.geometry.poses import turn_of
+from affinet.io.ledger import Version
+from affinet.io.output import Draft
+from affinet.io.pixel_limit import limited_to
+from affinet.io.reading import BrokenImage, Document, open_document
+from affinet.io.warping import Correction
+from affinet.io.writing import Rewrite
 from affinet.store.architecture import describe
 from affinet.tasks.straightening.page import PageCorrector
 from affinet.tasks.straightening.results import Failure, PageResult

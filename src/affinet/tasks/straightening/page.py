@@ -10,14 +10,15 @@ from torch.nn.functional import interpolate
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.framing import losing_nothing
 from affinet.canonical.inputs import device_of
-from affinet.canonical.pages.canonicalizer import TiledCanonicalizer
-from affinet.canonical.pages.corrections import linear_of
 from affinet.canonical.reasons import Reason, coded
 from affinet.canonical.view import Estimate
-from affinet.files.picture import Picture
-from affinet.files.warping import Correction, is_sideways
 from affinet.geometry.warp import as_size, between, centre_of
-from affinet.tasks.straightening.paper import paper_box
+from affinet.io.picture import Picture
+from affinet.io.warping import Correction, is_sideways
+from affinet.pages.canonicalizer import TiledCanonicalizer
+from affinet.pages.corrections import linear_of
+from affinet.pages.paper import paper_box
+from affinet.pictures import to_tensor
 
 CANVASES = ("grow", "keep", "crop")
 _MOST_SEEN = 40_000_000  # Pixels that are held as floats. A4 at 600 dpi has 35 million.
@@ -49,7 +50,7 @@ def _on_square_pixels(page: Picture, enough: float) -> Tensor:
         page = replace(page, samples=page.samples[::step, ::step])
     height, width = page.size[0] * max(page.aspect, 1), page.size[1] / min(page.aspect, 1)
     shrink = math.ceil(math.sqrt(height * width / _MOST_SEEN))
-    image = page.to_tensor(shrink)
+    image = to_tensor(page, shrink)
     if page.aspect == 1:
         return image
     size = [max(1, round(side / shrink)) for side in (height, width)]
@@ -80,7 +81,7 @@ class PageCorrector:
             return found, correction if found.changed else None
         # A view of a fixed size has no resolution, and is the model's to frame.
         enough = self.canon.ENOUGH_PIXELS
-        image = _on_square_pixels(page, enough) if self.canon.size is None else page.to_tensor()
+        image = _on_square_pixels(page, enough) if self.canon.size is None else to_tensor(page)
         as_viewed = self.canvas == "grow" and image.shape[1:] == page.size
         seen = image[None].to(device_of(self.canon))
         size = self.size if as_viewed else None

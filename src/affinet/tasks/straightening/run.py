@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from affinet.files.output import Draft, OutputFolder
+from affinet.io.output import Draft, OutputFolder
 from affinet.tasks.straightening.file import Drafted, FileCorrector, changed_meanwhile, failure
 from affinet.tasks.straightening.results import Failure, PageResult
 from affinet.tasks.straightening.workers import WorkerDied, Workers

@@ -1,1 +1,0 @@
-"""The family that reads one pose off a small centred copy of the image."""

@@ -1,1 +1,0 @@
-"""The canonicalizer that aligns frames to one reference image."""

@@ -1,1 +1,0 @@
-"""Canonicalizers for photos: a small head on a frozen, pretrained backbone."""

@@ -1,0 +1,40 @@
+"""PDF. PDFium shows the pages and pikepdf edits the file; both are imported on first use."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+
+from affinet.io.formats.base import Format
+from affinet.io.picture import Picture
+from affinet.io.warping import Correction
+
+
+class Pdf(Format):
+    name = "PDF"
+    suffixes = (".pdf",)
+    signature = rb".*%PDF-"  # Viewers allow junk before the header.
+
+    def read(self, file: IO[bytes]) -> Iterator[Picture]:
+        return (page for _, page in self.read_near(file, 1))
+
+    def read_near(self, file: IO[bytes], number: int) -> Iterator[tuple[int, Picture]]:
+        from affinet.io.formats.pdf.rendering import rendered_pages
+
+        return rendered_pages(file, number)
+
+    def check_rewritable(self, file: IO[bytes]) -> None:
+        from affinet.io.formats.pdf.opening import check_rewritable
+
+        check_rewritable(file)
+
+    def rewrite(
+        self,
+        source: IO[bytes],
+        pages: Iterable[Picture],
+        corrections: Sequence[Correction | None],
+        file: IO[bytes],
+    ) -> list[str]:
+        from affinet.io.formats.pdf.rewriting import rewrite
+
+        if any(corrections):
+            return rewrite(source, corrections, file)
+        return super().rewrite(source, pages, corrections, file)

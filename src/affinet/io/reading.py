@@ -1,0 +1,129 @@
+"""Reading image files as people save them."""
+
+import io
+import os
+import re
+import stat
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image
+
+from affinet.errors import AffinetError
+from affinet.io.formats import FORMAT_NAMES, FORMATS
+from affinet.io.formats.base import Format, Refused
+from affinet.io.picture import Picture
+from affinet.io.pillow_images import picture_of
+from affinet.io.pixel_limit import MAX_PIXELS, too_large
+
+__all__ = [
+    "MAX_PIXELS",
+    "BrokenImage",
+    "Document",
+    "open_document",
+    "picture_of",
+    "read_pages",
+    "read_picture",
+]
+
+_HEAD = 1024  # Bytes that tell a format. A PDF may have junk before its header.
+
+
+class BrokenImage(AffinetError, ValueError):
+    """A file that cannot be read as an image. The message names the file and the cause."""
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Refused):
+        return str(error)
+    if isinstance(error, Image.DecompressionBombError):
+        return f"the image is {too_large()}"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return f"cannot be decoded; it may be damaged or cut short ({str(error).strip()})"
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Decoders raise anything from SyntaxError to struct.error.
+        raise BrokenImage(f"{path}: {_cause(error)}") from error
+
+
+@dataclass(frozen=True)
+class Document:
+    """An open file, of the format that its content shows, whatever its name."""
+
+    path: Path
+    file: IO[bytes]
+    format: Format
+
+    def pages(self) -> Generator[Picture, None, None]:
+        """Decode the pages, or an animation's frames, one at a time."""
+        return (page for _, page in self.pages_near(1))
+
+    def pages_near(self, wanted: int) -> Generator[tuple[int, Picture], None, None]:
+        """The same with their numbers, less any before ``wanted`` that can be passed over."""
+        with _blaming(self.path):
+            self.file.seek(0)
+            for number, page in self.format.read_near(self.file, wanted):
+                if page.samples.dtype.kind == "f" and not np.isfinite(page.samples).all():
+                    raise Refused("the image holds NaN or infinite values")
+                yield number, page
+
+    def check_rewritable(self) -> None:
+        with _blaming(self.path):
+            self.format.check_rewritable(self.file)
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    """Opening a pipe that nothing writes to would block for ever."""
+    if not stat.S_ISFIFO(os.stat(path).st_mode):
+        return os.open(path, flags)
+    descriptor = os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+    os.set_blocking(descriptor, True)
+    return descriptor
+
+
+def _recognised(path: Path, file: IO[bytes]) -> Document:
+    head = file.read(_HEAD)
+    if not head:
+        raise Refused("the file is empty" if file.seekable() else "it is a pipe with nothing in it")
+    for kind in FORMATS.values():
+        if re.match(kind.signature, head, re.DOTALL):
+            return Document(path, file if file.seekable() else io.BytesIO(head + file.read()), kind)
+    raise Refused(f"not a readable {FORMAT_NAMES} file")
+
+
+@contextmanager
+def open_document(path: str | os.PathLike[str]) -> Iterator[Document]:
+    """Open a file of any format that is read.
+
+    Raises:
+        BrokenImage: Here or from its pages, if the file is missing, damaged or no image, or a
+            page is past the limit on pixels.
+    """
+    path = Path(path)
+    with _blaming(path):
+        file = open(path, "rb", opener=_without_waiting)  # noqa: SIM115
+    with file:
+        with _blaming(path):
+            document = _recognised(path, file)
+        yield document
+
+
+def read_pages(path: str | os.PathLike[str]) -> Generator[Picture, None, None]:
+    """A file's pages, one at a time."""
+    with open_document(path) as document:
+        yield from document.pages()
+
+
+def read_picture(path: str | os.PathLike[str]) -> Picture:
+    """The first page of a file."""
+    with closing(read_pages(path)) as pages:
+        return next(pages)

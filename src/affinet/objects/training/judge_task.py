@@ -1,0 +1,68 @@
+"""Teaching a :class:`PolarCNN` what an object is and which way up, from labelled upright ones."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from affinet.data.idx import Labelled
+from affinet.models.polar_cnn import PolarCNN
+from affinet.objects.training.hard_first import HardFirst
+from affinet.store.architecture import describe
+from affinet.training.loop import Task
+
+Turned = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""From upright uint8 images to centred ones in random poses, and their clockwise radians."""
+
+_POSE_SHARE = 0.3
+_POSE_WIDTH = math.radians(18)
+_WATCHED = 200
+
+
+class _Learner(HardFirst):
+    """Saved states hold this class's name, and resume only if it matches."""
+
+    network: PolarCNN
+
+
+class JudgeTask(Task):
+    """One softmax over all turns and classes. It draws its own batches, hard examples first.
+
+    Args:
+        bfloat16: Run the network in that type, which is faster where the processor has it.
+    """
+
+    model: _Learner
+
+    def __init__(
+        self, network: PolarCNN, training: Labelled, turned: Turned, bfloat16: bool = False
+    ) -> None:
+        super().__init__()
+        self.in_bfloat16 = bfloat16
+        self.images, self.labels = training
+        self.examples, self.turned = len(self.labels), turned
+        self.model = _Learner(network, self.examples)
+        self.identity = {"images": self.examples, "network": describe(network)}
+
+    def _read(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Log-probabilities of the true class at each turn, and the true angles."""
+        device = self.model.difficulty.device
+        images, angles = self.turned(self.images[indices.cpu()].to(device))
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.in_bfloat16):
+            logits = self.model.network.turns(images).float()
+        joint = logits.flatten(1).log_softmax(1).view_as(logits)
+        return joint[torch.arange(len(joint)), :, self.labels[indices.cpu()].to(device)], angles
+
+    def forward(self, indices: Tensor) -> Tensor:
+        drawn, weights = self.model.draw(len(indices))
+        fits, angles = self._read(drawn)
+        turns = torch.arange(fits.shape[1], device=fits.device) * (2 * math.pi / fits.shape[1])
+        target = ((turns - angles[:, None]).cos() / _POSE_WIDTH**2).softmax(1)
+        class_loss, pose_loss = -fits.logsumexp(1), -(target * fits).sum(1)
+        self.model.record(drawn, class_loss)
+        return (weights * class_loss.lerp(pose_loss, _POSE_SHARE)).sum()
+
+    def validate(self) -> dict[str, float]:
+        fits, _ = self._read(torch.arange(min(self.examples, _WATCHED)))
+        return {"training_loss": -fits.logsumexp(1).mean().item()}

@@ -1,0 +1,131 @@
+"""Teaching a canonicalizer from upright images, with no labels."""
+
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
+from affinet.geometry.poses import least_turned, turn_of
+from affinet.geometry.warp import centre_of
+from affinet.models.pose_field import PoseField
+from affinet.objects.canonicalizer import Canonicalizer
+from affinet.objects.training.examples import pose_images
+from affinet.training.loop import Task
+
+TEMPERATURE = 0.25
+NEAR = 15  # Degrees within which a pose counts as right.
+
+
+def mixture_loss(
+    field: PoseField, truth: Tensor, centre: Tensor, radius: float, symmetry: int = 1
+) -> Tensor:
+    """``-t log sum(weight * exp(-error / t))`` over the votes, with ``error = |P A - I|``.
+
+    Unlike a loss on one pooled pose, it lets the votes say "a 6, or else a turned 9".
+
+    Args:
+        truth: ``(B, 2, 2)``, the map ``A`` from upright to the network's input.
+        centre: ``(B, 2)``, the true centre, for a field that votes on it.
+        radius: A centre that is off by this many upright pixels adds 1 to the error.
+    """
+    product = least_turned(multiply(field.poses, truth[:, None]), symmetry)
+    squared = (product - eye_like(product)).square().sum((2, 3))
+    if field.centres is not None:
+        miss = apply(inverse2(truth)[:, None], field.centres - centre[:, None])
+        squared = squared + (miss / radius).square().sum(2)
+    logits = torch.zeros_like(squared) if field.logits is None else field.logits
+    fits = logits.log_softmax(1) - (squared + 1e-6).sqrt() / TEMPERATURE
+    return -TEMPERATURE * fits.logsumexp(1).mean()
+
+
+def scored_by_area(field: PoseField) -> PoseField:
+    """The votes, weighed as Det-Pooling ranks them: a mixture loss then shrinks the wrong ones."""
+    return field._replace(logits=2 * (det2(field.poses).abs() + 1e-3).log())
+
+
+class HeldOut(NamedTuple):
+    """Trials: the ``(N, 2, 2)`` warps, what straightening left of them, and its confidence."""
+
+    warps: Tensor
+    left_over: Tensor
+    confidence: Tensor
+
+
+def are_near(left_over: Tensor) -> Tensor:
+    return (turn_of(left_over).abs() <= NEAR) & (det2(left_over) > 0)
+
+
+def scores_of(left_over: Tensor) -> dict[str, float]:
+    # Capped, since a pose that is upside down is no worse than one that is sideways.
+    errors = torch.linalg.matrix_norm(left_over - eye_like(left_over)).clamp_max(1)
+    return {
+        "within_15_degrees": are_near(left_over).float().mean().item(),
+        "median_degrees": turn_of(left_over).abs().median().item(),
+        "pose_error": errors.mean().item(),
+    }
+
+
+class Bank(Protocol):
+    """Float images ``(B, C, s, s)`` by their places, as an ``ImageBank`` gives them."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, places: Tensor) -> Tensor: ...
+
+
+class PoseTask(Task):
+    """Warps each image at random and asks for the warp.
+
+    Args:
+        zoom: View pixels for each pixel of the banks' images.
+        extent: As :func:`pose_images` takes it; ``distortion`` likewise.
+    """
+
+    model: Canonicalizer
+
+    def __init__(
+        self,
+        model: Canonicalizer,
+        training: Bank,
+        validation: Bank,
+        zoom: float,
+        extent: float | None,
+        distortion: float,
+        identity: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        self.model, self.examples = model, len(training)
+        self.identity = {**identity, "distortion": distortion}
+        self.training_bank, self.validation_bank, self.zoom = training, validation, zoom
+        self.extent, self.distortion = extent, distortion
+
+    def forward(self, indices: Tensor) -> Tensor:
+        model = self.model
+        upright = self.training_bank[indices]
+        posed = pose_images(
+            upright, model.ranges, model.group, extent=self.extent, distortion=self.distortion
+        )
+        centred, field = model.vote(posed.images)
+        truth = multiply(centred.linear, posed.linear) * (centred.unit * centred.resize / self.zoom)
+        middle = centre_of(posed.images.shape[-2:], upright) + posed.shift
+        centre = apply(centred.linear, middle - centred.centre)
+        return self.loss(field, truth, centre, radius=centred.image.shape[-1] / 4)
+
+    def loss(self, field: PoseField, truth: Tensor, centre: Tensor, radius: float) -> Tensor:
+        return mixture_loss(field, truth, centre, radius, self.model.symmetry)
+
+    def held_out(self, least: int = 256) -> HeldOut:
+        """A few images are each shown in several poses, up to ``least``, to steady the scores."""
+        model, bank = self.model, self.validation_bank
+        places = torch.arange(max(len(bank), min(8 * len(bank), least))) % len(bank)
+        parts = []
+        for batch in places.split(128):
+            posed = pose_images(bank[batch], model.ranges, model.group, extent=self.extent)
+            found = model.estimate(posed.images)
+            left_over = multiply(found.matrix[:, :2, :2], posed.linear) / self.zoom
+            parts.append((posed.linear, least_turned(left_over, model.symmetry), found.confidence))
+        return HeldOut(*map(torch.cat, zip(*parts, strict=True)))
+
+    def validate(self) -> dict[str, float]:
+        return scores_of(self.held_out().left_over)

@@ -1,0 +1,1 @@
+"""Pages of text: the ``text`` model, its training data and its training."""

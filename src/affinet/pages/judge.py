@@ -1,0 +1,120 @@
+"""A second opinion on tiles that have been made level: which way up they are."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, max_pool2d
+
+from affinet.geometry.sampling import sample_border
+from affinet.models.pose_net import PoseNet
+from affinet.pages.tiling import standardised
+
+UPRIGHT, UPSIDE_DOWN, NEITHER, UNKNOWN = range(4)
+UNKNOWN_SCRIPT = "unknown"
+VERTICAL = "-vertical"
+
+
+class Beliefs(NamedTuple):
+    """What a judge makes of ``N`` tiles. The chances of a tile add up to 1.
+
+    Attributes:
+        ways: ``(N, scripts, 2)``: a script that it knows, upright or upside down.
+        unknown: ``(N,)``: level lines of something else.
+        neither: ``(N,)``: no level lines, or mirrored ones.
+    """
+
+    ways: Tensor
+    unknown: Tensor
+    neither: Tensor
+
+
+def ways_among(classes: Tensor) -> Tensor:
+    """From ``(N, classes)`` to ``(N, scripts, 2)``: each script's two ways up."""
+    return torch.cat([classes[:, :NEITHER], classes[:, UNKNOWN + 1 :]], 1).unflatten(1, (-1, 2))
+
+
+class TileJudge(nn.Module):
+    """Maps level ``(N, 1, h, w)`` tiles to logits of: upright, upside down, neither.
+
+    Layers that commute with rotation find the direction of lines quickly, but are slow to learn
+    the shapes that tell up from down. These commute only with scale. They see tiles in a frame
+    that turns with the image, so the canonicalizer stays equivariant.
+
+    Args:
+        size: (height, width) of a tile.
+        zoom: How much larger than the pose network's scale the tiles are shown.
+        widths: Channels of each stage; ``depths`` gives the layers of each.
+        scripts: The ISO 15924 codes of those that it tells apart, from each other and from ones
+            that it does not know. One that ends in ``-vertical`` is upright when its columns
+            have been turned a quarter counter-clockwise. With none, all text is of one kind.
+    """
+
+    def __init__(
+        self,
+        size: Sequence[int] = (24, 40),
+        zoom: float = 1.15,
+        widths: Sequence[int] = (16, 32, 64),
+        depths: Sequence[int] = (1, 2, 2),
+        scripts: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        self.size, self.zoom = (size[0], size[1]), zoom
+        self.config = {"size": self.size, "zoom": zoom, "widths": widths, "depths": depths}
+        self.config["scripts"] = list(scripts)
+        # The first has no name. It is for whatever script the judge is taught later.
+        self.scripts = ("", *scripts)
+        self.stages = PoseNet(1, "scale", widths, depths, sigma=0.7, invariants="paper").stages
+        self.classifier = nn.Linear(widths[-1], 2 * len(self.scripts) + 1 + bool(scripts))
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        if len(self.scripts) == 1:
+            return self.logits(tiles)
+        ways, unknown, neither = self.beliefs(tiles)
+        in_columns = self.in_columns(ways.device)
+        level = ways[:, ~in_columns].sum(1) + unknown[:, None] / 2
+        rest = neither + ways[:, in_columns].sum((1, 2))
+        return torch.cat([level, rest[:, None]], 1).clamp_min(1e-30).log()
+
+    def in_columns(self, device: torch.device) -> Tensor:
+        return torch.tensor([name.endswith(VERTICAL) for name in self.scripts], device=device)
+
+    def quarter_turns(self, ways: Tensor) -> Tensor:
+        """From ``(..., scripts, 2)`` to the support for each of four further quarter turns."""
+        in_columns = self.in_columns(ways.device)[:, None]
+        return torch.stack([ways * ~in_columns, ways * in_columns], -1).flatten(-2)
+
+    def class_of(self, script: str) -> int:
+        """Of a script's upright tiles; those that are upside down have the next."""
+        return 2 * self.scripts.index(script) + 2 if script in self.scripts[1:] else UPRIGHT
+
+    def beliefs(self, tiles: Tensor) -> Beliefs:
+        chances = self.logits(tiles).softmax(1)
+        unknown = chances[:, UNKNOWN : UNKNOWN + 1].sum(1)
+        return Beliefs(ways_among(chances), unknown, chances[:, NEITHER])
+
+    def logits(self, tiles: Tensor) -> Tensor:
+        """Of all classes: the four that have names, and then two for each script."""
+        x = tiles.to(self.classifier.weight.dtype, memory_format=torch.channels_last)
+        for index, stage in enumerate(self.stages):
+            x = stage(max_pool2d(x, 2) if index else x)
+        return self.classifier(x.mean((2, 3))).float()
+
+    def cut(self, pyramid: list[Tensor], places: Tensor, zooms: Tensor, turn: float) -> Tensor:
+        """Tiles about ``(N, 2)`` places, each at its zoom, turned ``turn`` degrees clockwise."""
+        cos, sin = math.cos(math.radians(turn)), math.sin(math.radians(turn))
+        # Sampled twice as finely and then averaged, against aliasing.
+        vs, us = (torch.arange(2 * n, device=places.device) - (n - 0.5) for n in self.size)
+        offsets = torch.stack([cos * us + sin * vs[:, None], cos * vs[:, None] - sin * us], -1)
+        pitches = 1 / (2 * self.zoom * zooms)
+        levels = (pitches.log2() + 0.3).floor().clamp(0, len(pyramid) - 1).long()
+        tiles = places.new_empty(len(places), *offsets.shape[:2])
+        for level in levels.unique().tolist():
+            image, here = pyramid[level], levels == level
+            points = places[here, None, None] + 0.5 + pitches[here, None, None, None] * offsets
+            grid = points * (2 / 2**level / points.new_tensor(image.shape[::-1])) - 1
+            read = sample_border(image[None, None], grid.flatten(0, 1)[None])
+            tiles[here] = read.reshape(-1, *offsets.shape[:2])
+        return standardised(avg_pool2d(tiles[:, None], 2))

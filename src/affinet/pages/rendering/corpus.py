@@ -1,0 +1,128 @@
+"""A folder of fonts and upright scans, and the sheets that it gives."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from random import Random
+
+from affinet._progress import counting, note
+from affinet.io.finding import has_image_suffix, visible_files
+from affinet.io.reading import BrokenImage, read_picture
+from affinet.pages.judge import UNKNOWN_SCRIPT, VERTICAL
+from affinet.pages.rendering.fonts import FONT_SUFFIXES, Fonts
+from affinet.pages.rendering.scans import scan_sheets
+from affinet.pages.rendering.scripts import LATIN, SQUARE, script_of
+from affinet.pages.rendering.sheets import (
+    Sheet,
+    graphic_sheet,
+    invented_sheet,
+    other_sheet,
+    rendered_sheet,
+)
+
+_MOST_FROM_A_SCAN = 200
+# How often each script is rendered: more if it is much used, or has many shapes. Others have 1.5.
+_SHARES = {LATIN: 15, "Cyrl": 5, "Grek": 3, "Arab": 6, "Hebr": 4, "Deva": 3, "Beng": 2, "Thai": 2}
+_SHARES |= {"Hani": 6, "Jpan": 5, "Kore": 4}
+_USUAL_SHARE, _UNKNOWN_SHARE, _INVENTED_SHARE = 1.5, 11, 0.07
+_GRAPHIC_SHARE = 0.2  # Of all sheets, if there are Latin fonts to label them with.
+
+
+class Corpus:
+    """The files at any depth. A folder named for a script, such as ``Hebr``, says what is in it.
+
+    Attributes:
+        fonts: Those of each script. Fonts in no such folder set Latin.
+        scans: The script of each, which may be empty.
+        skipped: Why each file that is left out could not be used.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise NotADirectoryError(f"a folder of fonts or upright scans is needed, got {folder}")
+        files = sorted(visible_files(folder))
+        font_files = [path for path in files if path.suffix.lower() in FONT_SUFFIXES]
+        self.scans: dict[Path, str] = {}
+        for path in filter(has_image_suffix, files):
+            script, is_unknown = script_of(path, folder)
+            self.scans[path] = UNKNOWN_SCRIPT if is_unknown else script
+        self.files = [*font_files, *self.scans]
+        if not self.files:
+            raise ValueError(f"{folder} holds no fonts (TTF, OTF) and no images, at any depth")
+        grouped = defaultdict(list)
+        for path in font_files:
+            script, is_unknown = script_of(path, folder)
+            grouped[script[:4] or LATIN, is_unknown].append(path)
+        found = {key: Fonts(paths, key[0]) for key, paths in grouped.items()}
+        self.skipped = [cause for fonts in found.values() for cause in fonts.broken]
+        self.fonts = [fonts for fonts in found.values() if fonts.paths]
+        self._unknown = [fonts for key, fonts in found.items() if key[1] and fonts.paths]
+
+    @property
+    def scripts(self) -> list[str]:
+        """Those that a new judge is to tell apart."""
+        named = {fonts.script for fonts in self.fonts if fonts not in self._unknown}
+        named |= set(self.scans.values()) - {"", UNKNOWN_SCRIPT}
+        square = {script[:4] for script in named} & SQUARE.keys()
+        return sorted(named | square | {script + VERTICAL for script in square})
+
+    def text_sheets(self, count: int, rng: Random, doubts: bool, quiet: bool) -> list[Sheet]:
+        """About ``count`` sheets, up to a quarter of them from scans if there are fonts too.
+
+        Args:
+            doubts: Include writing whose way up is to be called unknown.
+        """
+        sheets = self._scanned(count // 4 if self.fonts else count, rng, quiet)
+        shares = [
+            _UNKNOWN_SHARE / len(self._unknown)
+            if fonts in self._unknown
+            else _SHARES.get(fonts.script, _USUAL_SHARE)
+            for fonts in self.fonts
+        ]
+        invented = round(_INVENTED_SHARE * (count if self.fonts else len(sheets))) * doubts
+        latin = [fonts for fonts in self.fonts if fonts.script == LATIN][:1]
+        graphics = latin * round(_GRAPHIC_SHARE * count)
+        rest = count - len(sheets) - invented - len(graphics)
+        drawn = rng.choices(self.fonts, shares, k=rest) if shares else []
+        total = len(drawn) + invented + len(graphics)
+        with counting("Rendering text", total, quiet or not drawn) as advance:
+            # One script at a time, so that few fonts are open together.
+            for fonts, times in Counter(drawn).items():
+                for _ in range(times):
+                    sheet = rendered_sheet(fonts, rng)
+                    is_unknown = fonts in self._unknown
+                    sheets.append(sheet._replace(script=UNKNOWN_SCRIPT) if is_unknown else sheet)
+                    advance(1)
+            for fonts in graphics:
+                sheets.append(graphic_sheet(fonts, rng))
+                advance(1)
+            for _ in range(invented):
+                sheets.append(invented_sheet(rng))
+                advance(1)
+        rng.shuffle(sheets)
+        return [sheet for sheet in sheets if doubts or sheet.script != UNKNOWN_SCRIPT]
+
+    def _scanned(self, wanted: int, rng: Random, quiet: bool) -> list[Sheet]:
+        scans = sorted(rng.sample(list(self.scans), min(wanted, len(self.scans))))
+        sheets: list[Sheet] = []
+        with counting("Reading scans", len(scans), quiet or not scans) as advance:
+            for path in scans:
+                try:
+                    page = read_picture(path).to_array().mean(0)
+                    count = min(wanted // len(scans), _MOST_FROM_A_SCAN)
+                    sheets += (found := list(scan_sheets(page, count, rng, self.scans[path])))
+                    if not found:
+                        note(f"{path} shows no lines of text, and is not used.", quiet)
+                except BrokenImage as error:
+                    self.skipped.append(str(error))
+                advance(1)
+        return sheets
+
+
+def with_others(text: list[Sheet], rng: Random, quiet: bool) -> list[Sheet]:
+    """The sheets, and for every fifth one that has no text."""
+    sheets, sources = list(text), text[::5]
+    with counting("Drawing pictures", len(sources), quiet) as advance:
+        for source in sources:
+            sheets.append(other_sheet(source, rng))
+            advance(1)
+    return sheets

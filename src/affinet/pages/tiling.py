@@ -1,0 +1,175 @@
+"""The first step for a large image: find the tiles, at any scale, that a pose network can read."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, max_pool2d, pad
+
+from affinet.models.pose_field import PoseField
+from affinet.store.architecture import Configured
+
+_SURVEY_PIXELS = 2**19  # Of each level, in judging where the detail is.
+_PROBES = 8
+_THOROUGH = 4  # How many times more tiles a thorough look reads.
+_BLOCKS = 10  # Along the longer side, in spreading tiles evenly.
+
+
+def standardised(tiles: Tensor) -> Tensor:
+    """Mean 0, deviation 1 and the rarer tone positive, so that paper and ink may be any shades."""
+    centred = tiles - tiles.mean((1, 2, 3), keepdim=True)
+    unit = centred / centred.square().mean((1, 2, 3), keepdim=True).sqrt().clamp_min(1e-6)
+    return torch.where(unit.pow(3).mean((1, 2, 3), keepdim=True) < 0, -unit, unit)
+
+
+def readability(field: PoseField) -> Tensor:
+    """``(B,)`` log odds that a tile shows what the network knows, at a size that it can read."""
+    if field.logits is None:
+        return torch.full_like(field.poses[:, 0, 0, 0], 10.0)
+    return field.logits.logsumexp(1) - math.log(field.logits.shape[1])
+
+
+class Tiles(NamedTuple):
+    """The tiles that were read in one image.
+
+    Attributes:
+        field: Their votes.
+        level: ``(N,)``; each was cut from the image halved this many times.
+        centre: ``(N, 2)``, in the (x, y) pixels of the image itself.
+        weight: ``(N,)`` in [0, 1], the chance that each was readable.
+    """
+
+    field: PoseField
+    level: Tensor
+    centre: Tensor
+    weight: Tensor
+
+
+def _joined(parts: list[Tiles]) -> Tiles:
+    fields, *rest = zip(*parts, strict=True)
+    poses = torch.cat([field.poses for field in fields])
+    logits = None if fields[0].logits is None else torch.cat([field.logits for field in fields])
+    return Tiles(PoseField(poses, logits), *map(torch.cat, rest))
+
+
+def _detail(image: Tensor, cell: int) -> Tensor:
+    """For tiles of 2 x 2 cells: the RMS slope in their flattest direction.
+
+    Paper, shadows, rules and the edges of a page are all flat along some direction.
+    """
+    step = 1 if image.numel() <= _SURVEY_PIXELS else 2 if image.numel() <= 4 * _SURVEY_PIXELS else 4
+    ends = (slice(None, -1, step), slice(1, None, step))
+    a, b, c, d = (image[rows, columns] for rows in ends for columns in ends)
+    # Differences along the diagonals of 2 x 2 pixels: two perpendicular slopes at one point.
+    p, q = d - a, c - b
+    cells = [avg_pool2d(m[None], cell // step, ceil_mode=True)[0] for m in (p * p, q * q, p * q)]
+    pp, qq, pq = avg_pool2d(torch.stack(cells), 2, 1)
+    return ((pp + qq) / 2 - torch.hypot((pp - qq) / 2, pq)).clamp_min(0).sqrt()
+
+
+class Tiling(Configured):
+    """For a large image that shows its pose all over: search its scales and places.
+
+    A few tiles are read at each level of a pyramid, and the rest of the budget is spent on the
+    levels where they were readable. So the network's work does not grow with the image.
+
+    Args:
+        side: Of the network's input, in pixels; a multiple of 8.
+        tiles: How many are read after the first look. Up to three times as many follow if little
+            has been found.
+        min_contrast: Detail that is fainter than this share of the image's brightness is blank.
+    """
+
+    def __init__(self, side: int = 32, tiles: int = 48, min_contrast: float = 0.1) -> None:
+        super().__init__()
+        if side < 8 or side % 8 or tiles < 1:
+            raise ValueError(f"need a side of 8, 16, 24... and tiles >= 1, got {side} and {tiles}")
+        self.side, self.tiles, self.min_contrast = side, tiles, min_contrast
+
+    def pyramid(self, grey: Tensor) -> list[Tensor]:
+        """An ``(H, W)`` image, and halvings of it until one tile covers most of it."""
+        levels = [grey]
+        while max(levels[-1].shape) > 2 * self.side and min(levels[-1].shape) >= 8:
+            image = levels[-1]
+            rows = image[:-1:2] + image[1::2]
+            levels.append((rows[:, :-1:2] + rows[:, 1::2]).div_(4))
+        return levels
+
+    def forward(
+        self, pyramid: list[Tensor], network: Callable[[Tensor], PoseField], thorough: bool = False
+    ) -> Tiles | None:
+        """``None`` if the image is blank.
+
+        Args:
+            thorough: Read more tiles, and spread them evenly, so that lone labels are read too.
+        """
+        effort = _THOROUGH if thorough else 1
+        budget = effort * self.tiles
+        brightness = float(pyramid[min(2, len(pyramid) - 1)].abs().max())
+        levels = [self._padded(image) for image in pyramid]
+        contrast, most = self.min_contrast * brightness, _PROBES + 4 * budget
+        queues = [
+            self._candidates(image, contrast, thorough)[:most].tolist() for image, _ in levels
+        ]
+        parts: list[Tiles] = []
+
+        def read(counts: list[int]) -> None:
+            images, numbers, centres = [], [], []
+            for level, ((image, margin), count) in enumerate(zip(levels, counts, strict=True)):
+                corners, queues[level] = queues[level][:count], queues[level][count:]
+                for y, x in corners:
+                    images.append(image[y : y + self.side, x : x + self.side])
+                    numbers.append(level)
+                    middle = (x - margin[0] + self.side / 2, y - margin[1] + self.side / 2)
+                    centres.append([place * 2**level - 0.5 for place in middle])
+            if images:
+                field = network(standardised(torch.stack(images)[:, None]))
+                level_of = torch.tensor(numbers, device=field.poses.device)
+                weight = readability(field).sigmoid()
+                parts.append(Tiles(field, level_of, weight.new_tensor(centres), weight))
+
+        read([effort * _PROBES] * len(levels))
+        if not parts:
+            return None
+        for turn in range(4):
+            found = _joined(parts)
+            if turn and found.weight.sum() > budget / 2:
+                break
+            read(self._allot(found, [len(queue) for queue in queues], budget))
+        return _joined(parts)
+
+    def _allot(self, found: Tiles, left: list[int], budget: int) -> list[int]:
+        """Share a round's tiles among the levels, by how well each has paid and what it holds."""
+        shares = []
+        for level, remaining in enumerate(left):
+            weights = found.weight[found.level == level]
+            rate = (float(weights.sum()) + 0.2) / (len(weights) + 1)
+            shares.append(rate**2 * math.sqrt(remaining))
+        return [round(budget * share / max(sum(shares), 1e-12)) for share in shares]
+
+    def _padded(self, image: Tensor) -> tuple[Tensor, tuple[int, int]]:
+        """At least a tile each way, and the (x, y) margin that this took."""
+        y, x = ((max(self.side - side, 0) + 1) // 2 for side in image.shape)
+        if x or y:
+            rim = torch.cat([image[0], image[-1], image[:, 0], image[:, -1]])
+            image = pad(image, [x, x, y, y], value=float(rim.median()))
+        return image, (x, y)
+
+    def _candidates(self, image: Tensor, contrast: float, evenly: bool) -> Tensor:
+        """The (y, x) corners of tiles with detail, shuffled to favour the richest or the lone."""
+        cell = self.side // 2
+        detail = _detail(image, cell)
+        # A tile that only clips a mark has far less detail than its neighbour, which holds it.
+        best_near = max_pool2d(detail[None], 3, 1, 1)[0]
+        keep = (detail > contrast / 10) & (detail > 0.6 * best_near)
+        detail, corners = detail[keep].cpu(), keep.nonzero().cpu() * cell
+        luck = torch.empty(len(detail)).exponential_(generator=torch.Generator().manual_seed(0))
+        rates = detail.square()
+        if evenly:
+            ys, xs = (corners * _BLOCKS // max(image.shape)).T
+            blocks = ys * _BLOCKS + xs
+            rates = rates / torch.zeros(_BLOCKS**2).index_add_(0, blocks, rates)[blocks]
+        order = (luck / rates).argsort()
+        return torch.minimum(corners[order], torch.tensor(image.shape) - self.side)

@@ -1,0 +1,1 @@
+"""Parts and forms that are aligned to one reference image."""

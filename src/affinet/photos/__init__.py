@@ -1,0 +1,1 @@
+"""Photos of any subject: the ``photos`` model and its training."""

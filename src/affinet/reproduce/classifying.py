@@ -1,0 +1,150 @@
+"""Training and scoring a classifier, as most recipes do."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from affinet._progress import counting
+from affinet.data.idx import Labelled
+from affinet.objects.training.hard_first import HardFirst
+from affinet.reproduce.trial import Outcome, Trial
+from affinet.training.bank import to_device
+from affinet.training.loop import Recipe, Task
+
+Show = Callable[[Tensor], Tensor]
+"""Converts a batch of stored uint8 images to a model's input."""
+
+_WATCHED = 200
+_SCORED_AT_ONCE = 100
+
+
+def standardised(images: Tensor, mean: float = 0.1307, std: float = 0.3081) -> Tensor:
+    """Standardise images, by default with the mean and deviation of MNIST."""
+    return (images - mean) / std
+
+
+class Classify(Task):
+    """Trains by cross-entropy. Its progress score uses training images and selects nothing."""
+
+    def __init__(
+        self, model: nn.Module, training: Labelled, show: Show, smoothing: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.model, self.show, self.smoothing = model, show, smoothing
+        self.images, self.labels = training
+        self.examples, self.identity = len(self.labels), {"images": len(self.labels)}
+
+    def _batch(self, indices: Tensor) -> Labelled:
+        device = next(self.parameters()).device
+        images, labels = (to_device(x[indices], device) for x in (self.images, self.labels))
+        return self.model(self.show(images)), labels
+
+    def forward(self, indices: Tensor) -> Tensor:
+        return cross_entropy(*self._batch(indices), label_smoothing=self.smoothing)
+
+    def validate(self) -> dict[str, float]:
+        logits, labels = self._batch(torch.arange(min(self.examples, _WATCHED)))
+        return {"training_accuracy": (logits.argmax(1) == labels).float().mean().item()}
+
+
+class ClassifyHardFirst(Classify):
+    """Samples hard images more often, for a network that has already learned the easy ones."""
+
+    model: HardFirst
+
+    def __init__(self, model: nn.Module, training: Labelled, show: Show, smoothing: float) -> None:
+        super().__init__(HardFirst(model, len(training[1])), training, show, smoothing)
+
+    def forward(self, indices: Tensor) -> Tensor:
+        drawn, weights = self.model.draw(len(indices))
+        logits, labels = self._batch(drawn.cpu())
+        losses = cross_entropy(logits, labels, reduction="none")
+        # Smoothed labels leave this much loss on an image that is read perfectly.
+        self.model.record(drawn, losses + math.log(1 - self.smoothing))
+        return weights @ cross_entropy(
+            logits, labels, reduction="none", label_smoothing=self.smoothing
+        )
+
+
+@torch.no_grad()
+def answers(trial: Trial, answer: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """``answer`` of every image, a batch at a time."""
+    found = []
+    with counting("Scoring", len(images), trial.quiet) as advance:
+        for batch in images.split(_SCORED_AT_ONCE):
+            found.append(answer(batch.to(trial.device)).cpu())
+            advance(len(batch))
+    return torch.cat(found)
+
+
+def percent(wrong: Tensor) -> float:
+    return round(100 * wrong.double().mean().item(), 3)
+
+
+def error_of(trial: Trial, logits_of: Callable[[Tensor], Tensor], scored: Labelled) -> float:
+    return percent(answers(trial, logits_of, scored[0]).argmax(1) != scored[1])
+
+
+def scored_digits(trial: Trial, count: int | None = None) -> Labelled:
+    """MNIST's test or validation digits; only a few in a smoke run."""
+    images, labels = trial.digits("mnist", trial.part)
+    count = 8 if trial.budget == "smoke" else count
+    return images[:count], labels[:count]
+
+
+def quick_recipe(
+    trial: Trial, steps: int, paper_steps: int | None = None, **changes: float
+) -> Recipe:
+    """Muon and one cycle, which learn in minutes. A smoke run takes two small steps."""
+    steps = paper_steps if paper_steps and trial.budget == "paper" else steps
+    recipe = replace(Recipe(steps, learning_rate=1e-2, seed=trial.seed), **changes)  # type: ignore[arg-type]
+    return replace(recipe, steps=2, batch_size=4) if trial.budget == "smoke" else recipe
+
+
+def published_recipe(
+    trial: Trial,
+    examples: int,
+    rates: list[float],
+    batch_size: int,
+    learning_rate: float,
+    weight_decay: float,
+    optimizer: str = "adamw",
+) -> Recipe:
+    """One epoch for each of ``rates``, with no warm-up and no clipping."""
+    steps = len(rates) * math.ceil(examples / batch_size)
+    settings = (batch_size, learning_rate, weight_decay, trial.seed, optimizer)
+    return Recipe(steps, None, *settings, rates=tuple(rates), clip=math.inf)
+
+
+def cosine(epochs: int) -> list[float]:
+    return [(1 + math.cos(math.pi * epoch / epochs)) / 2 for epoch in range(epochs)]
+
+
+def parameters_of(*models: nn.Module) -> int:
+    return sum(weight.numel() for model in models for weight in model.parameters())
+
+
+def schedule_of(recipe: Recipe) -> str:
+    optimizer = {"muon": "Muon", "adamw": "AdamW", "sgd": "SGD"}[recipe.optimizer]
+    return f"{recipe.steps:,} {optimizer} steps of {recipe.batch_size}"
+
+
+def outcome_of(
+    scores: dict[str, float],
+    what: str,
+    model: nn.Module,
+    recipe: Recipe,
+    seconds: float,
+    count: int,
+) -> Outcome:
+    """The outcome of one model, trained by one recipe and scored on ``count`` images."""
+    settings = {
+        "summary": f"{what}; {schedule_of(recipe)}",
+        "learning_rate": recipe.learning_rate,
+        "weight_decay": recipe.weight_decay,
+    }
+    return Outcome(scores, settings, parameters_of(model), seconds, count)
