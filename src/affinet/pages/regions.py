@@ -170,4 +170,4 @@ def reading_of(
     # Lines are refined along the direction in which they run.
     alignment = Alignment(axis.turn + 90 * best, 0)
     lines = Candidate(alignment, axis.places[agree], axis.zooms[agree], float(agree.sum()))
-    return Reading(lines, strengths.roll(-best), confidence)
+    return Reading(lines, strengths.roll(-best).clamp_max(strengths[best]), confidence)

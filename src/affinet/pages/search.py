@@ -104,11 +104,10 @@ class PageSearch:
             return False
         if _is_oblique(lines, 0):
             return not self._is_crossed(lines, weight=4)
-        turn = math.remainder(lines.alignment.turn + 90 * int(reading.ways.argmax()), 360)
+        if not _lays_over(reading):
+            return True
         # To be laid on its side, the page must be text throughout, and not a labelled drawing.
-        return abs(turn) < 45 or legible > _PLAIN * regions.area_of_content(
-            tiles, self.rules, self.shape
-        )
+        return legible > _PLAIN * regions.area_of_content(tiles, self.rules, self.shape)
 
     def _area(self, places: Tensor) -> float:
         return regions.area_covered(places, 1.0, self.shape)
@@ -137,7 +136,10 @@ class PageSearch:
         )
         first = next((each for each in readings if not _is_oblique(each.lines, axis.turn)), None)
         reading = regions.reading_of(axis, first, content, self.shape)
-        return ([reading], False) if reading else (readings, bool(readings))
+        # Text that was overruled may be the page's own after all, so nothing else lays it over.
+        if reading is None or (readings and first is None and _lays_over(reading)):
+            return readings, bool(readings)
+        return [reading], False
 
     def _by_rules(self) -> list[Reading]:
         """For a page with no text. Hatching is made of rules too, so only a small skew counts."""
@@ -181,6 +183,12 @@ class PageSearch:
             )
             for way, belief, up in zip(ways, beliefs, (sure, 1 - sure), strict=False)
         ]
+
+
+def _lays_over(reading: Reading) -> bool:
+    """Whether a page that lies square would be rotated by a quarter or a half turn."""
+    turn = reading.lines.alignment.turn + 90 * int(reading.ways.argmax())
+    return off_axis(turn) < SAME_AXIS and abs(math.remainder(turn, 360)) > 45
 
 
 def _is_oblique(lines: Candidate, to: float) -> bool:
