@@ -6,12 +6,11 @@ import math
 import numpy as np
 import pikepdf
 import pypdfium2 as pdfium
-import torch
 from pikepdf import Dictionary, Name
 from PIL import Image
 
+from affinet.io.correction import Correction
 from affinet.io.formats import FORMATS
-from affinet.io.warping import Correction
 
 WIDTH, HEIGHT = 200, 300
 SHAPES = b"0 0 1 rg 20 30 60 20 re f 0 1 0 rg 120 200 30 70 re f 0 g 30 250 20 20 re f"
@@ -54,7 +53,7 @@ def turning(size, degrees, canvas=None):
     new = np.array(canvas[::-1]) if canvas else np.ceil(abs(linear) @ extent).astype(int)
     matrix = np.eye(3)
     matrix[:2] = np.column_stack([linear, (new - 1) / 2 - linear @ (extent - 1) / 2])
-    return Correction(torch.tensor(matrix).float(), tuple(new[::-1].tolist()), torch.ones(1))
+    return Correction(np.array(matrix, np.float32), tuple(new[::-1].tolist()), np.ones(1))
 
 
 def rewritten(pdf, *turns, keep=False):

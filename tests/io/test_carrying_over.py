@@ -17,10 +17,11 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from saving import write_pages
 
 from affinet.io.colour import CodePoints
+from affinet.io.correction import Correction
 from affinet.io.formats import FORMATS
 from affinet.io.formats.base import Outcome
 from affinet.io.reading import open_document, read_pages, read_picture
-from affinet.io.warping import Correction
+from affinet.pictures import corrected
 
 TAG, IFD = ExifTags.Base, ExifTags.IFD
 _DOWN, _ACROSS = np.mgrid[0:1:96j, 0:1:128j]
@@ -46,7 +47,7 @@ NAMESPACES = {
 
 
 def correction(rows, size):
-    return Correction(torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64), size, torch.ones(3))
+    return Correction(np.array([*rows, [0, 0, 1]], float), size, np.ones(3))
 
 
 TILT = correction([[0.96, 0.28, -2], [-0.28, 0.96, 37]], (130, 150))
@@ -59,7 +60,8 @@ def rewrite(path, *corrections, kind=None):
     with open_document(path) as document:
         kind = FORMATS[kind] if kind else document.format
         with (output := path.with_name("out" + kind.suffixes[0])).open("w+b") as file:
-            return output, kind.rewrite(document.file, document.pages(), corrections, file)
+            pages = map(corrected, document.pages(), corrections)
+            return output, kind.rewrite(document.file, pages, corrections, file)
 
 
 def exiftool(path, *arguments):

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tifffile
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, IptcImagePlugin, PngImagePlugin
@@ -19,7 +18,7 @@ from affinet.io.formats import FORMATS
 from affinet.io.formats.base import Outcome
 from affinet.io.metadata import Metadata
 from affinet.io.reading import read_pages, read_picture
-from affinet.io.warping import warp_picture
+from affinet.pictures import warp_picture
 
 TAG, IFD = ExifTags.Base, ExifTags.IFD
 IMAGE = Image.linear_gradient("L").resize((16, 32)).convert("RGB")
@@ -64,7 +63,7 @@ def saved(path, **options):
 
 def grown(picture, kind=None):
     """On a canvas of 50 x 40, to be saved in the format of that name."""
-    warped = warp_picture(picture, torch.eye(3), (40, 50), picture.samples[0, 0])
+    warped = warp_picture(picture, np.eye(3), (40, 50), picture.samples[0, 0])
     return warped if kind in (None, picture.format) else replace(warped, format=kind, options={})
 
 

@@ -3,14 +3,13 @@ import struct
 import numpy as np
 import pytest
 import tifffile
-import torch
 from PIL import Image, ImageDraw, ImageOps
 from saving import write_pages
 
 import affinet as an
 from affinet.io.picture import Picture
 from affinet.io.reading import read_pages, read_picture
-from affinet.io.warping import warp_picture
+from affinet.pictures import warp_picture
 
 SHADES = np.random.default_rng(0).random((20, 35, 5))
 SHADES[0, :2] = [[0], [1]]
@@ -71,8 +70,8 @@ def test_warping_changes_no_flat_colour(kind):
     dtype, channels, _ = KINDS[kind]
     samples = np.tile(stored(dtype, channels)[3, 3], (9, 9, 1))
     picture = Picture(samples, ("L", "LA", "RGB", "RGBA", "CMYKA")[channels - 1], "TIFF")
-    turn = torch.tensor([[0.8, 0.6, -1], [-0.6, 0.8, 3], [0, 0, 1]])
-    turned = warp_picture(picture, turn, (9, 9), picture.sample_like(torch.zeros(1)))
+    turn = np.array([[0.8, 0.6, -1], [-0.6, 0.8, 3], [0, 0, 1]])
+    turned = warp_picture(picture, turn, (9, 9), picture.sample_like(np.zeros(1)))
     assert turned.samples.dtype == samples.dtype
     np.testing.assert_allclose(turned.samples, samples, rtol=1e-6)
 

@@ -9,11 +9,12 @@ from pins import pin, pin_canonicalizer
 from text_pages import page
 
 import affinet as an
+from affinet.io.correction import Correction
 from affinet.io.reading import open_document, read_picture
-from affinet.io.warping import Correction
 from affinet.io.writing import Rewrite
 from affinet.objects.calibration import Calibration
 from affinet.pages.rendering.fonts import Fonts
+from affinet.pictures import corrected
 
 needs_pipes = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="there are no named pipes")
 
@@ -226,10 +227,8 @@ def test_a_page_too_large_for_its_format_is_saved_as_png(suffix, width):
 
 def test_a_canvas_that_would_fill_the_memory_is_refused():
     with open_document(*save("a.png")) as document:
-        rewrite = Rewrite(document)
-        rewrite.add(
-            next(document.pages()), Correction(torch.eye(3), (40_000, 40_000), torch.ones(1))
-        )
+        rewrite = Rewrite(document, corrected)
+        rewrite.add(next(document.pages()), Correction(np.eye(3), (40_000, 40_000), np.ones(1)))
         with pytest.raises(ValueError, match="40,000 x 40,000, past the limit"):
             rewrite.write(Path("b.png"))
 

@@ -5,9 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
 from affinet.io.metadata import Metadata
 from affinet.io.placement import Placement
@@ -130,27 +127,14 @@ class Picture:
     def with_updated_metadata(self) -> "Picture":
         return replace(self, metadata=self.metadata.updated(self.size))
 
-    def to_array(self, shrink: int = 1) -> np.ndarray:
-        """How the page looks: float ``(1 or 3, H, W)`` in [0, 1].
+    def to_array(self) -> np.ndarray:
+        """How the page looks: float ``(1 or 3, H, W)`` in [0, 1]."""
+        return self.appearance(self.samples).transpose(2, 0, 1)
 
-        Args:
-            shrink: Average squares of so many pixels a side.
-        """
-        height, width = (-(-side // shrink) for side in self.size)
-        planes = np.empty((1 if self.mode.startswith("L") else 3, height, width), np.float32)
-        rows = max(1, _SURVEY_PIXELS // width)  # Strips keep a large scan's temporaries small.
-        for top in range(0, height, rows):
-            strip = self._appearance(self.samples[top * shrink : (top + rows) * shrink])
-            strip = strip.transpose(2, 0, 1)
-            if shrink > 1:
-                strip = avg_pool2d(torch.from_numpy(strip), shrink, ceil_mode=True).numpy()
-            planes[:, top : top + rows] = strip
-        return planes
-
-    def sample_like(self, colour: Tensor) -> np.ndarray:
-        """The ``(C,)`` samples of the pixel that looks most like a colour of :meth:`to_array`."""
+    def sample_like(self, colour: np.ndarray) -> np.ndarray:
+        """The ``(C,)`` samples of the pixel that looks most like a colour of :meth:`appearance`."""
         survey = self._survey()
-        distance = np.abs(self._appearance(survey) - colour.float().cpu().numpy()).sum(-1)
+        distance = np.abs(self.appearance(survey) - np.float32(colour)).sum(-1)
         if self.has_alpha:  # Among equals, a clear pixel is the background.
             distance += 1e-3 * self._coverage(survey[:, -1])
         return survey[distance.argmin()]
@@ -166,7 +150,8 @@ class Picture:
         unit = ((exact - low) / (high - low)).clip(0, 1).astype(np.float32, copy=False)
         return (1 - unit[..., :3]) * (1 - unit[..., 3:]) if self.mode.startswith("CMYK") else unit
 
-    def _appearance(self, samples: np.ndarray) -> np.ndarray:
+    def appearance(self, samples: np.ndarray) -> np.ndarray:
+        """How some of its samples look: float grey or RGB in [0, 1], with channels last."""
         colours = self._colours(samples)
         if not self.has_alpha:
             return colours

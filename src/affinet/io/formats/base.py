@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, ClassVar, NamedTuple
 
 from affinet.io import dropped
+from affinet.io.correction import Correction
 from affinet.io.picture import Picture
 from affinet.io.pixel_limit import pixel_limit, too_large
-from affinet.io.warping import Correction, corrected
 
 # The kinds of metadata that a format may have a place for.
 EVERYTHING = frozenset(
@@ -112,7 +112,7 @@ class Format(ABC):
         corrections: Sequence[Correction | None],
         file: IO[bytes],
     ) -> list[str]:
-        """Save ``source`` with its ``pages`` corrected, which are decoded only when asked for.
+        """Save ``source`` with its corrected ``pages``, which are computed only when asked for.
 
         A format that can turn a page without encoding it again overrides this.
 
@@ -120,7 +120,7 @@ class Format(ABC):
             Plain names of whatever the source holds that could not be carried over.
         """
         if any(corrections):
-            return self.write(map(corrected, pages, corrections), file)
+            return self.write(pages, file)
         source.seek(0)  # Encoding a JPEG again would change its pixels.
         shutil.copyfileobj(source, file)
         return []

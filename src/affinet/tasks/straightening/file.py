@@ -11,12 +11,13 @@ import torch
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.view import Estimate
 from affinet.geometry.poses import turn_of
+from affinet.io.correction import Correction
 from affinet.io.ledger import Version
 from affinet.io.output import Draft
 from affinet.io.pixel_limit import limited_to
 from affinet.io.reading import BrokenImage, Document, open_document
-from affinet.io.warping import Correction
 from affinet.io.writing import Rewrite
+from affinet.pictures import corrected
 from affinet.store.architecture import describe
 from affinet.tasks.straightening.page import PageCorrector
 from affinet.tasks.straightening.results import Failure, PageResult
@@ -115,7 +116,7 @@ class FileCorrector:
 
     def _drafted(self, document: Document, draft: Draft | None) -> Drafted:
         results = []
-        rewrite = draft and Rewrite(document, self.keep_format, self.turn_pixels)
+        rewrite = draft and Rewrite(document, corrected, self.keep_format, self.turn_pixels)
         for number, page in enumerate(document.pages(), 1):
             found, correction = self.correct(page)
             results.append(_result(document.path, number, found, correction))

@@ -13,8 +13,8 @@ from affinet.canonical.inputs import device_of
 from affinet.canonical.reasons import Reason, coded
 from affinet.canonical.view import Estimate
 from affinet.geometry.warp import as_size, between, centre_of
+from affinet.io.correction import Correction, is_sideways
 from affinet.io.picture import Picture
-from affinet.io.warping import Correction, is_sideways
 from affinet.pages.canonicalizer import TiledCanonicalizer
 from affinet.pages.corrections import linear_of
 from affinet.pages.paper import paper_box
@@ -42,6 +42,11 @@ def typeset_estimate(
     found = Estimate(matrix.float(), size, angle, one, yes, changed, one[None])
     found.codes, found.up_confidence, found.levelled_only = codes, one, ~yes
     return found
+
+
+def _as_viewed(found: Estimate) -> Correction:
+    matrix, fill = found.matrix[0].cpu().double(), found.fill[0].cpu().float()
+    return Correction(matrix.numpy(), found.size, fill.numpy())
 
 
 def _on_square_pixels(page: Picture, enough: float) -> Tensor:
@@ -77,7 +82,7 @@ class PageCorrector:
     def __call__(self, page: Picture) -> tuple[Estimate, Correction | None]:
         if page.typeset_turns is not None and isinstance(self.canon, TiledCanonicalizer):
             found = typeset_estimate(self.canon, page.typeset_turns, page.size, self.size)
-            correction = Correction(found.matrix[0], found.size, found.fill[0])
+            correction = _as_viewed(found)
             return found, correction if found.changed else None
         # A view of a fixed size has no resolution, and is the model's to frame.
         enough = self.canon.ENOUGH_PIXELS
@@ -89,13 +94,15 @@ class PageCorrector:
         if not (found.changed or (self.canvas == "crop" and found.reason[0] in _MAY_BE_CROPPED)):
             return found, None
         if as_viewed:
-            return found, Correction(found.matrix[0], found.size, found.fill[0])
+            return found, _as_viewed(found)
         return found, self._framed(page, image, found)
 
     def _framed(self, page: Picture, image: Tensor, found: Estimate) -> Correction | None:
         turn, fill = found.matrix[0, :2, :2].cpu().double(), found.fill[0].cpu()
         sides, pixel = turn.new_tensor(page.size[::-1]), turn.new_tensor([1, page.aspect])
-        swap = [1, 0] if is_sideways(turn) else [0, 1]  # The two resolutions swap with the sides.
+        swap = (
+            [1, 0] if is_sideways(turn.numpy()) else [0, 1]
+        )  # The two resolutions swap with the sides.
         linear = turn * pixel / pixel[swap, None]
         extents, middle = (linear.abs() @ sides - 1e-6).ceil(), turn.new_zeros(2)
         if self.canvas == "keep":
@@ -119,4 +126,4 @@ class PageCorrector:
         matrix = between(zoom * linear[None], source, target)[0]
         # Where a size has another shape than the canvas, the bed must not show again.
         columns, rows = ((turn.new_tensor(size[::-1]) - zoom * extents) / 2).long().tolist()
-        return Correction(matrix, size, fill, (rows, columns))
+        return Correction(matrix.numpy(), size, fill.float().numpy(), (rows, columns))

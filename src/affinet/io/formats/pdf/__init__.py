@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
+from affinet.io.correction import Correction
 from affinet.io.formats.base import Format
 from affinet.io.picture import Picture
-from affinet.io.warping import Correction
 
 
 class Pdf(Format):

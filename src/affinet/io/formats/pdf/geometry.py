@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pikepdf import Array, Matrix, Rectangle, String
 
-from affinet.io.warping import Correction
+from affinet.io.correction import Correction
 
 
 def number(value: Any) -> float | None:

@@ -6,6 +6,7 @@ from typing import IO, Any
 import pikepdf
 from pikepdf import Array, Matrix, Name, Rectangle, Stream
 
+from affinet.io.correction import Correction
 from affinet.io.formats.pdf.annotations import move_annotations, unshare_annotations
 from affinet.io.formats.pdf.content import move_content
 from affinet.io.formats.pdf.geometry import plan, rectangle, sides, written
@@ -18,7 +19,6 @@ from affinet.io.formats.pdf.opening import (
 )
 from affinet.io.formats.pdf.references import move_references
 from affinet.io.formats.pdf.rendering import surveys
-from affinet.io.warping import Correction
 
 _NEVER_DECODED = ("/DCTDecode", "/JPXDecode", "/JBIG2Decode", "/CCITTFaxDecode")
 
