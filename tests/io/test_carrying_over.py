@@ -255,7 +255,7 @@ def test_a_pixel_keeps_its_place_on_the_ground(tmp_path, change, orientation, is
     tifffile.imwrite(path := tmp_path / "a.tif", stored, byteorder=">", extratags=tags)
     output, dropped = rewrite(path, change)
     before = (30, 127 - 20) if orientation == 6 else (20, 30)
-    after = (change.matrix.numpy() @ (20, 30, 1))[:2]
+    after = (change.matrix @ (20, 30, 1))[:2]
     np.testing.assert_allclose(
         on_the_ground(output, after, is_point), on_the_ground(path, before, is_point), 0, 1e-6
     )
