@@ -21,7 +21,7 @@ import affinet as an
 from affinet.canonical import TurnHead
 from affinet.data import ImageFolder
 from affinet.geometry.matrices import polar_angle
-from affinet.photos.looks import disc, features_of, middle_of, turned
+from affinet.photos.backbone import central_square, disc, features_of, turned
 from affinet.photos.training.examples import halved_where_quicker
 from affinet.training.optimizer import MuonAdamW
 
@@ -36,12 +36,15 @@ def look_at(folder: Path, count: int, canon: an.Canonicalizer) -> dict[str, Tens
         lambda _, __, output: states.append(output.hidden_states[-1])
     )
     for index in torch.randperm(len(photos))[:count].tolist():
-        square, angle = middle_of(photos[index][None], 1, 2 * backbone.side), 360 * torch.rand(1)
+        square, angle = (
+            central_square(photos[index][None], 1, 2 * backbone.side),
+            360 * torch.rand(1),
+        )
         with halved_where_quicker(square.device):
             pooled = features_of(backbone, turned(square, angle, backbone.side), round=True)
         tokens = layer_norm(states.pop()[:, 1:].float(), (384,)).mT.unflatten(2, (10, 10))
         maps = torch.stack([tokens[k].rot90(-k, (1, 2)) for k in range(4)])
-        rows.append((pooled, maps[None].half(), middle_of(square, 1, 96), angle))
+        rows.append((pooled, maps[None].half(), central_square(square, 1, 96), angle))
         if len(rows) % 100 == 0:
             log(f"{folder}: {len(rows)} photos")
     hook.remove()

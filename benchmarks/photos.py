@@ -27,7 +27,7 @@ from torch import Tensor
 
 import affinet as an
 from affinet.data import ImageFolder, sample_digits
-from affinet.photos.looks import disc, middle_of, turned
+from affinet.photos.backbone import central_square, disc, turned
 from affinet.tasks.loading import load_classifier
 
 # ImageNet's numbers for Imagenette's folders, in their sorted order.
@@ -186,7 +186,7 @@ def detect(canon: an.Canonicalizer, options: argparse.Namespace, side: int = 448
     tallies: dict[tuple[str, str], Tensor] = defaultdict(lambda: torch.zeros(3))
     random = np.random.default_rng(0)
     for index, photo in enumerate(photos := chosen(options)):
-        square = middle_of(photo[None], 1, side)
+        square = central_square(photo[None], 1, side)
         angle, quarters, mask = (
             random.uniform(0, 360),
             int(random.integers(1, 4)),

@@ -9,7 +9,7 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 import affinet as an
-from affinet.photos.looks import turned
+from affinet.photos.backbone import turned
 
 TINY_BACKBONE = Path(__file__).parent / "zoo" / "formats" / "backbone"
 

@@ -10,8 +10,7 @@ from PIL import ExifTags, Image
 import affinet as an
 from affinet.photos import backbone
 from affinet.photos.canonicalizer import PhotoCanonicalizer
-from affinet.photos.head import TurnHead
-from affinet.photos.peaks import Peak
+from affinet.photos.head import Peak, TurnHead
 
 
 def test_a_library_is_turned_upright_and_keeps_its_exif(affinet):

@@ -6,7 +6,7 @@ from random_transforms import oblique
 from torch.testing import assert_close
 
 from affinet import Transform
-from affinet.geometry.transform.mixed import joined
+from affinet.geometry.transform.transform import joined
 
 SIZES, OUT = [(40, 56), (30, 31), (40, 56)], (48, 36)
 

@@ -8,7 +8,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import affinet as an
 from affinet.data.protocols import LEAK_FREE, WIDE, warp_digits
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import rotation_degrees
 
 pytestmark = pytest.mark.usefixtures("_no_grad")
 
@@ -87,7 +87,7 @@ def test_warped_noise_gives_an_angle_at_chance(canon):
     offsets = torch.arange(28) - 13.5
     disc = offsets**2 + offsets[:, None] ** 2 < 100
     images, matrix = warp_digits(torch.rand(400, 1, 28, 28) * disc * 255)
-    errors = turn_of(canon(images).transform.matrix @ matrix).abs()
+    errors = rotation_degrees(canon(images).transform.matrix @ matrix).abs()
     assert 0.4 < (errors < 90).float().mean() < 0.6
 
 

@@ -8,7 +8,7 @@ from simulated_devices import TF32
 import affinet as an
 from affinet.canonical import Whitening
 from affinet.geometry.matrices import rotation
-from affinet.geometry.poses import least_turned, turn_of
+from affinet.geometry.poses import reduce_by_symmetry, rotation_degrees
 from affinet.objects.training.symmetry import symmetry_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model is")
@@ -61,7 +61,9 @@ def test_a_symmetry_is_seen(shape, order):
 def test_the_least_turn_with_and_without_a_mirror():
     poses = rotation(torch.tensor([137.0, -100]).deg2rad())
     poses[1, 0] *= -1
-    assert turn_of(least_turned(poses, 6)).tolist() == pytest.approx([17, 20], abs=1e-3)
+    assert rotation_degrees(reduce_by_symmetry(poses, 6)).tolist() == pytest.approx(
+        [17, 20], abs=1e-3
+    )
 
 
 def test_a_nut_is_said_to_be_symmetric_and_is_then_scored_modulo_its_symmetry(tmp_path):

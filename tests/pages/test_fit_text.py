@@ -11,11 +11,11 @@ from text_pages import batch, miss, page, turned
 
 import affinet as an
 from affinet.cli.main import main
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import rotation_degrees
+from affinet.pages.rendering.corpus import text_size_of
 from affinet.pages.rendering.fonts import Fonts
 from affinet.pages.rendering.pages import EMPTY_KINDS, TEXT_KINDS, render_page
-from affinet.pages.rendering.scans import text_size_of
-from affinet.pages.rendering.setting import Box, Setter, prose
+from affinet.pages.rendering.typesetting import Box, Setter, prose
 from affinet.pages.tiling import standardised
 from affinet.store.checkpoint import CheckpointError
 
@@ -95,7 +95,11 @@ def test_it_learns_the_direction_of_lines(tmp_path):
     def share_found(steps):
         canon = an.fit_text(tmp_path, steps=steps, batch_size=16, seed=1, quiet=True)
         pose = canon.pooling(canon.network(standardised(torch.cat(tiles) / 255)), 1)[0].pose
-        return (((turn_of(pose) - angles.repeat(3) + 90) % 180 - 90).abs() < 15).float().mean()
+        return (
+            (((rotation_degrees(pose) - angles.repeat(3) + 90) % 180 - 90).abs() < 15)
+            .float()
+            .mean()
+        )
 
     # Chance is 1/6, and a few tiles fall between paragraphs. Untrained, an equivariant network is
     # off by a steady angle, which for this seed is 60 degrees.

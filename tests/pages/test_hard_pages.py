@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps, features
 from text_pages import batch, miss, page, turned
 
 import affinet as an
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import rotation_degrees
 from affinet.pages.rendering.fonts import Fonts
 from affinet.pages.rendering.pages import render_page
 from affinet.pages.rules import find_rules
@@ -33,7 +33,7 @@ def canon(shipped):
 
 
 def applied(found):
-    return float(turn_of(found.matrix[0, :2, :2]))
+    return float(rotation_degrees(found.matrix[0, :2, :2]))
 
 
 def written_in(letters):

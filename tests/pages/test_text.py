@@ -9,9 +9,9 @@ from PIL import Image, ImageDraw, ImageOps
 from text_pages import batch, miss, page, sheared, turned
 
 import affinet as an
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import rotation_degrees
 from affinet.pages.rendering.pictures import as_image, photograph, specks
-from affinet.pages.rendering.setting import Box, Setter, prose
+from affinet.pages.rendering.typesetting import Box, Setter, prose
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +91,7 @@ def test_shear_is_undone_only_on_request(canon):
     images = batch(turned(sheared(page(), 15), 50))
     level = canon.estimate(images).matrix[0, :2, :2]
     torch.testing.assert_close(level @ level.T, torch.eye(2))
-    assert miss(turn_of(level), 50) < 0.1
+    assert miss(rotation_degrees(level), 50) < 0.1
     canon.shear = True
     extra = canon.estimate(images).matrix[0, :2, :2] @ level.T
     assert extra[0, 1].atan().rad2deg() == pytest.approx(15, abs=0.3)

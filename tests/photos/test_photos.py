@@ -9,9 +9,8 @@ from torch.testing import assert_close
 
 import affinet as an
 from affinet import Reason
-from affinet.photos.edges import edge_directions
-from affinet.photos.looks import disc
-from affinet.photos.peaks import peaks_of
+from affinet.photos.backbone import disc
+from affinet.photos.head import edge_directions, peaks_of
 
 
 @pytest.fixture

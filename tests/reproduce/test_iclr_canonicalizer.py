@@ -13,10 +13,10 @@ from affinet.data.protocols import PUBLISHED, random_affine, warp_about_ink
 from affinet.data.sample import sample_digits
 from affinet.geometry.poses import pose_matrix
 from affinet.models import PoseField, PoseResNet
-from affinet.reproduce import iclr, iclr_canonicalizer
+from affinet.reproduce import iclr
 from affinet.reproduce.classifying import standardised
-from affinet.reproduce.iclr_canonicalizer import Undo, canonicalizer, view_of
-from affinet.reproduce.leak import centroid_errors
+from affinet.reproduce.iclr import Undo, canonicalizer, view_of
+from affinet.reproduce.leak_free import centroid_errors
 from affinet.reproduce.tables import TABLES
 from affinet.reproduce.trial import Trial
 from affinet.training import loop
@@ -70,7 +70,7 @@ def test_warping_about_the_ink_keeps_the_poses_and_loses_the_leak(digits):
 def test_the_long_recipe_is_the_published_one_on_a_whole_shorter_schedule(tmp_path, monkeypatch):
     digits = torch.empty(50_000, 0)
     monkeypatch.setattr(Trial, "digits", lambda _, name, part: {"train": (digits, digits)}[part])
-    task, _, recipe = iclr_canonicalizer._pose_training(Trial("long", 0, tmp_path), "gl2")
+    task, _, recipe = iclr._pose_training(Trial("long", 0, tmp_path), "gl2")
     assert type(task) is Undo
     assert sum(weight.numel() for weight in task.parameters()) == 387_220
     assert (recipe.optimizer, recipe.batch_size, recipe.steps) == ("adamw", 128, 44 * 391)
@@ -91,7 +91,7 @@ def test_a_long_run_keeps_its_curve_through_an_interruption(tmp_path, monkeypatc
     network = partial(PoseResNet, depth=8, width=4)
     changes = {"LONG_EPOCHS": 3, "published_recipe": tiny, "plain_classifier": classifier}
     for name, value in {**changes, "PoseResNet": network}.items():
-        monkeypatch.setattr(iclr_canonicalizer, name, value)
+        monkeypatch.setattr(iclr, name, value)
     trial = Trial("long", 0, tmp_path / "broken", quiet=True)
     unbroken = canonicalizer(replace(trial, work=tmp_path / "unbroken"), "gl2")
 

@@ -11,7 +11,7 @@ from torchvision.transforms.functional import affine, pil_to_tensor, to_pil_imag
 
 from affinet.data import sample
 from affinet.data.protocols import PUBLISHED, pillow_bicubic, random_affine
-from affinet.geometry.poses import pose_matrix, turn_of
+from affinet.geometry.poses import pose_matrix, rotation_degrees
 from affinet.geometry.warp import between, centre_of
 from affinet.reproduce.data.affnist import centred_digits, look_alike, read_affnist
 from affinet.reproduce.data.scaled import rotation_scale_set, scale_set, shrink
@@ -54,7 +54,12 @@ def test_poses_are_distributed_as_random_affines():
     def least_p_value(name):
         def measures(m):
             gram = m.mT @ m
-            return turn_of(m), torch.linalg.det(m), gram[:, 0, 1], gram[:, 0, 0] / gram[:, 1, 1]
+            return (
+                rotation_degrees(m),
+                torch.linalg.det(m),
+                gram[:, 0, 1],
+                gram[:, 0, 0] / gram[:, 1, 1],
+            )
 
         ours = PUBLISHED[name].sample(2000, generator=seeded(1))
         pairs = zip(measures(ours), measures(theirs), strict=True)

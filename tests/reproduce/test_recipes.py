@@ -1,9 +1,9 @@
 import pytest
 
+from affinet.reproduce.published import REAL_AFFNIST
 from affinet.reproduce.recipes import RECIPES
 from affinet.reproduce.results import read_results
 from affinet.reproduce.runner import reproduce
-from affinet.reproduce.table import REAL_AFFNIST
 from affinet.reproduce.tables import CELLS, RUNS
 from affinet.reproduce.trial import Trial
 

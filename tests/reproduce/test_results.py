@@ -4,9 +4,9 @@ from pathlib import Path
 import torch
 
 from affinet.reproduce.cost import Meter, measure_cost
-from affinet.reproduce.leak import measure_leak
-from affinet.reproduce.provenance import commit
+from affinet.reproduce.leak_free import measure_leak
 from affinet.reproduce.report import page, reported_results
+from affinet.reproduce.runner import commit
 from affinet.reproduce.tables import TABLES
 from affinet.reproduce.trial import Trial
 

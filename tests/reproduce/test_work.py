@@ -8,8 +8,7 @@ from torch import nn
 
 from affinet.data.sample import sample_digits
 from affinet.reproduce.classifying import Classify
-from affinet.reproduce.trial import Trial
-from affinet.reproduce.work import holding
+from affinet.reproduce.trial import Trial, holding
 from affinet.store.checkpoint import write_checkpoint
 from affinet.training.loop import Recipe
 
@@ -64,7 +63,7 @@ def test_other_digits_are_not_replaced_by_the_sample(tmp_path):
 
 def test_a_model_that_another_run_is_training_is_waited_for(tmp_path, monkeypatch):
     waiting = threading.Event()
-    monkeypatch.setattr("affinet.reproduce.work.note", lambda *_: waiting.set())
+    monkeypatch.setattr("affinet.reproduce.trial.note", lambda *_: waiting.set())
     second = threading.Thread(target=train, args=[tmp_path])
     with holding(tmp_path / "net-smoke-seed0.state", quiet=True):
         second.start()

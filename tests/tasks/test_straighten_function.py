@@ -13,7 +13,7 @@ import affinet as an
 from affinet.io.correction import Correction
 from affinet.io.reading import open_document, read_picture
 from affinet.io.writing import Rewrite
-from affinet.objects.calibration import Calibration
+from affinet.objects.verification import Calibration
 from affinet.pages.rendering.fonts import Fonts
 from affinet.pictures import corrected
 

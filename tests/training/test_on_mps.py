@@ -14,7 +14,7 @@ from torch.nn.functional import grid_sample
 from torch.torch_version import TorchVersion
 
 import affinet as an
-from affinet.geometry.sampling import sample_border
+from affinet.geometry.devices import sample_border
 from affinet.training import loop
 from affinet.training.workers import choose_device
 

@@ -1,10 +1,10 @@
-from ..objects.calibration import Calibration as Calibration
 from ..objects.canonicalizer import Canonicalizer as Canonicalizer
 from ..objects.centring import CentreCrop as CentreCrop
 from ..objects.centring import Centred as Centred
 from ..objects.centring import Whitening as Whitening
-from ..objects.judge import Judge as Judge
-from ..objects.screen import Screen as Screen
+from ..objects.verification import Calibration as Calibration
+from ..objects.verification import Judge as Judge
+from ..objects.verification import Screen as Screen
 from ..pages.canonicalizer import TiledCanonicalizer as TiledCanonicalizer
 from ..pages.judge import TileJudge as TileJudge
 from ..pages.lines import Alignment as Alignment

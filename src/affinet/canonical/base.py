@@ -13,12 +13,12 @@ from affinet.canonical.inputs import Images, Size, as_batches, as_float_images, 
 from affinet.canonical.limits import Limits
 from affinet.canonical.reasons import Reason, coded
 from affinet.canonical.view import Estimate, View, traceable
-from affinet.geometry.devices import can_look_at, is_traced, without_autocast
+from affinet.geometry.devices import is_eager_cpu, is_traced, without_autocast
 from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.resampling import resample
 from affinet.geometry.transform import Transform
-from affinet.geometry.transform.mixed import joined
+from affinet.geometry.transform.transform import joined
 from affinet.geometry.warp import as_size, showing_all
 from affinet.models.pose_field import PoseField
 from affinet.store.architecture import Configured, save_model
@@ -162,7 +162,7 @@ class BaseCanonicalizer(Configured, ABC):
             raise ValueError(f"the model is on {device}, the images on {pixels.device}")
         seen = pixels.detach()
         finite = (seen.abs().amax((1, 2, 3)) < torch.inf) & ~seen.sum((1, 2, 3)).isnan()
-        if not (can_look_at(finite) and finite.all()):
+        if not (is_eager_cpu(finite) and finite.all()):
             pixels = torch.where(finite[:, None, None, None], pixels, 0.0)
         estimates = []
         # Half precision would cost whole pixels, and the network is small.

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from affinet.geometry.devices import can_look_at
+from affinet.geometry.devices import is_eager_cpu
 from affinet.geometry.transform.inputs import plain
 from affinet.io.reading import picture_of
 from affinet.pictures import to_tensor
@@ -128,7 +128,7 @@ def as_float_images(images: Tensor) -> Tensor:
         return images.float().div_(WHITE[images.dtype])
     if not images.is_floating_point():
         raise TypeError(f"{_DTYPES}, got {images.dtype}")
-    if can_look_at(images) and images.numel():
+    if is_eager_cpu(images) and images.numel():
         peaks = images.detach().amax((1, 2, 3)).nan_to_num(0, 0, 0)
         if peaks.max() > SURELY_0_TO_255:
             warnings.warn(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from affinet.geometry.matrices import det2, linear_part
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import rotation_degrees
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Limits:
         area, slack = det2(poses).abs(), 1e-4
         allowed = area > 0
         if self.angle is not None:
-            allowed = allowed & (turn_of(poses).abs() <= self.angle + slack)
+            allowed = allowed & (rotation_degrees(poses).abs() <= self.angle + slack)
         if self.zoom is not None:
             allowed = allowed & (area.log().abs() <= 2 * math.log(self.zoom) + slack)
         if self.shear is not None:

@@ -9,12 +9,18 @@ from affinet.geometry.devices import on_device
 from affinet.geometry.fields import FieldType, as_field_type
 from affinet.geometry.matrices import affine
 from affinet.geometry.transform import Transform
+from affinet.geometry.transform.coordinates import Layouts, layout_for, map_table
 from affinet.geometry.transform.grids import mix_components
-from affinet.geometry.transform.inputs import plain, rewrap, tv_kind
-from affinet.geometry.transform.layouts import Layouts, layout_for, map_table
-from affinet.geometry.transform.nesting import coordinate_kind, declared_kind, walk
+from affinet.geometry.transform.inputs import (
+    coordinate_kind,
+    declared_kind,
+    plain,
+    rewrap,
+    tv_kind,
+    walk,
+    warn_of_unmapped,
+)
 from affinet.geometry.transform.transform import map_kind
-from affinet.geometry.transform.unmoved import warn_of_unmoved
 
 # Keys under which torchvision's and Hugging Face's models give maps.
 _MAP_KEYS = (None, "", "out", "aux", "logits", "depth", "predicted_depth", "segmentation")
@@ -115,5 +121,5 @@ def restore(
             f"the output has nothing for the layout {named}; its keys and shapes are {others[:8]}. "
             "A table in a dict needs layout={key: ...}"
         )
-    warn_of_unmoved(output, restored, layouts, "view", LAYOUT_ADVICE)
+    warn_of_unmapped(output, restored, layouts, "view", LAYOUT_ADVICE)
     return restored

@@ -11,7 +11,7 @@ from affinet.canonical.reasons import Reason, decoded
 from affinet.canonical.restoring import restore
 from affinet.geometry.fields import FieldType
 from affinet.geometry.transform import Transform
-from affinet.geometry.transform.layouts import as_layouts
+from affinet.geometry.transform.coordinates import as_layouts
 
 
 class _Estimated(NamedTuple):

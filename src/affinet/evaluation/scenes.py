@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from affinet.geometry.foreground import are_isolated, background_of, border_contrast
 from affinet.geometry.groups import Group
-from affinet.geometry.ink import are_isolated, background_of, border_contrast
 from affinet.geometry.matrices import rotation
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp

@@ -12,7 +12,7 @@ from affinet.evaluation.rivals import choices_of, trial_turns
 from affinet.evaluation.scenes import Scenes, Staging
 from affinet.evaluation.sources import Batch, shrunk
 from affinet.geometry.matrices import det2, multiply, polar_angle
-from affinet.geometry.poses import least_turned
+from affinet.geometry.poses import reduce_by_symmetry
 from affinet.objects.canonicalizer import Canonicalizer
 from affinet.wrapping.wrapper import Canonicalized
 
@@ -28,7 +28,7 @@ def _stretch(linear: Tensor) -> Tensor:
 def _left_over(view: View, scenes: Scenes, symmetry: int) -> Tensor:
     """The linear map from the upright image to the view: a pure zoom if all went well."""
     found = view.transform.matrix[:, :2, :2].float().cpu()
-    return least_turned(multiply(found, scenes.poses), symmetry)
+    return reduce_by_symmetry(multiply(found, scenes.poses), symmetry)
 
 
 def _angle_error(left_over: Tensor) -> Tensor:
@@ -38,7 +38,9 @@ def _angle_error(left_over: Tensor) -> Tensor:
 def chance_of(staging: Staging, symmetry: int) -> float:
     """The share of its warps that would count as found if they were left alone."""
     poses = staging.ranges.sample(200_000, staging.group, torch.Generator().manual_seed(0))
-    return round((_angle_error(least_turned(poses, symmetry)) <= NEAR).double().mean().item(), 3)
+    return round(
+        (_angle_error(reduce_by_symmetry(poses, symmetry)) <= NEAR).double().mean().item(), 3
+    )
 
 
 def _describe(poses: Tensor) -> dict[str, Tensor]:

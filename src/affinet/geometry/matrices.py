@@ -7,7 +7,7 @@ which rounds a coordinate of 1,000 to half a pixel.
 import torch
 from torch import Tensor
 
-from affinet.geometry.devices import can_look_at
+from affinet.geometry.devices import is_eager_cpu
 
 
 def matrix2(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
@@ -22,7 +22,7 @@ def entries(m: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 def check_affine(m: Tensor) -> None:
     """Refuse 3 x 3 matrices that are not affine, where looking costs no wait for a device."""
-    if m.shape[-2] == 3 and can_look_at(m):
+    if m.shape[-2] == 3 and is_eager_cpu(m):
         last_rows = m.detach()[..., 2, :].reshape(-1, 3)
         wrong = ((last_rows - last_rows.new_tensor([0, 0, 1])).abs() > 1e-5).any(-1)
         if wrong.any():

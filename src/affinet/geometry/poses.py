@@ -18,7 +18,7 @@ def pose_matrix(angle: Tensor, scale: Tensor, shear_x: Tensor, shear_y: Tensor) 
     return scale[..., None, None] * multiply(rotation(angle.deg2rad()), sheared)
 
 
-def turn_of(poses: Tensor) -> Tensor:
+def rotation_degrees(poses: Tensor) -> Tensor:
     """Degrees by which maps turn clockwise on screen, once any left-right mirror is taken off."""
     a, b, c, d = entries(poses)
     mirror = torch.where(det2(poses) < 0, -1.0, 1.0)
@@ -33,15 +33,15 @@ def check_symmetry(symmetry: int, group: Group) -> int:
     return int(symmetry)
 
 
-def symmetry_that_evens(poses: Tensor, symmetry: int) -> Tensor:
+def symmetry_correction(poses: Tensor, symmetry: int) -> Tensor:
     """The multiple of ``360 / symmetry`` degrees after which each map has turned least."""
     step, poses = 360 / symmetry, poses.detach()
-    excess = (turn_of(poses) / step).round() * math.radians(step)
+    excess = (rotation_degrees(poses) / step).round() * math.radians(step)
     return rotation(torch.where(det2(poses) < 0, excess, -excess))
 
 
-def least_turned(poses: Tensor, symmetry: int) -> Tensor:
-    return poses if symmetry == 1 else multiply(symmetry_that_evens(poses, symmetry), poses)
+def reduce_by_symmetry(poses: Tensor, symmetry: int) -> Tensor:
+    return poses if symmetry == 1 else multiply(symmetry_correction(poses, symmetry), poses)
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
-from affinet.geometry.devices import can_look_at, finest_dtype, is_traced, onnx_opset
+from affinet.geometry.devices import (
+    finest_dtype,
+    gathered_sums,
+    is_eager_cpu,
+    is_traced,
+    onnx_opset,
+    sample_border,
+    split_table,
+    split_table_sums,
+)
 from affinet.geometry.matrices import affine, apply, check_affine, invert_affine
-from affinet.geometry.sampling import sample_border
-from affinet.geometry.split_table import gathered_sums, split_table, split_table_sums
 
 MODES = ("bilinear", "bicubic", "nearest")
 Fill = float | Tensor | Literal["edge"]
@@ -127,7 +134,7 @@ def _box_sample(table: Tensor, points: Tensor, widths: Tensor, edge: bool) -> Te
 
 
 def _surely_no_shrink(widths: Tensor) -> bool:
-    return can_look_at(widths) and not bool((widths > 1 + 1e-6).any())
+    return is_eager_cpu(widths) and not bool((widths > 1 + 1e-6).any())
 
 
 def _resample(

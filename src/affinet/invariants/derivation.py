@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from affinet._extras import require
-from affinet.geometry.algebra import commutators
-from affinet.geometry.groups import GeneratedGroup
+from affinet.geometry.groups import GeneratedGroup, commutators
 from affinet.invariants.polynomials import Polynomial, number, symbol
 from affinet.invariants.tables import FLOOR, JET, NEXT_JET, Pool, Table
 

@@ -6,8 +6,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from affinet.geometry.foreground import background_of, find_foreground
 from affinet.geometry.groups import Group, as_group
-from affinet.geometry.ink import background_of, find_ink
 from affinet.geometry.warp import warp
 from affinet.models._blocks import Block
 from affinet.models._network import positive_ints
@@ -142,7 +142,7 @@ class InvariantNet(Unscriptable):
         check_features(images, self.in_channels, "InvariantNet", weight)
         exact = at_least_float32(images)
         background = background_of(exact)
-        ink = find_ink(exact, background)
+        ink = find_foreground(exact, background)
         frame = moment_frame(ink, self.group, self.side, self.spread, self.any_turn)
         detail = (exact - background[..., None, None]) / ink.contrast
         if self.in_channels == 1:

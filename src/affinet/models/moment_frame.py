@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from affinet.geometry.foreground import Foreground, foreground_moments, third_moment
 from affinet.geometry.groups import NAMES, Group
-from affinet.geometry.ink import Ink, ink_moments, third_moment
 from affinet.geometry.matrices import det2, entries, eye_like, inverse_root2, matrix2, multiply
 from affinet.geometry.warp import between, centre_of
 from affinet.nn._arguments import positive_int
@@ -59,7 +59,9 @@ def _whitening(covariance: Tensor, group: Group) -> Tensor:
     return linear * (2 / (xx + yy)).sqrt()[:, None, None]
 
 
-def moment_frame(ink: Ink, group: Group, side: int, spread: float, turn: bool = True) -> Frame:
+def moment_frame(
+    ink: Foreground, group: Group, side: int, spread: float, turn: bool = True
+) -> Frame:
     """Centre the foreground in a square of ``side`` pixels, with standard deviation ``spread``.
 
     With ``turn``, if the group rotates, the foreground's third moment is aligned with the x axis.
@@ -67,7 +69,7 @@ def moment_frame(ink: Ink, group: Group, side: int, spread: float, turn: bool = 
     the layers meet every pose of an object on the same grid, and cannot learn the grid's
     directions.
     """
-    centroid, covariance = ink_moments(ink.mass)
+    centroid, covariance = foreground_moments(ink.mass)
     linear = _whitening(covariance, group)
     if group.rotates and turn:
         x, y = third_moment(ink.mass, centroid, linear).unbind(1)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from affinet.geometry.fields import SCALAR, FieldType, as_field_type
+from affinet.geometry.foreground import background_of, find_foreground
 from affinet.geometry.groups import NAMES, Group, as_group
-from affinet.geometry.ink import background_of, find_ink
 from affinet.geometry.matrices import invert_affine
 from affinet.geometry.warp import warp
 from affinet.models._blocks import Block
@@ -177,7 +177,7 @@ class EquivariantUNet(TypedModule):
     def _in_frame(self, x: Tensor) -> Tensor:
         assert self.locate is not None
         scalars = at_least_float32(scalars_of(self.in_type, x))
-        ink = find_ink(scalars, background_of(scalars))
+        ink = find_foreground(scalars, background_of(scalars))
         frame = moment_frame(ink, self.group, self.side, self.spread)
         size = (self.side, self.side)
         seen = warp(x, frame.matrix, size, mode="bicubic", fill=background_of(x))

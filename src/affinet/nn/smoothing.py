@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from affinet.geometry.ink import background_of
+from affinet.geometry.foreground import background_of
 from affinet.geometry.matrices import entries, eye_like, inverse2, matrix2
 from affinet.invariants.supnorm import unit_peak
 from affinet.kernels.dispatch import in_layout_of

@@ -16,16 +16,14 @@ from affinet.geometry.matrices import adjugate2, apply, det2, eye_like, inverse2
 from affinet.geometry.poses import (
     PoseRanges,
     check_symmetry,
-    least_turned,
-    symmetry_that_evens,
-    turn_of,
+    reduce_by_symmetry,
+    rotation_degrees,
+    symmetry_correction,
 )
 from affinet.geometry.warp import as_size, between, centre_of
 from affinet.models.pose_field import PoseField
-from affinet.objects.calibration import Calibration
 from affinet.objects.centring import CentreCrop, Centred
-from affinet.objects.judge import Judge
-from affinet.objects.screen import Screen
+from affinet.objects.verification import Calibration, Judge, Screen
 from affinet.store.architecture import without_defaults
 
 _MOST_ZOOM = 1000.0  # Of a vote, on an image that centring has brought near the right size.
@@ -44,7 +42,7 @@ def _folded(field: PoseField, symmetry: int) -> PoseField:
     relative = multiply(
         field.poses.detach(), adjugate2(strongest) * det2(strongest)[..., None, None].sign()
     )
-    return field._replace(poses=multiply(symmetry_that_evens(relative, symmetry), field.poses))
+    return field._replace(poses=multiply(symmetry_correction(relative, symmetry), field.poses))
 
 
 class Canonicalizer(BaseCanonicalizer):
@@ -149,7 +147,7 @@ class Canonicalizer(BaseCanonicalizer):
             valid = valid & (area > _MOST_ZOOM**-2) & (area < _MOST_ZOOM**2)
         vote = multiply(_where(valid, mode.pose, identity), centred.linear) * centred.unit
         valid = valid & (det2(self.group.project(vote.detach())).abs() < torch.inf)
-        pose = least_turned(self.group.project(_where(valid, vote, identity)), self.symmetry)
+        pose = reduce_by_symmetry(self.group.project(_where(valid, vote, identity)), self.symmetry)
         confidence = torch.where(valid, mode.confidence * centred.clarity, 0.0)
         if self.calibration is not None:
             confidence = self.calibration(confidence)
@@ -158,7 +156,9 @@ class Canonicalizer(BaseCanonicalizer):
         reasons = {Reason.BLANK: blank, Reason.DEGENERATE: ~valid}
         placing = (centre, centred.anchor, centred.resize)
         # The pose turns the content back, clockwise by as much as it was turned the other way.
-        return Proposal(pose, turn_of(pose), confidence, valid, centred.fill, reasons, placing)
+        return Proposal(
+            pose, rotation_degrees(pose), confidence, valid, centred.fill, reasons, placing
+        )
 
     def frame(
         self, found: Proposal, changed: Tensor, given: torch.Size, size: tuple[int, int] | None

@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from affinet.geometry.backdrop import cleared
 from affinet.geometry.devices import smaller
-from affinet.geometry.ink import background_of, find_ink, ink_moments
+from affinet.geometry.foreground import (
+    background_of,
+    clean_background,
+    find_foreground,
+    foreground_moments,
+)
 from affinet.geometry.matrices import det2, eye_like, inverse_root2
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.nn.downsampling import centred_avg_pool
@@ -112,10 +116,10 @@ class Whitening(Configured):
         return found._replace(centre=centre, linear=found.linear / factor)
 
     def _whiten(self, images: Tensor) -> Centred:
-        images = cleared(images) if self.clears else images
+        images = clean_background(images) if self.clears else images
         background = background_of(images)
-        ink = find_ink(images, background)
-        centroid, covariance = ink_moments(ink.mass)
+        ink = find_foreground(images, background)
+        centroid, covariance = foreground_moments(ink.mass)
         if self.isotropic:
             area = det2(covariance).clamp_min(1e-4).sqrt()[:, None, None]
             inverse_root = eye_like(covariance) / area.sqrt()

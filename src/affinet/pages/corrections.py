@@ -8,7 +8,7 @@ from torch import Tensor
 
 from affinet.canonical.base import Proposal
 from affinet.canonical.reasons import Reason
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import rotation_degrees
 from affinet.pages.lines import DISAGREEMENT, Alignment
 from affinet.pages.rules import off_axis
 
@@ -48,7 +48,7 @@ class Scope(NamedTuple):
         turn, shear = level.turn + 90 * quarters, level.shear if self.shear else 0.0
         # Shear runs along the lines, so columns are sheared before their last quarter turn.
         before = 90 * (quarters % 2)
-        angle = float(turn_of(linear_of(turn, shear)))
+        angle = float(rotation_degrees(linear_of(turn, shear)))
         off = abs(turn - (quarter := 90 * round(turn / 90)))
         if off <= max(self.tolerance, level.turn_slack):
             turn = quarter

@@ -13,7 +13,7 @@ from affinet.models.pose_net import PoseNet
 from affinet.pages.canonicalizer import TiledCanonicalizer
 from affinet.pages.judge import TileJudge
 from affinet.pages.lines import LineAlignment
-from affinet.pages.rendering.corpus import Corpus, with_others
+from affinet.pages.rendering.corpus import Corpus, with_negatives
 from affinet.pages.rendering.scripts import LATIN
 from affinet.pages.training.task import TileTask
 from affinet.store.checkpoint import read_checkpoint
@@ -81,7 +81,9 @@ def fit_text(
         if len(sheets) < 4:
             raise ValueError(f"{folder} holds no usable font, and no scan with lines of text")
         held_out = max(1, min(len(sheets) // 10, 800))
-        parts = [with_others(part, rng, quiet) for part in (sheets[held_out:], sheets[:held_out])]
+        parts = [
+            with_negatives(part, rng, quiet) for part in (sheets[held_out:], sheets[:held_out])
+        ]
         task = TileTask(canon.to(run.device), parts[0], parts[1], identity)
         del sheets, parts
         scores = run.train(task)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, max_pool2d
 
-from affinet.geometry.sampling import sample_border
+from affinet.geometry.devices import sample_border
 from affinet.models.pose_net import PoseNet
 from affinet.pages.tiling import standardised
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d, avg_pool2d, max_pool2d, pad
 
+from affinet.geometry.devices import sample_border
 from affinet.geometry.matrices import apply, distances
-from affinet.geometry.sampling import sample_border
 from affinet.store.architecture import Configured
 
 # Lengths are in pixels of a level at which a tile shows a few lines.

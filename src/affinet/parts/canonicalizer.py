@@ -12,14 +12,14 @@ from affinet.canonical.base import BaseCanonicalizer, Proposal
 from affinet.canonical.limits import Limits
 from affinet.canonical.reasons import Reason
 from affinet.geometry.devices import without_autocast
+from affinet.geometry.foreground import background_of
 from affinet.geometry.groups import Group, as_group
-from affinet.geometry.ink import background_of
 from affinet.geometry.matrices import affine, det2, eye_like, inverse2
-from affinet.geometry.poses import PoseRanges, check_symmetry, turn_of
+from affinet.geometry.poses import PoseRanges, check_symmetry, rotation_degrees
 from affinet.geometry.warp import as_size, between, centre_of
-from affinet.parts.golden import Golden
-from affinet.parts.pyramid import pyramid_of, without_lighting
+from affinet.parts.patches import pyramid_of, without_lighting
 from affinet.parts.search import Match, Search, Votes, candidates_of
+from affinet.parts.template import Template
 
 GROUPS = ("rotation", "similarity", "affine")
 RANGES = PoseRanges(scale=(0.8, 1.25), shear=30)
@@ -81,22 +81,25 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         self.register_buffer("reference", torch.zeros(self.size))
         self.register_buffer("mask", torch.zeros(self.size, dtype=torch.uint8))
         self.register_buffer("colours", torch.ones(3) / 3)
-        self._golden: tuple[tuple, Golden] | None = None
+        self._template: tuple[tuple, Template] | None = None
 
     @property
-    def golden(self) -> Golden:
+    def template(self) -> Template:
         """Made on first use, and again if the buffers change."""
         state = tuple(
             (x.data_ptr(), x.is_inference() or x._version) for x in (self.reference, self.mask)
         )
-        if self._golden is None or self._golden[0] != state:
+        if self._template is None or self._template[0] != state:
             least, most = PoseRanges(scale=(1, 1), shear=self.ranges.shear).stretch_limits(
                 self.group
             )
             grey, stretch = self.reference.float(), (most / least) ** 2
             with torch.no_grad(), without_autocast(grey.device):
-                self._golden = state, Golden(grey, self.mask / 255, self.plain, self.group, stretch)
-        return self._golden[1]
+                self._template = (
+                    state,
+                    Template(grey, self.mask / 255, self.plain, self.group, stretch),
+                )
+        return self._template[1]
 
     def grey_of(self, image: Tensor) -> Tensor:
         """``(H, W)`` float32 from ``(C, H, W)``."""
@@ -112,21 +115,21 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
                 "a ReferenceCanonicalizer cannot be exported or traced: which placements it "
                 "refines depends on the image"
             )
-        golden = self.golden
+        template = self.template
         with evaluating(self):
-            matches = [self._matches(golden, self.grey_of(x), count) for x in images.detach()]
+            matches = [self._matches(template, self.grey_of(x), count) for x in images.detach()]
         fill = background_of(images.detach()[..., ::4, ::4])
         return [self._proposal([found[rank] for found in matches], fill) for rank in range(count)]
 
-    def _matches(self, golden: Golden, grey: Tensor, count: int) -> list[Match | None]:
+    def _matches(self, template: Template, grey: Tensor, count: int) -> list[Match | None]:
         """Best first. A blank frame has none."""
         darkest, brightest = grey.aminmax()
         if not brightest - darkest > 1e-4:
             return [None] * count
         octaves = (octaves_of(self.ranges) if self.group.scales else ()) or range(1)
-        pyramid = pyramid_of(grey, golden.top + max(octaves[-1], 0) + 1)
-        searches = [Search(golden, pyramid, octave, self.symmetry) for octave in octaves]
-        ballots = [self._votes_on(pyramid, golden.radius * 2**octave) for octave in octaves]
+        pyramid = pyramid_of(grey, template.top + max(octaves[-1], 0) + 1)
+        searches = [Search(template, pyramid, octave, self.symmetry) for octave in octaves]
+        ballots = [self._votes_on(pyramid, template.radius * 2**octave) for octave in octaves]
         matches = []
         for _ in range(count):
             found = (
@@ -159,22 +162,28 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         return Votes(affine(linear, centres), field.logits[0].sigmoid().nan_to_num() * sound)
 
     def _in_group(self, placements: Tensor) -> Tensor:
-        radius = self.golden.radius
+        radius = self.template.radius
         linear = self.group.project(placements[:, :2, :2] / radius)
         return affine(radius * linear.nan_to_num(0, 0, 0), placements[:, :2, 2])
 
     def _proposal(self, matches: list[Match | None], fill: Tensor) -> Proposal:
-        own = self.golden.to_reference
+        own = self.template.to_reference
         placements = torch.stack([own, *(one.placement if one else own for one in matches)])[1:]
         blank = fill.new_tensor([one is None for one in matches], dtype=torch.bool)
-        linear = self._in_group(placements)[:, :2, :2].to(fill) / self.golden.radius
+        linear = self._in_group(placements)[:, :2, :2].to(fill) / self.template.radius
         valid = ~blank & (det2(linear) > 1e-4) & placements.isfinite().flatten(1).all(1)
         pose = inverse2(torch.where(valid[:, None, None], linear, eye_like(linear)))
         confidence = fill.new_tensor([one.confidence if one else 0 for one in matches])
         reasons = {Reason.BLANK: blank, Reason.DEGENERATE: ~valid}
         centre = placements[:, :2, 2].to(fill)
         return Proposal(
-            pose, turn_of(pose), confidence.nan_to_num() * valid, valid, fill, reasons, centre
+            pose,
+            rotation_degrees(pose),
+            confidence.nan_to_num() * valid,
+            valid,
+            fill,
+            reasons,
+            centre,
         )
 
     def frame(
@@ -182,7 +191,7 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
     ) -> tuple[Tensor, tuple[int, int]]:
         pose, size = found.pose, size or self.size
         zoom, middle = min(size[0] / self.size[0], size[1] / self.size[1]), centre_of(size, pose)
-        target = middle + zoom * (self.golden.centre.to(pose) - centre_of(self.size, pose))
+        target = middle + zoom * (self.template.centre.to(pose) - centre_of(self.size, pose))
         shrink = min(size[0] / given[0], size[1] / given[1])
         resized = between(eye_like(pose) * shrink, centre_of(given, pose), middle)
         alone = torch.where(found.valid[:, None, None], resized, eye_like(resized))

@@ -82,7 +82,7 @@ def fit_reference(
         }
         scores = run.train(PartTask(canon.to(run.device), identity))
 
-    shown = canon.golden.symmetry
+    shown = canon.template.symmetry
     canon.card = {"seed": seed, "scores": scores, "symmetry": shown}
     canon.card |= _verdict(scores["near"])
     if not canon.card["worth_using"] and run.workers.leads:

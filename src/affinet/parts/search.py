@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from affinet.geometry.matrices import affine, distances, multiply
-from affinet.geometry.poses import symmetry_that_evens, turn_of
-from affinet.parts.golden import Golden, score_of
-from affinet.parts.patches import correlations, refined
-from affinet.parts.pyramid import smoothed
+from affinet.geometry.poses import rotation_degrees, symmetry_correction
+from affinet.parts.patches import correlations, refined, smoothed
+from affinet.parts.template import Template, score_of
 
 _CANDIDATES = 8
 _BANDWIDTH = 0.22  # Radii by which votes for one placement may differ.
@@ -60,21 +59,23 @@ def candidates_of(votes: Votes) -> Tensor:
 class Search:
     """On one frame's pyramid, for a part that is about ``2 ** octave`` times the reference's."""
 
-    def __init__(self, golden: Golden, pyramid: list[Tensor], octave: int, symmetry: int) -> None:
-        self.golden, self.octave, self.symmetry = golden, octave, symmetry
+    def __init__(
+        self, template: Template, pyramid: list[Tensor], octave: int, symmetry: int
+    ) -> None:
+        self.template, self.octave, self.symmetry = template, octave, symmetry
         self._smoothed = cache(lambda level: smoothed(pyramid[level]))
-        self.finest = min(max(0, -octave), golden.top)
-        self.telling = max(golden.telling, self.finest)
+        self.finest = min(max(0, -octave), template.top)
+        self.telling = max(template.telling, self.finest)
 
     def _frame(self, level: int) -> tuple[Tensor, int]:
         level = max(level + self.octave, 0)
         return self._smoothed(level), 2**level
 
     def _refined(self, level: int, placements: Tensor, *how: int) -> tuple[Tensor, Tensor]:
-        return refined(self.golden.rough[level], *self._frame(level), placements, *how)
+        return refined(self.template.rough[level], *self._frame(level), placements, *how)
 
     def __call__(self, placements: Tensor) -> Match:
-        top = self.golden.top
+        top = self.template.top
         for level in range(top, self.telling - 1, -1):
             steps = 5 if level == top else 3 if level > self.telling else 2
             placements, alike = self._refined(level, placements, steps, 1 if level == top else 2)
@@ -88,7 +89,7 @@ class Search:
         if not confidence > 0:
             return Match(placement[0], 0.0)
         placement, sharp = self._exactly(placement)
-        if sharp < _SHARP and self.golden.shears and self.telling == self.golden.telling:
+        if sharp < _SHARP and self.template.shears and self.telling == self.template.telling:
             placement, sharp = max(
                 (placement, sharp), self._off_shadows(placement), key=lambda x: x[1]
             )
@@ -97,9 +98,9 @@ class Search:
     def _exactly(self, placement: Tensor) -> tuple[Tensor, float]:
         """The last steps, and the share of the part's edges that then lie on sharp ones."""
         alike = torch.ones(1)
-        for level in range(self.golden.telling, self.finest - 1, -1):
+        for level in range(self.template.telling, self.finest - 1, -1):
             steps = 8 if level == self.finest else 3
-            patches = self.golden.exacting[level]
+            patches = self.template.exacting[level]
             placement, alike = refined(patches, *self._frame(level), placement, steps, 4)
         return placement, float((alike > 0.6).float().mean())
 
@@ -110,18 +111,18 @@ class Search:
         pulls = placement.new_tensor([0.025, 0.05, 0.08]).repeat_interleave(12)[:, None] * sides
         stretches = torch.eye(2).to(placement) - pulls[:, :, None] * sides[:, None]
         starts = multiply(placement, affine(stretches, -0.75 * pulls))
-        patches = self.golden.exacting[self.telling]
+        patches = self.template.exacting[self.telling]
         starts, alike = refined(patches, *self._frame(self.telling), starts, 4, 2)
         return self._exactly(starts[score_of(alike).argmax()][None])
 
     def _among_look_alikes(self, placement: Tensor) -> tuple[Tensor, bool]:
         """The one that the telling patches favour, and whether they leave no doubt."""
-        moves, exact, _, telling = self.golden.look_alikes
-        turns = turn_of(moves[:, :2, :2]).abs()
+        moves, exact, _, telling = self.template.look_alikes
+        turns = rotation_degrees(moves[:, :2, :2]).abs()
         is_declared = (turns * self.symmetry / 360 + 0.5).frac().sub(0.5).abs() * 360
         is_declared = is_declared < 1.5 * self.symmetry
         is_clear = bool((is_declared | ~exact).all())
-        if (exact | is_declared).all() or self.telling != self.golden.telling:
+        if (exact | is_declared).all() or self.telling != self.template.telling:
             return placement, is_clear
         options = multiply(placement, moves)
         scores = score_of(correlations(telling, *self._frame(self.telling), options))
@@ -130,5 +131,5 @@ class Search:
         return options[scores.argmax()][None], is_clear and float(scores.max()) > 0.6
 
     def _least_turned(self, placement: Tensor) -> Tensor:
-        back = symmetry_that_evens(placement[0, :2, :2], self.symmetry)
+        back = symmetry_correction(placement[0, :2, :2], self.symmetry)
         return multiply(placement, affine(back, back.new_zeros(2)))

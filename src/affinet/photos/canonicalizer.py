@@ -11,15 +11,12 @@ from affinet.canonical.base import BaseCanonicalizer, Proposal
 from affinet.canonical.framing import check_correct, check_tolerance, filling, losing_nothing
 from affinet.canonical.limits import Limits
 from affinet.canonical.reasons import Reason
+from affinet.geometry.foreground import background_of
 from affinet.geometry.groups import as_group
-from affinet.geometry.ink import background_of
 from affinet.geometry.matrices import eye_like, rotation
 from affinet.geometry.poses import PoseRanges
-from affinet.photos.backbone import Backbone
-from affinet.photos.edges import edge_directions
-from affinet.photos.head import TurnHead
-from affinet.photos.looks import WIDEST, features_of, middle_of, turned
-from affinet.photos.peaks import Peak, peaks_of, quarter_peaks, tilt_of
+from affinet.photos.backbone import WIDEST, Backbone, central_square, features_of, turned
+from affinet.photos.head import Peak, TurnHead, edge_directions, peaks_of, quarter_peaks, tilt_of
 
 _EDGES = 0.5  # The backbone has seen them too, so they count for half.
 _BEYOND_DOUBT = 0.995
@@ -123,16 +120,16 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         def look(frame: Tensor) -> Tensor:
             return self.network(features_of(self.backbone, frame, round=False))[0].cpu()
 
-        first = look(middle_of(image, WIDEST, self.backbone.side))
+        first = look(central_square(image, WIDEST, self.backbone.side))
         if first[::90].softmax(0).max() > _BEYOND_DOUBT:
             return first
         # Alone, the closer look is right more often than when the first is averaged in.
-        closer = middle_of(image, WIDEST, self.backbone.closer_side(image.device))
+        closer = central_square(image, WIDEST, self.backbone.closer_side(image.device))
         return _mirrored(look(closer.flip(-1)))
 
     def _peaks(self, image: Tensor, count: int) -> list[Peak]:
         side, whole = self.backbone.side, check_correct(self.correct) == "quarter-turns"
-        small = middle_of(image, WIDEST, side) if whole else middle_of(image, 1, 2 * side)
+        small = central_square(image, WIDEST, side) if whole else central_square(image, 1, 2 * side)
         if (small.amax((2, 3)) - small.amin((2, 3))).max() < _FLAT:
             return [_NOTHING] * count
         for_discs, for_frames = self.network.trust.tolist()

@@ -1,12 +1,83 @@
-"""From a backbone's features at four quarter turns to the odds of every angle."""
+"""Scores every angle of a photo from its features and edges, and picks the likeliest angles.
+
+Edges give the precise angle, because long straight ones tend to be horizontal or, above all,
+vertical.
+"""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d
 
-from affinet.photos.edges import EdgeScores
 from affinet.store.architecture import Configured
+
+BINS = 180  # One for each degree of a line's direction.
+_GRAIN = 1.0  # Pixels. Finer detail has the grid's own directions, and JPEG's.
+_LENGTHS = (1.5, 4.0)  # Deviations, in pixels, of the windows in which an edge must be straight.
+_FAINT = 0.01  # A gradient, per pixel, under which an edge counts for less.
+_SPREADS = (0.7, 2.0, 6.0)  # Degrees.
+
+
+def _bell(deviation: float, like: Tensor) -> tuple[Tensor, Tensor]:
+    reach = math.ceil(3.5 * deviation)
+    steps = torch.arange(-reach, reach + 1).to(like)
+    weights = (-((steps / deviation) ** 2) / 2).exp()
+    return steps, weights / weights.sum()
+
+
+def _filtered(planes: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    flat, reach = planes.flatten(0, 1)[:, None], len(across) // 2
+    flat = conv2d(flat, across.view(1, 1, 1, -1), padding=(0, reach))
+    return conv2d(flat, down.view(1, 1, -1, 1), padding=(reach, 0)).view_as(planes)
+
+
+def edge_directions(pictures: Tensor) -> Tensor:
+    """How much straight edge in the disc of ``(B, C, s, s)`` runs each way: ``(B, 2, 180)``.
+
+    Bin ``k`` is ``k`` degrees counter-clockwise from level. Row 0 is of short edges, row 1 of long.
+    """
+    grey, side = pictures.mean(1, keepdim=True), pictures.shape[-1]
+    steps, bell = _bell(_GRAIN, grey)
+    slope = steps * bell / _GRAIN**2
+    places = torch.arange(side).to(grey) - (side - 1) / 2
+    inside = (side / 2 - len(bell) / 2 - torch.hypot(places[:, None], places)).clamp(0, 1)
+    x, y = (inside * _filtered(grey, *pair) for pair in ((slope, bell), (bell, slope)))
+    moments, histograms = torch.cat([y * y - x * x, 2 * x * y, x * x + y * y], 1), []
+    for length in _LENGTHS:
+        window = _bell(length, grey)[1]
+        cos, sin, energy = _filtered(moments, window, window).flatten(2).unbind(1)
+        straightness = torch.hypot(cos, sin) / (energy + _FAINT**2 / 4)
+        weights = straightness**8 * (x * x + y * y).flatten(1).pow(0.25)
+        place = torch.atan2(sin, cos) * (BINS / math.tau)
+        lower, counts = place.floor(), grey.new_zeros(len(grey), BINS)
+        for step, share in ((0, 1 - (place - lower)), (1, place - lower)):
+            counts = counts.scatter_add(1, (lower.long() + step) % BINS, weights * share)
+        histograms.append(counts)
+    return torch.stack(histograms, 1) * (BINS / side**2)
+
+
+class EdgeScores(nn.Module):
+    """From :func:`edge_directions`, the log odds that a photo is turned by each of 360 degrees."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        features = 4 * len(_LENGTHS) * len(_SPREADS)
+        self.layers = nn.Sequential(
+            nn.Linear(features, 11), nn.SiLU(), nn.Linear(11, 1, bias=False)
+        )
+
+    def forward(self, directions: Tensor) -> Tensor:
+        bins = torch.arange(BINS).to(directions)
+        gaps = (bins[:, None] - bins + BINS / 2) % BINS - BINS / 2
+        blurs = torch.stack([(-((gaps / spread) ** 2) / 2).softmax(0) for spread in _SPREADS])
+        amounts = torch.einsum("bli,sij->bjls", directions, blurs).flatten(2)
+        shares = amounts / (amounts.mean(1, keepdim=True) + 1e-3)
+        level = torch.cat([(30 * amounts).log1p(), shares.log1p()], 2)
+        scores = self.layers(torch.cat([level, level.roll(BINS // 2, 1)], 2))[..., 0]
+        return (scores - scores.mean(1, keepdim=True)).repeat(1, 2)
+
 
 _HARMONICS = 4  # Eight or sixteen fitted the training photos better, and others worse.
 _GAIN = 4.8
@@ -55,3 +126,66 @@ class TurnHead(Configured):
         phases = (torch.arange(1, _HARMONICS + 1)[:, None] * degrees % 360) * (math.tau / 360)
         waves = torch.cat([phases.cos(), phases.sin()], 1).to(series)
         return _GAIN / self.features**0.5 * torch.einsum("bkm,kma->ba", series, waves)
+
+
+NEAR = 20  # Degrees within which a turn counts as right.
+_HAND_HELD = 2.0  # Degrees by which a photo that is meant to be level usually tilts.
+
+
+class Peak(NamedTuple):
+    """One turn of one photo.
+
+    Attributes:
+        angle: Degrees counter-clockwise, from -180 to 180.
+        may_be_level: The nearest quarter turn explains the scores as well as all the angles
+            about this one together.
+    """
+
+    angle: float
+    confidence: float
+    may_be_level: bool
+
+
+def _offsets(centre: float | Tensor, period: int = 360) -> Tensor:
+    return (torch.arange(360) - centre + period / 2) % period - period / 2
+
+
+def _smoothed(chances: Tensor, degrees: float) -> Tensor:
+    gaps = _offsets(torch.arange(360)[:, None]).to(chances)
+    return chances @ (-((gaps / degrees) ** 2) / 2).softmax(0)
+
+
+def _signed(angle: float) -> float:
+    return 180 - (180 - angle) % 360
+
+
+def tilt_of(scores: Tensor) -> int:
+    """The likeliest turn, less its quarter turns: from -45 to 44 degrees."""
+    folded = _smoothed(scores.softmax(0), 3).view(4, 90).sum(0)
+    return (int(folded.argmax()) + 45) % 90 - 45
+
+
+def quarter_peaks(scores: Tensor, count: int) -> list[Peak]:
+    """For a photo that is known to lie on one of its four sides."""
+    chances, quarters = scores[::90].softmax(0).sort(descending=True, stable=True)
+    pairs = zip(quarters.tolist(), chances.tolist(), strict=True)
+    peaks = [Peak(_signed(90.0 * quarter), chance, True) for quarter, chance in pairs]
+    return (peaks + [Peak(0.0, 0.0, True)] * count)[:count]
+
+
+def peaks_of(scores: Tensor, count: int, period: int = 360) -> list[Peak]:
+    """With a ``period`` of 90, a turn counts as right whichever quarter it is in."""
+    left, peaks = scores.double().softmax(0), []
+    for _ in range(count):
+        near = left * (_offsets(int(_smoothed(left, NEAR / 2).argmax())).abs() <= NEAR)
+        # The top of the peak, between the whole degrees. Its flanks are often lopsided.
+        offsets = _offsets(top := int(_smoothed(near, 1.5).argmax()))
+        crest = near * (offsets.abs() <= 3)
+        angle = top + float((crest * offsets).sum() / crest.sum().clamp_min(1e-300))
+        confidence = float(left[_offsets(angle, period).abs() <= NEAR].sum())
+        level = float(_smoothed(left, _HAND_HELD)[90 * round(angle / 90) % 360])
+        # Half of all photos are taken to lie level, and the rest at any angle.
+        may_be_level = 90 * level > float(near.sum()) and abs(math.remainder(angle, 90)) <= NEAR
+        peaks.append(Peak(_signed(angle), min(confidence, 1.0), may_be_level))
+        left = left * (_offsets(angle).abs() > 2 * NEAR)
+    return peaks

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from affinet.canonical import Canonicalizer, Centred, DetPooling, Whitening
-from affinet.geometry.ink import ink_moments
+from affinet.geometry.foreground import foreground_moments
 from affinet.geometry.matrices import eye_like, multiply
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import PoseField, PoseNet
@@ -46,7 +46,7 @@ _NETWORKS: dict[str, dict[str, Any]] = {
 class _CentroidOnly(Whitening):
     def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
         found, size = super().forward(images, view_size), (self.side, self.side)
-        linear, centroid = eye_like(found.linear), ink_moments(images)[0]
+        linear, centroid = eye_like(found.linear), foreground_moments(images)[0]
         image = warp(images, between(linear, centroid, centre_of(size, images)), size)
         return found._replace(image=image, centre=centroid, linear=linear, unit=1.0)
 

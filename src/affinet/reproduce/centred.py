@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from affinet.data.protocols import PUBLISHED, random_affine
+from affinet.geometry.foreground import foreground_moments
 from affinet.geometry.groups import Group
-from affinet.geometry.ink import ink_moments
 from affinet.geometry.matrices import eye_like, polar_angle
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp
@@ -24,7 +24,7 @@ from affinet.reproduce.classifying import (
     quick_recipe,
     scored_digits,
 )
-from affinet.reproduce.cvpr_sets import ROTATION_SCALE_SETS, problem_of
+from affinet.reproduce.cvpr import ROTATION_SCALE_SETS, problem_of
 from affinet.reproduce.iclr import published_errors, training_digits, warped
 from affinet.reproduce.trial import Outcome, Trial
 from affinet.training.loop import Recipe
@@ -36,7 +36,7 @@ _LONGER = 10
 
 def zoomed(images: Tensor, radius: float, recentre: bool = True) -> Tensor:
     """Scale light objects on black to a root mean square ``radius`` in pixels."""
-    centroid, covariance = ink_moments(images)
+    centroid, covariance = foreground_moments(images)
     zoom = radius / (covariance[:, 0, 0] + covariance[:, 1, 1]).sqrt()
     about = centroid if recentre else centre_of(images.shape[2:], images)
     linear = eye_like(covariance) * zoom[:, None, None]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from affinet.nn import EquivarLayer
-from affinet.reproduce.published.iclr import COST_SIDES
+from affinet.reproduce.published import COST_SIDES
 from affinet.reproduce.trial import Outcome, Trial
 
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}

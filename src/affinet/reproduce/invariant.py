@@ -21,7 +21,7 @@ from affinet.reproduce.classifying import (
     quick_recipe,
     scored_digits,
 )
-from affinet.reproduce.cvpr_sets import problem_of
+from affinet.reproduce.cvpr import problem_of
 from affinet.reproduce.leak_free import alone, posed_errors
 from affinet.reproduce.trial import Outcome, Trial
 from affinet.training.loop import Recipe

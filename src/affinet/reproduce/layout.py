@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import mean, stdev
 
+from affinet.reproduce.published import WARPS, Cell, Table
 from affinet.reproduce.results import Record, scores_of
-from affinet.reproduce.table import WARPS, Cell, Table
 from affinet.reproduce.tables import CELLS, HEADLINE, LONG_RUNS, TABLES
 
 Rows = list[list[str]]

@@ -1,4 +1,4 @@
-"""Our digit canonicalizer on the leak-free protocols, and full augmentation for the same time."""
+"""Measures the centroid leak, and compares our canonicalizer with augmentation without it."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -10,10 +10,10 @@ from torch.nn.functional import pad
 
 from affinet.canonical import Canonicalizer, Judge, Whitening
 from affinet.data.idx import Labelled
-from affinet.data.protocols import LEAK_FREE, WIDE, warp_digits
+from affinet.data.protocols import LEAK_FREE, PUBLISHED, WIDE, random_affine, warp_digits
 from affinet.geometry.groups import Group
 from affinet.geometry.matrices import multiply, polar_angle
-from affinet.geometry.poses import PoseRanges
+from affinet.geometry.poses import PoseRanges, rotation_degrees
 from affinet.models import CompactCNN, PolarCNN, PoseNet
 from affinet.objects.training.classify_task import MILD
 from affinet.objects.training.examples import pose_images
@@ -224,3 +224,31 @@ def shipped(trial: Trial, judge_votes: bool = False, advised: bool = False) -> O
     what = "digits-invariant advises the judge" if advised else what
     settings = {"summary": f"The shipped digits and digits-classifier; {what}"}
     return Outcome(scores, settings, parameters_of(canon, classifier), 0.0, len(scored[1]))
+
+
+# MNIST's foreground lies half a pixel right of and below the middle: 45 degrees clockwise from the
+# x axis.
+_UPRIGHT_BEARING = 45.0
+
+
+def centroid_errors(images: Tensor, linear: Tensor) -> Tensor:
+    """Return the degrees between each warp's rotation and that of the foreground's centroid."""
+    ys, xs = (torch.arange(side) - (side - 1) / 2 for side in images.shape[2:])
+    bearing = torch.atan2(images.sum((1, 3)) @ ys, images.sum((1, 2)) @ xs).rad2deg()
+    return ((bearing - _UPRIGHT_BEARING - rotation_degrees(linear) + 180) % 360 - 180).abs()
+
+
+def measure_leak(trial: Trial) -> Outcome:
+    digits, _ = trial.digits("mnist", trial.part)
+    warped, matrix = warp_digits(digits, LEAK_FREE, trial.generator())
+    protocols = {
+        "published": random_affine(digits / 255, PUBLISHED["gl2"], trial.generator()),
+        "leak-free": (warped, matrix[:, :2, :2]),
+    }
+    scores = {}
+    for name, (images, linear) in protocols.items():
+        errors = centroid_errors(images, linear)
+        scores[f"{name}-within-90"] = 100 * int((errors < 90).sum()) / len(errors)
+        scores[f"{name}-median"] = errors.median().item()
+    summary = "no training: the bearing of the ink's centroid from the middle"
+    return Outcome(scores, {"summary": summary}, test_images=len(digits))

@@ -5,9 +5,9 @@ from functools import partial
 
 from affinet.reproduce import ablation, centred, cvpr, iclr, invariant, leak_free
 from affinet.reproduce.cost import measure_cost
-from affinet.reproduce.cvpr_sets import ROTATION_SCALE_SETS, SCALE_SETS
-from affinet.reproduce.iclr_canonicalizer import canonicalizer
-from affinet.reproduce.leak import measure_leak
+from affinet.reproduce.cvpr import ROTATION_SCALE_SETS, SCALE_SETS
+from affinet.reproduce.iclr import canonicalizer
+from affinet.reproduce.leak_free import measure_leak
 from affinet.reproduce.trial import Outcome, Trial
 
 RECIPES: dict[str, Callable[[Trial], Outcome]] = {

@@ -21,9 +21,9 @@ from affinet.reproduce.layout import (
     blocks,
     headline,
 )
+from affinet.reproduce.published import REAL_AFFNIST
 from affinet.reproduce.report_plots import DPI, PLOTTED, draw, draw_curves, draw_headline
 from affinet.reproduce.results import Record, read_results
-from affinet.reproduce.table import REAL_AFFNIST
 from affinet.reproduce.tables import BASELINE_RUNS, HEADLINE, RUNS, TABLES
 from affinet.store.atomic import atomic_path
 

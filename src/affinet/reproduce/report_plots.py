@@ -7,8 +7,8 @@ from typing import Any
 
 from affinet._extras import require
 from affinet.reproduce.layout import BUDGETS, ByBudget, best_budget
+from affinet.reproduce.published import BASELINE, Table
 from affinet.reproduce.results import Record, scores_of
-from affinet.reproduce.table import BASELINE, Table
 from affinet.reproduce.tables import HEADLINE, TABLES
 
 PLOTTED = ("best", "leak-free", "invariant", "few-images", "ablation", "iclr-1")

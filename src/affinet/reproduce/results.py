@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from affinet.reproduce.table import Cell
+from affinet.reproduce.published import Cell
 from affinet.store.atomic import atomic_path
 
 Record = dict[str, Any]

@@ -2,9 +2,16 @@
 
 from dataclasses import replace
 
-from affinet.reproduce.published.cvpr import CVPR, LOOK_ALIKE
-from affinet.reproduce.published.iclr import COLUMNS, ICLR
-from affinet.reproduce.table import BASELINE, REAL_AFFNIST, Cell, Table
+from affinet.reproduce.published import (
+    BASELINE,
+    COLUMNS,
+    CVPR,
+    ICLR,
+    LOOK_ALIKE,
+    REAL_AFFNIST,
+    Cell,
+    Table,
+)
 
 _PAPERS = CVPR | ICLR
 

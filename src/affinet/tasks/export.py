@@ -16,7 +16,7 @@ from affinet._modes import evaluating
 from affinet._progress import note
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.view import View
-from affinet.geometry.transform.nesting import entries_of
+from affinet.geometry.transform.inputs import entries_of
 from affinet.store.atomic import atomic_path
 from affinet.store.replacing import check_replaceable
 from affinet.tasks.onnx_writing import by_tracing, from_program, is_our_onnx

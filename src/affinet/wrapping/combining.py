@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from affinet._extras import require
-from affinet.geometry.transform.inputs import plain, tv_kind
-from affinet.geometry.transform.layouts import Layout, Layouts, layout_for
-from affinet.geometry.transform.nesting import entries_of, with_entries
+from affinet.geometry.transform.coordinates import Layout, Layouts, layout_for
+from affinet.geometry.transform.inputs import entries_of, plain, tv_kind, with_entries
 
 _LOGIT_KEYS = ("logits", "out", "aux")
 _SAME_OBJECT_IOU = 0.5

@@ -12,10 +12,8 @@ from torch.utils import _pytree as pytree
 from affinet.canonical.base import check_canonicalizer
 from affinet.canonical.inputs import WHITE, Size, as_batch, as_stored, device_of
 from affinet.geometry.transform import Transform
-from affinet.geometry.transform.inputs import tv_kind
-from affinet.geometry.transform.nesting import declared_kind
+from affinet.geometry.transform.inputs import declared_kind, tv_kind, warn_of_unmapped
 from affinet.geometry.transform.transform import map_kind
-from affinet.geometry.transform.unmoved import warn_of_unmoved
 from affinet.geometry.warp import as_size
 from affinet.wrapping.kinds import Pixels, orientation_of
 
@@ -86,7 +84,7 @@ class Upright(nn.Module):
             return pixels.resampled(transform, fill, self.canon.SHARP)
 
         result = spec.unflatten(move(index, *leaf) for index, leaf in enumerate(leaves))
-        warn_of_unmoved(sample, result, (), "input", _ADVICE)
+        warn_of_unmapped(sample, result, (), "input", _ADVICE)
         return result
 
     def extra_repr(self) -> str:

@@ -13,12 +13,11 @@ from affinet.canonical.inputs import SURELY_0_TO_255, Images, as_batch, as_singl
 from affinet.canonical.limits import Limits
 from affinet.canonical.restoring import LAYOUT_ADVICE
 from affinet.canonical.view import View
-from affinet.geometry.devices import can_look_at, is_traced
+from affinet.geometry.devices import is_eager_cpu, is_traced
 from affinet.geometry.fields import FieldType, as_field_type
-from affinet.geometry.transform.layouts import as_layouts, layout_for, map_table
-from affinet.geometry.transform.nesting import walk
+from affinet.geometry.transform.coordinates import as_layouts, layout_for, map_table
+from affinet.geometry.transform.inputs import walk, warn_of_unmapped
 from affinet.geometry.transform.transform import Transform, map_tensor
-from affinet.geometry.transform.unmoved import warn_of_unmoved
 from affinet.geometry.warp import as_size
 from affinet.nn._arguments import positive_int
 from affinet.wrapping.combining import check_mergeable, combine, pose_weights
@@ -175,7 +174,7 @@ class Canonicalized(nn.Module):
             return map_table(transform, x, layout, clip=False)
 
         moved = walk(view.transform, arguments, leaf)
-        warn_of_unmoved(arguments, moved, self.layouts, "input", LAYOUT_ADVICE)
+        warn_of_unmapped(arguments, moved, self.layouts, "input", LAYOUT_ADVICE)
         return moved
 
     def _one_by_one(self, images: list[Tensor], args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -221,7 +220,7 @@ def _check_choice(name: str, value: str, choices: tuple[str, str]) -> None:
 def _warn_if_normalised(images: Tensor) -> None:
     # Of larger values the canonicalizer has warned.
     if (
-        can_look_at(images)
+        is_eager_cpu(images)
         and ((images < -0.5) | (images > 1.5)).any()
         and images.max() <= SURELY_0_TO_255
     ):

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 
+from affinet.geometry.devices import sample_border
+from affinet.geometry.foreground import background_of
 from affinet.geometry.groups import Group
-from affinet.geometry.ink import background_of
 from affinet.geometry.matrices import apply, inverse2
 from affinet.geometry.poses import PoseRanges
-from affinet.geometry.sampling import sample_border
 
 _JITTER = 0.01
 _RESAMPLERS = ("bilinear", "bilinear", "bicubic", "nearest")

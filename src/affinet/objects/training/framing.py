@@ -6,9 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from affinet.geometry.backdrop import cleared
+from affinet.geometry.foreground import (
+    background_of,
+    clean_background,
+    find_foreground,
+    foreground_moments,
+)
 from affinet.geometry.groups import Group
-from affinet.geometry.ink import background_of, find_ink, ink_moments
 from affinet.geometry.matrices import det2
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import centre_of
@@ -39,7 +43,7 @@ def _stored_side(natural: float, working_size: int | None) -> int:
 
 
 def _ink(image: Tensor) -> Tensor:
-    return find_ink(image[None], background_of(image[None])).mass
+    return find_foreground(image[None], background_of(image[None])).mass
 
 
 def _reach(ink: Tensor, point: Tensor) -> Tensor:
@@ -59,7 +63,7 @@ def frame_objects(
     measures = []
     for image in survey.thumbnails:
         ink = _ink(image)
-        (centroid,), (covariance,) = ink_moments(ink)
+        (centroid,), (covariance,) = foreground_moments(ink)
         offset = centroid - centre_of(image.shape[1:], image)
         lengths = [*offset, det2(covariance) ** 0.25, 2 * _reach(ink, centroid)]
         measures.append(to_view(image) * torch.stack(lengths))
@@ -72,8 +76,8 @@ def frame_objects(
     side = _stored_side(span * max(survey.size) / max(view_size), working_size)
 
     def shrink(image: Tensor) -> Tensor:
-        image = cleared(image[None])[0].clamp(0, 1) if survey.isolated else image
-        about = ink_moments(_ink(image))[0][0] if cut_out else None
+        image = clean_background(image[None])[0].clamp(0, 1) if survey.isolated else image
+        about = foreground_moments(_ink(image))[0][0] if cut_out else None
         image = with_channels(image[None], survey.channels)[0]
         return resized(image, to_view(image) * side / span, (side, side), pad=True, about=about)
 

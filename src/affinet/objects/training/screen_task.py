@@ -6,9 +6,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
 
 from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
-from affinet.objects.screen import Screen
 from affinet.objects.training.decoys import decoys
 from affinet.objects.training.examples import pose_images
+from affinet.objects.verification import Screen
 from affinet.training.loop import Task
 
 _RANGES = PoseRanges(scale=(0.8, 1.2), shear=25)

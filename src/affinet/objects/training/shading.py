@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from affinet.geometry.ink import ink_moments
+from affinet.geometry.foreground import foreground_moments
 
 _PIXELS_A_KNOT = 7
 _DIGIT_VARIANCE = 50.0  # In px², of a full-size MNIST digit, summed over both axes.
@@ -33,7 +33,7 @@ def shaded(images: Tensor, strength: float) -> Tensor:
         torch.randn(count, 1, *knots, device=device), images.shape[2:], mode="bicubic"
     )
     images = images * (0.35 * strength * light).exp()
-    covariance = ink_moments(images)[1]
+    covariance = foreground_moments(images)[1]
     size = ((covariance[:, 0, 0] + covariance[:, 1, 1]) / _DIGIT_VARIANCE).clamp_max(1)
     for _ in range(2):
         weight = 0.3 * strength * size[:, None, None, None] * (1.6 * uniform() - 0.6).relu()

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from affinet._progress import counting
 from affinet.data.source import ImageSource
-from affinet.geometry.backdrop import cleared
-from affinet.geometry.ink import are_isolated, background_of
+from affinet.geometry.foreground import are_isolated, background_of, clean_background
 from affinet.geometry.warp import between, centre_of, warp
 
 _SAMPLE = 200
@@ -71,7 +70,7 @@ class Survey:
         height, width = (statistics.median_low(sides) for sides in zip(*sizes, strict=True))
         zoom = min(_LARGEST_VIEW / max(height, width), 1)
         coloured = sum(bool((x - x.mean(0)).abs().max() > 0.03) for x in thumbnails)
-        clear = [cleared(x[None])[0] for x in thumbnails]
+        clear = [clean_background(x[None])[0] for x in thumbnails]
         isolated = are_isolated(thumbnails) or (are_isolated(clear) and _are_mostly_bare(clear))
         return cls(
             clear if isolated else thumbnails,

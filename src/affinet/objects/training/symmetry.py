@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from affinet.geometry.ink import background_of, find_ink, ink_moments
-from affinet.geometry.sampling import sample_border
+from affinet.geometry.devices import sample_border
+from affinet.geometry.foreground import background_of, find_foreground, foreground_moments
 from affinet.geometry.warp import centre_of
 
 _IMAGES, _HIGHEST, _STEPS, _RINGS = 15, 24, 360, 40
@@ -19,8 +19,8 @@ def _rings(image: Tensor, isolated: bool) -> Tensor:
     """``(C, rings, steps)``, about the object's centroid or else the picture's middle."""
     centre, radius = centre_of(image.shape[1:], image), min(image.shape[1:]) / 2
     if isolated:
-        (centre,), (covariance,) = ink_moments(
-            find_ink(image[None], background_of(image[None])).mass
+        (centre,), (covariance,) = foreground_moments(
+            find_foreground(image[None], background_of(image[None])).mass
         )
         radius = 2 * float(covariance.trace().sqrt())
     angles, radii = torch.arange(_STEPS) * (math.tau / _STEPS), torch.linspace(0.1, 1, _RINGS)

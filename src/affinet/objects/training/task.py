@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from affinet.geometry.matrices import apply, det2, eye_like, inverse2, multiply
-from affinet.geometry.poses import least_turned, turn_of
+from affinet.geometry.poses import reduce_by_symmetry, rotation_degrees
 from affinet.geometry.warp import centre_of
 from affinet.models.pose_field import PoseField
 from affinet.objects.canonicalizer import Canonicalizer
@@ -29,7 +29,7 @@ def mixture_loss(
         centre: ``(B, 2)``, the true centre, for a field that votes on it.
         radius: A centre that is off by this many upright pixels adds 1 to the error.
     """
-    product = least_turned(multiply(field.poses, truth[:, None]), symmetry)
+    product = reduce_by_symmetry(multiply(field.poses, truth[:, None]), symmetry)
     squared = (product - eye_like(product)).square().sum((2, 3))
     if field.centres is not None:
         miss = apply(inverse2(truth)[:, None], field.centres - centre[:, None])
@@ -53,7 +53,7 @@ class HeldOut(NamedTuple):
 
 
 def are_near(left_over: Tensor) -> Tensor:
-    return (turn_of(left_over).abs() <= NEAR) & (det2(left_over) > 0)
+    return (rotation_degrees(left_over).abs() <= NEAR) & (det2(left_over) > 0)
 
 
 def scores_of(left_over: Tensor) -> dict[str, float]:
@@ -61,7 +61,7 @@ def scores_of(left_over: Tensor) -> dict[str, float]:
     errors = torch.linalg.matrix_norm(left_over - eye_like(left_over)).clamp_max(1)
     return {
         "within_15_degrees": are_near(left_over).float().mean().item(),
-        "median_degrees": turn_of(left_over).abs().median().item(),
+        "median_degrees": rotation_degrees(left_over).abs().median().item(),
         "pose_error": errors.mean().item(),
     }
 
@@ -124,7 +124,9 @@ class PoseTask(Task):
             posed = pose_images(bank[batch], model.ranges, model.group, extent=self.extent)
             found = model.estimate(posed.images)
             left_over = multiply(found.matrix[:, :2, :2], posed.linear) / self.zoom
-            parts.append((posed.linear, least_turned(left_over, model.symmetry), found.confidence))
+            parts.append(
+                (posed.linear, reduce_by_symmetry(left_over, model.symmetry), found.confidence)
+            )
         return HeldOut(*map(torch.cat, zip(*parts, strict=True)))
 
     def validate(self) -> dict[str, float]:

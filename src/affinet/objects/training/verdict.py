@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from affinet.geometry.poses import least_turned
-from affinet.objects.calibration import Calibration
+from affinet.geometry.poses import reduce_by_symmetry
 from affinet.objects.training.task import PoseTask, are_near, scores_of
+from affinet.objects.verification import Calibration
 
 # Shares of the way from chance to always right. Under the first, most poses are wrong.
 _USEFUL, _GOOD = 0.5, 0.8
@@ -31,7 +31,7 @@ def verdict_on(task: PoseTask, scores: dict[str, float], shown: int) -> dict[str
     warps = model.ranges.sample(100_000, model.group, torch.Generator().manual_seed(0))
     chance = {
         name: round(score, 3)
-        for name, score in scores_of(least_turned(warps, model.symmetry)).items()
+        for name, score in scores_of(reduce_by_symmetry(warps, model.symmetry)).items()
     }
     share, by_chance = scores["within_15_degrees"], chance["within_15_degrees"]
     if by_chance < 0.9:

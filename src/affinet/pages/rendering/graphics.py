@@ -11,8 +11,8 @@ from random import Random
 import numpy as np
 from PIL import Image, ImageDraw
 
-from affinet.pages.rendering.setting import Setter
-from affinet.pages.rendering.words import number
+from affinet.pages.rendering.scripts import number
+from affinet.pages.rendering.typesetting import Setter
 
 _FINER = 2  # Lines are drawn this much larger and then reduced, since Pillow does not smooth them.
 _CHOICES = ("ABCDE", "ABCDE", "ABCDE", "abcde", "12345", "12345", "TF", "YN", "FGHJK")

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from affinet.pages.rendering.degradation import printed, scanned, show_through
 from affinet.pages.rendering.fonts import Fonts
-from affinet.pages.rendering.foreign import setter_for
 from affinet.pages.rendering.pictures import as_image, as_ink, photograph, picture, specks
-from affinet.pages.rendering.setting import BLOCKS, Box, prose, table
-from affinet.pages.rendering.wear import printed, scanned, show_through
+from affinet.pages.rendering.typesetting import BLOCKS, Box, prose, setter_for, table
 
 TEXT_KINDS = ("prose", "columns", "illustrated", "table", "form", "boxed", "receipt", "sparse")
 EMPTY_KINDS = ("blank", "picture")

@@ -1,4 +1,7 @@
-"""Writing systems by their ISO 15924 codes, and meaningless text in each."""
+"""Generates meaningless text in each writing system. Scripts go by their ISO 15924 codes.
+
+Latin text has the letter statistics of English and other European languages.
+"""
 
 import re
 import unicodedata
@@ -8,6 +11,81 @@ from random import Random
 
 from affinet._extras import require
 from affinet.pages.judge import UNKNOWN_SCRIPT, VERTICAL
+
+_SMALL = """the of and to a in is that for it as with was on be by at this from or are not an but
+they which have had we you he she his her their all were been has will would there if can more
+when who so no my our your may than then these some into only other its any after also upon"""
+_LARGE = """account address agreement amount answer apply approved autumn balance because before
+between board bridge brought building business called carefully change chapter children city
+coffee committee company complete condition copy country customer daily delivery department
+described design different during early effect eight energy enough equal evening every example
+experience family field figure first five following form found four garden general given good
+government great group growth half harbour having heavy high history house however important
+include increase information interest invoice island item journey judge just keep kitchen known
+language large later letter light likely little local long machine made major making many market
+meeting member method might milk model money month morning mountain much name nature necessary
+never next night number object office often open order page paper particular payment people
+perhaps period place plan please point policy possible power present price problem process
+product project property public purpose quality quantity question quickly quite rather receipt
+record region report required result return right river road said sample school second section
+service several shall should signature simple size small special square state still street study
+subject summer supply surface system table taken tax thank thing thought three through time today
+together total toward type under unit until usually value very village voice water week weight
+where while whole window without woman word work world write year yellow young zero"""
+SMALL_WORDS, LARGE_WORDS = _SMALL.split(), _LARGE.split()
+_ONSETS = "b c d d f g h j k l l m m n n p p r r s s t t v w z ch sch st tr pr gr qu"
+_VOWELS = "a a a a e e e e e i i i o o o u u ei ie ou au y é è ä ö ü á í ó å ã"
+_CODAS = "n n r r s s t l m ng nt ch ck z ç"
+_SYLLABLE = (_ONSETS.split() + [""] * 4, _VOWELS.split(), _CODAS.split() + [""] * 14)
+
+
+def _invented(rng: Random) -> str:
+    syllables = rng.choice((1, 1, 2, 2, 3, 4))
+    return "".join(rng.choice(part) for _ in range(syllables) for part in _SYLLABLE)
+
+
+def number(rng: Random, kind: int | None = None) -> str:
+    """A price, count, date, time or code. Numbers of one ``kind`` look alike."""
+    n = rng.randrange
+    whole = n(10 ** rng.choice((1, 2, 2, 3, 4)))
+    forms = (
+        f"{whole}.{n(100):02}",
+        f"{whole},{n(100):02}",
+        f"{rng.choice('$$£-')}{whole:,}.{n(100):02}",
+        f"{whole}",
+        f"{n(10**7):,}",
+        f"{n(10)}.{n(10**4):04}",
+        f"{n(1, 29):02}/{n(1, 13):02}/{n(1900, 2040)}",
+        f"{n(24):02}:{n(60):02}",
+        f"{n(100)}.{n(10)}%",
+        f"{n(10**9):09}",
+        f"{chr(65 + n(26))}{chr(65 + n(26))}-{n(10**5)}",
+    )
+    return rng.choice(forms) if kind is None else forms[kind % len(forms)]
+
+
+def label(rng: Random, most: int = 3) -> str:
+    """A few words, as in a heading or a table's cell."""
+    words = [
+        rng.choice(LARGE_WORDS) if rng.random() < 0.7 else _invented(rng)
+        for _ in range(rng.randint(1, most))
+    ]
+    return " ".join(words).title() if rng.random() < 0.5 else " ".join(words).capitalize()
+
+
+def sentence(rng: Random, english: bool = True) -> list[str]:
+    words = []
+    for _ in range(rng.randint(4, 20)):
+        draw = rng.random()
+        word = rng.choice(SMALL_WORDS if draw < 0.45 else LARGE_WORDS)
+        word = number(rng) if draw > 0.975 else word if english else _invented(rng)
+        word = word.capitalize() if rng.random() < 0.06 else word
+        forms = ("{}", "{},", "{};", "({})", '"{}"', "{}'s")
+        words.append(rng.choices(forms, (88, 8, 1, 1, 1, 1))[0].format(word))
+    words[0] = words[0].capitalize()
+    words[-1] = words[-1].rstrip(",;") + rng.choice(".......?:")
+    return words
+
 
 LATIN = "Latn"
 # Listed, since a folder of fonts may as well be called "Sans" or "Bold".

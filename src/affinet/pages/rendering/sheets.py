@@ -7,14 +7,19 @@ import numpy as np
 from PIL import Image
 
 from affinet.pages.judge import UNKNOWN_SCRIPT, VERTICAL
+from affinet.pages.rendering.degradation import (
+    coarsely_scanned,
+    printed,
+    scanned,
+    show_through,
+    unsteady,
+)
 from affinet.pages.rendering.fonts import Fonts
-from affinet.pages.rendering.foreign import ScriptSetter
 from affinet.pages.rendering.graphics import GRAPHICS, Graphic, empty_bubbles
 from affinet.pages.rendering.invented import InventedFace, staves
 from affinet.pages.rendering.pictures import as_image, as_ink, blurred, numpy_rng, picture
 from affinet.pages.rendering.scripts import LATIN, SQUARE
-from affinet.pages.rendering.setting import BLOCKS, Box, Setter
-from affinet.pages.rendering.wear import coarsely_scanned, printed, scanned, show_through, unsteady
+from affinet.pages.rendering.typesetting import BLOCKS, Box, ScriptSetter, Setter
 
 SIDE = 288
 TEXT_SIZE = 22.0

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from affinet.geometry.devices import sample_border
 from affinet.geometry.matrices import apply, inverse2, matrix2, multiply
 from affinet.geometry.poses import pose_matrix
-from affinet.geometry.sampling import sample_border
 from affinet.pages.judge import (
     NEITHER,
     UNKNOWN,

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from affinet.geometry.matrices import multiply
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import rotation_degrees
 from affinet.models.pose_field import PoseField
 from affinet.objects.training.task import mixture_loss
 from affinet.pages.canonicalizer import TiledCanonicalizer
@@ -65,7 +65,7 @@ class TileTask(Task):
             sheets = self.validation_stack[batch]
             tiles, truth = sheets.posed(model.centring.side)
             field = model.network(tiles)
-            turns = turn_of(multiply(model.pooling(field, 1)[0].pose, truth))
+            turns = rotation_degrees(multiply(model.pooling(field, 1)[0].pose, truth))
             errors.append(((turns + 90) % 180 - 90)[sheets.is_text].abs())
             told.append((readability(field) > 0) == sheets.is_text)
             level, answers = sheets.levelled(judge.size, judge.zoom)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, max_pool2d
 
-from affinet.geometry.backdrop import lighting_of
-from affinet.parts.pyramid import blurred
+from affinet.geometry.foreground import estimate_background
+from affinet.parts.patches import blurred
 
 _COARSE_SIDE = 160
 
@@ -25,7 +25,7 @@ def _rim_of(like: Tensor) -> Tensor:
 
 def _departure(image: Tensor) -> tuple[Tensor, float]:
     """How far each pixel is from the smooth background, and the most that is still background."""
-    distance = blurred((image - lighting_of(image[None])[0])[:, None], 0.8).abs().amax(0)
+    distance = blurred((image - estimate_background(image[None])[0])[:, None], 0.8).abs().amax(0)
     return distance, 0.02 + 4 * float(distance[_rim_of(distance) > 0].median())
 
 

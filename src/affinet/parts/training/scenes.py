@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from affinet.geometry.devices import sample_border
 from affinet.geometry.matrices import apply, inverse2
 from affinet.geometry.poses import PoseRanges
-from affinet.geometry.sampling import sample_border
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.parts.canonicalizer import WORKING_RADIUS, ReferenceCanonicalizer
-from affinet.parts.pyramid import blurred
+from affinet.parts.patches import blurred
 
 SIDE = 44
 _FINE = 2  # The stored part has so many pixels for each of the network's.
@@ -31,10 +31,10 @@ class Stage:
     """Draws scenes at the pose network's scale, with torch's global generator."""
 
     def __init__(self, canon: ReferenceCanonicalizer) -> None:
-        golden, grey, mask = canon.golden, canon.reference, canon.mask / 255
+        template, grey, mask = canon.template, canon.reference, canon.mask / 255
         side = round(2 * _REACH * WORKING_RADIUS * _FINE)
-        zoom = torch.eye(2, device=grey.device) * (_FINE * WORKING_RADIUS / golden.radius)
-        matrix = between(zoom, golden.centre, centre_of((side, side), grey))[None]
+        zoom = torch.eye(2, device=grey.device) * (_FINE * WORKING_RADIUS / template.radius)
+        matrix = between(zoom, template.centre, centre_of((side, side), grey))[None]
         planes = torch.stack([grey * mask, mask])[None]
         planes = torch.cat(
             [

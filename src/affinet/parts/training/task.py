@@ -9,7 +9,7 @@ from torch.nn.functional import adaptive_avg_pool2d, binary_cross_entropy_with_l
 
 from affinet.geometry.matrices import distances, multiply, rotation
 from affinet.parts.canonicalizer import WORKING_RADIUS, ReferenceCanonicalizer
-from affinet.parts.pyramid import without_lighting
+from affinet.parts.patches import without_lighting
 from affinet.parts.training.scenes import Stage
 from affinet.training.loop import Task
 
@@ -22,7 +22,7 @@ class PartTask(Task):
     def __init__(self, model: ReferenceCanonicalizer, identity: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.examples, self.identity, self.stage = model, 1, identity, Stage(model)
-        moves, _, coarsely, _ = model.golden.look_alikes
+        moves, _, coarsely, _ = model.template.look_alikes
         turns = torch.arange(model.symmetry, device=moves.device) * (math.tau / model.symmetry)
         # The network is not asked what it cannot see. The refinement tells those poses apart.
         self.alike = torch.cat([moves[coarsely, :2, :2], rotation(turns)])

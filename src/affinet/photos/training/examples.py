@@ -11,9 +11,8 @@ from torch import Tensor
 
 from affinet._progress import note, progress_bar
 from affinet.data.source import ImageSource
-from affinet.photos.backbone import Backbone
-from affinet.photos.edges import edge_directions
-from affinet.photos.looks import WIDEST, features_of, middle_of, turned
+from affinet.photos.backbone import WIDEST, Backbone, central_square, features_of, turned
+from affinet.photos.head import edge_directions
 from affinet.store.checkpoint import write_checkpoint
 from affinet.training.run import Run
 from affinet.training.state import Clock, read_state
@@ -45,7 +44,7 @@ def _crop(image: Tensor, aspect: float, side: int, random: np.random.Generator) 
     for axis, power in ((1, -0.5), (2, 0.5)):
         length = min(max(round(reach * aspect**power), 1), image.shape[axis])
         image = image.narrow(axis, int(random.integers(image.shape[axis] - length + 1)), length)
-    return middle_of(image[None], 2 * WIDEST, side)
+    return central_square(image[None], 2 * WIDEST, side)
 
 
 def _example(backbone: Backbone, image: Tensor, random: np.random.Generator) -> Examples:

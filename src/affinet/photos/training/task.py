@@ -8,10 +8,9 @@ from torch import Tensor
 
 from affinet._progress import counting
 from affinet.data.source import ImageSource
+from affinet.photos.backbone import central_square, turned
 from affinet.photos.canonicalizer import PhotoCanonicalizer
-from affinet.photos.head import TurnHead
-from affinet.photos.looks import middle_of, turned
-from affinet.photos.peaks import peaks_of
+from affinet.photos.head import TurnHead, peaks_of
 from affinet.photos.training.examples import Examples
 from affinet.training.loop import Task
 
@@ -100,7 +99,7 @@ def try_out(
         for index in indices:
             if (image := source.read(index)) is not None:
                 angle = torch.tensor(index * 360 / math.e % 360)  # Spread evenly, with no seed.
-                square = middle_of(image := image[None].to(device), 1, 2 * side)
+                square = central_square(image := image[None].to(device), 1, 2 * side)
                 discs = canon.disc_scores(turned(square, angle[None].to(device), 2 * side))
                 rows.append((angle, *discs, canon.frame_scores(image)))
             advance(1)

@@ -10,7 +10,7 @@ import torch
 
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.view import Estimate
-from affinet.geometry.poses import turn_of
+from affinet.geometry.poses import rotation_degrees
 from affinet.io.correction import Correction
 from affinet.io.ledger import Version
 from affinet.io.output import Draft
@@ -51,7 +51,9 @@ def failure(source: Path, error: Exception) -> Failure:
 
 def _result(source: Path, page: int, found: Estimate, applied: Correction | None) -> PageResult:
     # The estimate's matrix is on square pixels, where an angle is the one on paper.
-    turn = 0.0 if applied is None else float(turn_of(found.matrix[0, :2, :2].cpu().double()))
+    turn = (
+        0.0 if applied is None else float(rotation_degrees(found.matrix[0, :2, :2].cpu().double()))
+    )
     return PageResult(
         input=str(source),
         page=page,

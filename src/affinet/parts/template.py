@@ -1,4 +1,4 @@
-"""All that is worked out from a reference image before any frame is seen."""
+"""Everything that is precomputed from a reference image before any frame is seen."""
 
 import math
 from functools import partial
@@ -18,8 +18,7 @@ from affinet.geometry.matrices import (
     multiply,
     rotation,
 )
-from affinet.parts.patches import Patches, correlations, patches_of, refined
-from affinet.parts.pyramid import pyramid_of, smoothed
+from affinet.parts.patches import Patches, correlations, patches_of, pyramid_of, refined, smoothed
 
 SMALLEST_RADIUS = 10  # In pixels, as is the next.
 _COARSEST_RADIUS, _TELLING_RADIUS = 19, 80
@@ -59,7 +58,7 @@ def extent_of(mask: Tensor) -> tuple[Tensor, float, Tensor]:
     return centre.to(mask.device), radius, covariance.to(mask.device)
 
 
-class Golden:
+class Template:
     """The part's patches by level of the pyramid, and its look-alikes.
 
     Args:

@@ -1,4 +1,4 @@
-"""What printing, age and scanning do to ink."""
+"""Simulates the degradation that printing, age and scanning cause."""
 
 from random import Random
 
