@@ -15,7 +15,7 @@ from torch.nn.functional import interpolate
 import affinet as an
 from affinet.data.folder import ImageFolder
 from affinet.models import PlainCNN, PoseNet
-from affinet.objects.training.classify_task import MILD, ClassifyTask
+from affinet.reproduce.training.classifier import MILD, ClassifyTask
 from affinet.training.loop import Recipe, train
 
 # Keep left, keep right and ahead only are one arrow, turned.

@@ -15,10 +15,10 @@ from affinet.canonical import Judge, Screen
 from affinet.data.idx import Labelled, read_mnist
 from affinet.models.plain_cnn import PlainCNN
 from affinet.models.polar_cnn import PolarCNN
-from affinet.objects.training.classify_task import ClassifyTask
-from affinet.objects.training.screen_task import ScreenTask
 from affinet.reproduce.invariant import REPEATS, trained_on_digits
 from affinet.reproduce.leak_free import judge_task
+from affinet.reproduce.training.classifier import ClassifyTask
+from affinet.reproduce.training.screen import ScreenTask
 from affinet.reproduce.trial import Trial
 from affinet.store.architecture import save_model
 from affinet.training.loop import Recipe, train

@@ -14,8 +14,7 @@ from affinet.cli.main import main
 from affinet.data.source import ImageSource
 from affinet.models import PoseNet
 from affinet.objects.training import verdict
-from affinet.objects.training.framing import frame_objects
-from affinet.objects.training.survey import Survey
+from affinet.objects.training.survey import Survey, frame_objects
 from affinet.objects.training.task import PoseTask
 from affinet.store.checkpoint import read_checkpoint, write_checkpoint
 from affinet.training import bank, loop

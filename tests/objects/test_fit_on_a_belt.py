@@ -9,7 +9,7 @@ import affinet as an
 from affinet.canonical import Whitening
 from affinet.geometry.matrices import rotation
 from affinet.geometry.poses import reduce_by_symmetry, rotation_degrees
-from affinet.objects.training.symmetry import symmetry_of
+from affinet.objects.training.survey import symmetry_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model is")
 TRUTH = pose(40, 1, (80, 85))

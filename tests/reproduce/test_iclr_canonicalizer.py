@@ -9,12 +9,12 @@ from torch.nn.functional import mse_loss, one_hot, pad
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import affine
 
-from affinet.data.protocols import PUBLISHED, random_affine, warp_about_ink
 from affinet.data.sample import sample_digits
 from affinet.geometry.poses import pose_matrix
 from affinet.models import PoseField, PoseResNet
 from affinet.reproduce import iclr
 from affinet.reproduce.classifying import standardised
+from affinet.reproduce.data.warps import PUBLISHED, random_affine, warp_about_ink
 from affinet.reproduce.iclr import Undo, canonicalizer, view_of
 from affinet.reproduce.leak_free import centroid_errors
 from affinet.reproduce.tables import TABLES

@@ -10,11 +10,12 @@ from torchvision.transforms import InterpolationMode, RandomAffine
 from torchvision.transforms.functional import affine, pil_to_tensor, to_pil_image
 
 from affinet.data import sample
-from affinet.data.protocols import PUBLISHED, pillow_bicubic, random_affine
+from affinet.data.protocols import pillow_bicubic
 from affinet.geometry.poses import pose_matrix, rotation_degrees
 from affinet.geometry.warp import between, centre_of
 from affinet.reproduce.data.affnist import centred_digits, look_alike, read_affnist
 from affinet.reproduce.data.scaled import rotation_scale_set, scale_set, shrink
+from affinet.reproduce.data.warps import PUBLISHED, random_affine
 
 SAMPLES = Path(sample.__file__).parent / "samples"
 BYTES, LABELS = sample.sample_digits()

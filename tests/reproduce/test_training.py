@@ -4,18 +4,17 @@ import pytest
 import torch
 from torch import nn
 
-from affinet.data.protocols import PUBLISHED, random_affine
 from affinet.data.sample import sample_digits
 from affinet.geometry.matrices import polar_angle
 from affinet.invariants.jets import jet_of
 from affinet.models import PolarCNN
 from affinet.nn import InvarLayer
-from affinet.objects.training.classify_task import ClassifyTask
-from affinet.objects.training.judge_task import JudgeTask
-from affinet.objects.training.shading import shaded
 from affinet.reproduce import ablation, cvpr, invariant
 from affinet.reproduce.classifying import Classify, ClassifyHardFirst, cosine, published_recipe
+from affinet.reproduce.data.warps import PUBLISHED, random_affine
 from affinet.reproduce.recipes import RECIPES
+from affinet.reproduce.training.classifier import ClassifyTask, shaded
+from affinet.reproduce.training.judge import JudgeTask
 from affinet.reproduce.trial import Trial
 from affinet.store.architecture import describe
 from affinet.training import loop

@@ -7,9 +7,10 @@ from affinet.data.source import ImageSource
 from affinet.geometry.matrices import rotation
 from affinet.models import PoseField, PoseNet
 from affinet.objects.training.examples import pose_images, safe_window
-from affinet.objects.training.task import PoseTask, mixture_loss
+from affinet.objects.training.task import PoseTask
 from affinet.training.bank import ImageBank
 from affinet.training.loop import take_step
+from affinet.training.losses import mixture_loss
 
 
 @pytest.mark.parametrize(

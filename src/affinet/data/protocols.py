@@ -1,4 +1,4 @@
-"""Warped digits: as published, and placed so that their position does not give their pose away.
+"""Warped digits, placed so that their position does not give their pose away.
 
 MNIST centres its ink on pixel 14.0 and the published warps turn about 13.5, so there the centroid
 alone tells the angle to within 90 degrees. The leak-free and wide protocols centre the ink first,
@@ -28,54 +28,11 @@ class Protocol:
 LEAK_FREE = Protocol(PoseRanges(), canvas=56)
 WIDE = Protocol(PoseRanges(scale=(0.7, 2.0), shear=40.0), canvas=112)
 
-PUBLISHED = {
-    "mild": PoseRanges(angle=10.0, scale=(0.9, 1.1), shear=5.0),
-    "gl2": PoseRanges(angle=180.0, scale=(0.8, 1.2), shear=10.0),
-    "rs": PoseRanges(angle=180.0, scale=(0.8, 1.2), shear=0.0),
-    "scale": PoseRanges(angle=0.0, scale=(0.8, 1.6), shear=0.0),
-}
-"""The ranges of Li et al., ICLR 2025, for `random_affine`."""
 
-
-def random_affine(
-    images: Tensor,
-    ranges: PoseRanges,
-    generator: torch.Generator | None = None,
-    mode: str = "nearest",
-) -> tuple[Tensor, Tensor]:
-    """Warp float ``(B, C, H, W)`` images as torchvision's RandomAffine does, each by its own pose.
-
-    The warp is about the canvas's middle, the canvas stays, and the fill is 0.
-
-    Returns:
-        The images, and the ``(B, 2, 2)`` linear maps.
-    """
-    if images.ndim != 4 or not images.is_floating_point():
-        raise ValueError(
-            f"images must be float (B, C, H, W), got {images.dtype} {tuple(images.shape)}"
-        )
-    if ranges.shift:
-        raise ValueError(f"the published protocols do not shift, but shift is {ranges.shift}")
-    drawn_on = None if generator is None else generator.device
-    linear = ranges.sample(len(images), generator=generator, device=drawn_on).to(images.device)
-    size = images.shape[2:]
-    middle = centre_of(size, linear)
-    return warp(images, between(linear, middle, middle), size, mode=mode, antialias=False), linear
-
-
-def _centroids(images: Tensor) -> Tensor:
+def centroids_of(images: Tensor) -> Tensor:
     ys, xs = (torch.arange(float(n)) for n in images.shape[2:])
     moments = torch.stack([(images * xs).sum((1, 2, 3)), (images * ys[:, None]).sum((1, 2, 3))], 1)
     return moments / images.sum((1, 2, 3)).clamp_min(1e-6)[:, None]
-
-
-def warp_about_ink(
-    images: Tensor, ranges: PoseRanges, generator: torch.Generator | None = None
-) -> tuple[Tensor, Tensor]:
-    """:func:`random_affine` with only its leak taken away: the centroid goes to the middle."""
-    linear, size = ranges.sample(len(images), generator=generator), images.shape[2:]
-    matrix = between(linear, _centroids(images), centre_of(size, linear))
-    return warp(images, matrix, size, mode="nearest", antialias=False), linear
 
 
 def pillow_bicubic(digits: Tensor, matrix: Tensor, side: int) -> Tensor:
@@ -111,7 +68,7 @@ def warp_digits(
     before, after = 2 * torch.rand(2, len(images), 2, generator=generator) - 1
     side = protocol.canvas + 2 * off_centre
     target = centre_of((side, side), images) + apply(linear, protocol.jitter * before)
-    matrix = between(linear, _centroids(images), target + off_centre * after)
+    matrix = between(linear, centroids_of(images), target + off_centre * after)
     if pillow:
         return pillow_bicubic(images.mul(255).round().byte(), matrix, side) / 255, matrix
     return warp(images, matrix, (side, side), antialias=False), matrix

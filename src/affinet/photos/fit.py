@@ -12,7 +12,7 @@ from affinet.photos.training.examples import gather
 from affinet.photos.training.task import HeadTask, try_out
 from affinet.training import fingerprint
 from affinet.training.loop import Recipe, train
-from affinet.training.metrics import add_metrics, open_metrics
+from affinet.training.outputs import add_metrics, open_metrics
 from affinet.training.run import Run
 
 _MOST_HELD_OUT = 200  # Each takes up to sixteen passes of the backbone.

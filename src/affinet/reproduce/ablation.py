@@ -11,7 +11,7 @@ from affinet.geometry.foreground import foreground_moments
 from affinet.geometry.matrices import eye_like, multiply
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import PoseField, PoseNet
-from affinet.objects.training.task import PoseTask, scored_by_area
+from affinet.objects.training.task import PoseTask
 from affinet.reproduce.classifying import outcome_of, quick_recipe, scored_digits
 from affinet.reproduce.leak_free import (
     RANGES,
@@ -22,6 +22,7 @@ from affinet.reproduce.leak_free import (
     whitening,
 )
 from affinet.reproduce.trial import Outcome, Trial
+from affinet.training.losses import scored_by_area
 
 CHANGES = {
     "baseline": "Whitening, extended similarity invariants, mixture loss, mode pooling",

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from affinet.data.protocols import PUBLISHED, random_affine
 from affinet.geometry.foreground import foreground_moments
 from affinet.geometry.groups import Group
 from affinet.geometry.matrices import eye_like, polar_angle
@@ -16,7 +15,6 @@ from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import CompactCNN, PolarCNN
 from affinet.objects.centring import Whitening
 from affinet.objects.training.examples import pose_images
-from affinet.objects.training.judge_task import JudgeTask
 from affinet.reproduce.classifying import (
     Classify,
     error_of,
@@ -25,7 +23,9 @@ from affinet.reproduce.classifying import (
     scored_digits,
 )
 from affinet.reproduce.cvpr import ROTATION_SCALE_SETS, problem_of
+from affinet.reproduce.data.warps import PUBLISHED, random_affine
 from affinet.reproduce.iclr import published_errors, training_digits, warped
+from affinet.reproduce.training.judge import JudgeTask
 from affinet.reproduce.trial import Outcome, Trial
 from affinet.training.loop import Recipe
 

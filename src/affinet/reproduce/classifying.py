@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from affinet._progress import counting
 from affinet.data.idx import Labelled
-from affinet.objects.training.hard_first import HardFirst
+from affinet.reproduce.training.judge import HardFirst
 from affinet.reproduce.trial import Outcome, Trial
 from affinet.training.bank import to_device
 from affinet.training.loop import Recipe, Task

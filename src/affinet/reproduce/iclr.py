@@ -14,12 +14,11 @@ from torch import Tensor, nn
 from affinet._extras import require
 from affinet.canonical import DetPooling
 from affinet.data.idx import Labelled
-from affinet.data.protocols import PUBLISHED, random_affine, warp_about_ink, warp_digits
+from affinet.data.protocols import warp_digits
 from affinet.geometry.matrices import eye_like, inverse2, multiply
 from affinet.geometry.poses import rotation_degrees
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import CompactCNN, EquivarCNN, PoseResNet, ResNet
-from affinet.objects.training.task import mixture_loss, scored_by_area
 from affinet.reproduce.classifying import (
     Classify,
     Watched,
@@ -34,9 +33,11 @@ from affinet.reproduce.classifying import (
     scored_digits,
     standardised,
 )
+from affinet.reproduce.data.warps import PUBLISHED, random_affine, warp_about_ink
 from affinet.reproduce.trial import Outcome, Trial
 from affinet.training.bank import to_device
 from affinet.training.loop import Recipe, Task
+from affinet.training.losses import mixture_loss, scored_by_area
 
 GROUPS = {"gl2": "affine", "rs": "similarity", "scale": "scale"}
 PRETRAINED = "resnet50.a1_in1k"

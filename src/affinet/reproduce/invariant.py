@@ -12,7 +12,6 @@ from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges
 from affinet.models import InvariantNet
 from affinet.objects.training.examples import pose_images
-from affinet.objects.training.shading import shaded
 from affinet.reproduce.classifying import (
     Classify,
     ClassifyHardFirst,
@@ -23,6 +22,7 @@ from affinet.reproduce.classifying import (
 )
 from affinet.reproduce.cvpr import problem_of
 from affinet.reproduce.leak_free import alone, posed_errors
+from affinet.reproduce.training.classifier import shaded
 from affinet.reproduce.trial import Outcome, Trial
 from affinet.training.loop import Recipe
 

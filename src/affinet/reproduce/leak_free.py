@@ -10,14 +10,12 @@ from torch.nn.functional import pad
 
 from affinet.canonical import Canonicalizer, Judge, Whitening
 from affinet.data.idx import Labelled
-from affinet.data.protocols import LEAK_FREE, PUBLISHED, WIDE, random_affine, warp_digits
+from affinet.data.protocols import LEAK_FREE, WIDE, warp_digits
 from affinet.geometry.groups import Group
 from affinet.geometry.matrices import multiply, polar_angle
 from affinet.geometry.poses import PoseRanges, rotation_degrees
 from affinet.models import CompactCNN, PolarCNN, PoseNet
-from affinet.objects.training.classify_task import MILD
 from affinet.objects.training.examples import pose_images
-from affinet.objects.training.judge_task import JudgeTask
 from affinet.objects.training.task import PoseTask
 from affinet.reproduce.classifying import (
     Classify,
@@ -30,7 +28,10 @@ from affinet.reproduce.classifying import (
     scored_digits,
     standardised,
 )
+from affinet.reproduce.data.warps import PUBLISHED, random_affine
 from affinet.reproduce.iclr import GROUPS, warped
+from affinet.reproduce.training.classifier import MILD
+from affinet.reproduce.training.judge import JudgeTask
 from affinet.reproduce.trial import Outcome, Trial
 from affinet.zoo.loading import load
 

@@ -18,9 +18,7 @@ from affinet.geometry.warp import as_size
 from affinet.models.pose_net import PoseNet
 from affinet.objects.canonicalizer import Canonicalizer
 from affinet.objects.centring import CentreCrop, Whitening
-from affinet.objects.training.framing import frame_objects, frame_pictures
-from affinet.objects.training.survey import Survey
-from affinet.objects.training.symmetry import symmetry_of
+from affinet.objects.training.survey import Survey, frame_objects, frame_pictures, symmetry_of
 from affinet.objects.training.task import PoseTask
 from affinet.objects.training.verdict import calibrate, verdict_on
 from affinet.photos.fit import fit_photos

@@ -20,8 +20,8 @@ from torch import Tensor, nn
 
 from affinet._progress import note, progress_bar
 from affinet.store.architecture import describe
-from affinet.training.metrics import add_metrics, open_metrics
 from affinet.training.optimizer import OPTIMIZERS
+from affinet.training.outputs import add_metrics, open_metrics
 from affinet.training.state import Best, Clock, restore_state, save_state
 from affinet.training.workers import Workers
 

@@ -11,13 +11,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from affinet.geometry.matrices import multiply
 from affinet.geometry.poses import rotation_degrees
 from affinet.models.pose_field import PoseField
-from affinet.objects.training.task import mixture_loss
 from affinet.pages.canonicalizer import TiledCanonicalizer
 from affinet.pages.judge import TileJudge, ways_among
 from affinet.pages.rendering.sheets import Sheet
 from affinet.pages.tiling import readability
 from affinet.pages.training.examples import SheetStack
 from affinet.training.loop import Task
+from affinet.training.losses import mixture_loss
 
 
 class TileTask(Task):

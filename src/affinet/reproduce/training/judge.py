@@ -1,16 +1,47 @@
-"""Teaching a :class:`PolarCNN` what an object is and which way up, from labelled upright ones."""
+"""Training a :class:`PolarCNN` to tell an object's class and orientation, from upright examples.
+
+Nine examples in ten are soon too easy to teach anything. Hard ones are drawn more often, and
+weighted down to match, so the loss keeps its minimum.
+"""
 
 import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from affinet.data.idx import Labelled
 from affinet.models.polar_cnn import PolarCNN
-from affinet.objects.training.hard_first import HardFirst
 from affinet.store.architecture import describe
 from affinet.training.loop import Task
+
+_UNSEEN = 0.3
+
+
+class HardFirst(nn.Module):
+    """A network and each example's recent loss, so that a saved state holds both."""
+
+    difficulty: Tensor
+
+    def __init__(self, network: nn.Module, examples: int) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("difficulty", torch.full((examples,), -1.0))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """The examples' indices, and weights for their losses that sum to 1."""
+        odds = (torch.where(self.difficulty < 0, _UNSEEN, self.difficulty) + 0.005).sqrt()
+        drawn = torch.multinomial(odds, count)
+        weights = 1 / odds[drawn]
+        return drawn, weights / weights.sum()
+
+    def record(self, drawn: Tensor, losses: Tensor) -> None:
+        now, before = losses.detach().clamp(0, 1), self.difficulty[drawn]
+        self.difficulty[drawn] = (now + torch.where(before < 0, 0.02, before)) / 2
+
 
 Turned = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From upright uint8 images to centred ones in random poses, and their clockwise radians."""

@@ -1,0 +1,1 @@
+"""The training tasks behind the experiments and the shipped models of digits."""
