@@ -1,7 +1,7 @@
 """Predict a vector field, train on upright images only, and test on warped ones.
 
 Each image holds one elliptical blob. The target is a vector at each pixel that points to the
-blob's centre, fading with the blob. A vector turns and grows with the image, so an equivariant
+blob's centre, fading with the blob. A vector rotates and grows with the image, so an equivariant
 network carries what it learned to poses that it never saw. A CNN of the same depth does not.
 
     python examples/predict_vector_field.py [--steps 300]

@@ -20,22 +20,22 @@ COLOURS = torch.tensor([[255, 255, 255], [230, 120, 20], [40, 90, 170]], dtype=t
 
 
 def find_top(images: Tensor) -> list[dict[str, Tensor]]:
-    """Stands in for your model: label the ink's upper half 1 and the rest 2, and box the first."""
+    """Stands in for your model: label a digit's upper half 1 and the rest 2, and box the first."""
     found = []
-    for ink in images[:, 0] > 0.4:
-        rows = torch.arange(len(ink))[:, None]
-        upper = rows <= ink.nonzero()[:, 0].float().mean()
-        corners = (ink & upper).nonzero().flip(1)
+    for digit in images[:, 0] > 0.4:
+        rows = torch.arange(len(digit))[:, None]
+        upper = rows <= digit.nonzero()[:, 0].float().mean()
+        corners = (digit & upper).nonzero().flip(1)
         box = torch.cat([corners.amin(0), corners.amax(0) + 1]).float()
-        found.append({"masks": ink * torch.where(upper, 1, 2), "boxes": box[None]})
+        found.append({"masks": digit * torch.where(upper, 1, 2), "boxes": box[None]})
     return found
 
 
 def poses(count: int) -> an.Transform:
-    """Enlarge, shear and turn 28 x 28 digits about their middle, onto the middle of the canvas."""
+    """Enlarge, shear and rotate 28 x 28 digits about their centre, onto the canvas's centre."""
     angle = torch.linspace(40, 320, count) * math.pi / 180
-    turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
-    linear = 3.5 * turn @ torch.tensor([[1, 0.15], [0, 1]])
+    rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+    linear = 3.5 * rotation @ torch.tensor([[1, 0.15], [0, 1]])
     shift = (torch.tensor(CANVAS[::-1]) - 1) / 2 - linear @ torch.tensor([13.5, 13.5])
     return an.Transform(torch.cat([linear, shift[..., None]], 2), (28, 28), CANVAS)
 
@@ -71,8 +71,9 @@ def main() -> None:
     alone = find_top(images)
     for name, results in [("alone", alone), ("restored", restored)]:
         got, wanted = (torch.stack([one["masks"] for one in x]) for x in (results, truth))
-        ink = (got > 0) & (wanted > 0)
-        print(f"{name}: {(got == wanted)[ink].float().mean():.0%} of the ink has the right label")
+        digit = (got > 0) & (wanted > 0)
+        right = (got == wanted)[digit].float().mean()
+        print(f"{name}: {right:.0%} of the foreground has the right label")
     draw([alone, in_view, restored]).save(picture)
     print(f"Wrote {picture}")
 

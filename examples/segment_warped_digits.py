@@ -1,6 +1,6 @@
-"""Train a U-Net on upright digits only, and segment turned, zoomed and sheared ones.
+"""Train a U-Net on upright digits only, and segment rotated, scaled and sheared ones.
 
-Each pixel of ink is to be labelled with its digit, so the network needs the whole shape. It trains
+Each foreground pixel is labelled with its digit, so the network needs the whole shape. It trains
 on 400 of the packaged MNIST digits, and is scored on the other 100.
 
     python examples/segment_warped_digits.py [--steps 1000] [--picture masks.png]
@@ -73,7 +73,9 @@ def main(steps: int, picture: Path) -> dict[str, list[float]]:
                 found = model.eval()(x).argmax(1)
             right[name].append((found == masks)[masks != BACKGROUND].float().mean().item())
         rows.append(found)
-        print("{}: {:.0%} of the ink right upright, {:.0%} warped".format(name, *right[name]))
+        print(
+            "{}: {:.0%} of the foreground right upright, {:.0%} warped".format(name, *right[name])
+        )
     draw(rows, picture)
     return right
 

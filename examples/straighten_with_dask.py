@@ -24,7 +24,7 @@ SUFFIXES = {".pdf", ".tif", ".tiff", ".png", ".jpg", ".jpeg", ".webp", ".bmp", "
 def batches(archive: Path, out: Path, size: int) -> Iterator[list[Path]]:
     """Files of one folder each, about `size` at a time.
 
-    A turned a.jpg is saved as a PNG. In one call with a.png it leaves that file its name, so
+    A rotated a.jpg is saved as a PNG. In one call with a.png it leaves that file its name, so
     namesakes stay together. No call replaces what another has written.
     """
     folders: dict[Path, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))

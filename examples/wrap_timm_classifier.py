@@ -1,4 +1,4 @@
-"""Make a pretrained timm classifier give the same answer on turned, zoomed and sheared pictures.
+"""Make a pretrained timm classifier give the same answer on rotated, scaled and sheared pictures.
 
     python examples/wrap_timm_classifier.py upright_photos/ --minutes 10
 

@@ -1,4 +1,4 @@
-"""Draws the before and after picture of docs/ocr.md, by running `affinet straighten`."""
+"""Draws the before and after picture of docs/pages.md, by running `affinet straighten`."""
 
 import argparse
 import subprocess
