@@ -4,8 +4,9 @@ from . import data as data
 from . import models as models
 from . import nn as nn
 from . import testing as testing
+from .canonical.base import BaseCanonicalizer as BaseCanonicalizer
 from .canonical.limits import Limits as Limits
-from .canonical.reasons import Reason as Reason
+from .canonical.proposal import Reason as Reason
 from .canonical.view import View as View
 from .errors import AffinetError as AffinetError
 from .errors import CheckpointError as CheckpointError

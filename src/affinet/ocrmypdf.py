@@ -21,14 +21,17 @@ from ocrmypdf import BadArgsError, OrientationConfidence, hookimpl
 from PIL import Image, ImageOps
 from pypdfium2 import PdfiumError
 
-from affinet.canonical.base import BaseCanonicalizer, with_settings
-from affinet.canonical.reasons import Reason
-from affinet.canonical.view import Estimate
+from affinet.canonical.base import (
+    BaseCanonicalizer,
+    decision_on_typeset,
+    decisions_on,
+    with_options,
+)
+from affinet.canonical.proposal import Decision, Reason
 from affinet.io.formats.pdf.rendering import typeset_turns_of
 from affinet.io.pixel_limit import limited_to
 from affinet.pages.paper import ink_reach
 from affinet.pictures import read_image
-from affinet.tasks.straightening.page import typeset_estimate
 from affinet.zoo.loading import load
 
 _SURE = 20  # So that the least confidence of `text`, 0.75, passes OCRmyPDF's threshold of 14.
@@ -39,7 +42,7 @@ _IMPORTED_BY = os.getpid()
 @cache
 def _model(name: str) -> BaseCanonicalizer:
     canon = load(name)
-    if not isinstance(canon, BaseCanonicalizer) or "correct" not in canon.SETTINGS:
+    if not isinstance(canon, BaseCanonicalizer) or "correct" not in canon.OPTIONS:
         raise ValueError(f"{name} is not a model of pages, such as text")
     return canon
 
@@ -61,18 +64,22 @@ def _note_on(image: Path, topic: str) -> Path:
     return _note(image.parent, int(number), topic)
 
 
-def _estimate(image: Path, options: Any, correct: str) -> Estimate:
+def _estimate(image: Path, options: Any, correct: str) -> Decision:
     if os.getpid() != _IMPORTED_BY:
         torch.set_num_threads(1)  # A fork has none of its parent's threads, and would await them.
     # OCRmyPDF has drawn the image, under a limit of its own.
     with _ONE_PAGE, limited_to(sys.maxsize), torch.no_grad():
-        canon = with_settings(_chosen(options), correct=correct, shear=False)
-        if (typeset := _note_on(image, "turns")).exists():
-            return typeset_estimate(canon, json.loads(typeset.read_text()), (1, 1), None)
-        return canon.estimate(read_image(image)[None])
+        canon = _chosen(options)
+        # OCRmyPDF can only rotate.
+        shear = False if "shear" in canon.OPTIONS else None
+        canon, note = with_options(canon, correct=correct, shear=shear), _note_on(image, "turns")
+        typeset = decision_on_typeset(
+            canon, json.loads(note.read_text()) if note.exists() else None
+        )
+        return typeset or decisions_on(canon, read_image(image)[None])[1][0]
 
 
-def _growth(image: Path, found: Estimate) -> float:
+def _growth(image: Path, found: Decision) -> float:
     """By what factor the canvas must grow, so that the correction moves no ink off it."""
     if not found.changed:
         return 1.0
@@ -94,7 +101,7 @@ def _pad(image: Path, size: list[int]) -> None:
     padded.save(image, dpi=page.info.get("dpi"))
 
 
-def _turn(found: Estimate) -> float:
+def _turn(found: Decision) -> float:
     """The correction, in degrees counter-clockwise."""
     (cos, sin, _), *_ = found.matrix[0].tolist()
     return math.degrees(math.atan2(sin, cos)) if found.changed else 0.0

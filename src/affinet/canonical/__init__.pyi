@@ -14,9 +14,13 @@ from ..parts.canonicalizer import ReferenceCanonicalizer as ReferenceCanonicaliz
 from ..photos.backbone import Backbone as Backbone
 from ..photos.canonicalizer import PhotoCanonicalizer as PhotoCanonicalizer
 from ..photos.head import TurnHead as TurnHead
+from .base import BaseCanonicalizer as BaseCanonicalizer
+from .options import Between as Between
+from .options import OneOf as OneOf
 from .pooling import DetPooling as DetPooling
 from .pooling import ModePooling as ModePooling
 from .pooling import Pooled as Pooled
-from .reasons import Reason as Reason
+from .proposal import Proposal as Proposal
+from .proposal import Reason as Reason
 from .view import Estimate as Estimate
 from .view import View as View

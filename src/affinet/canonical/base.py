@@ -1,99 +1,141 @@
-"""The contract of every canonicalizer. A family proposes poses and frames its view."""
+"""The contract of every canonicalizer: a family proposes poses, and the base does the rest."""
 
 import copy
 import os
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from dataclasses import replace
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch import Tensor, nn
 
+from affinet.canonical.files import Canvas, PageImage, grow, on_square_pixels
 from affinet.canonical.inputs import Images, Size, as_batches, as_float_images, device_of
-from affinet.canonical.limits import Limits
-from affinet.canonical.reasons import Reason, coded
-from affinet.canonical.view import Estimate, View, traceable
+from affinet.canonical.limits import Limits, LimitsOrNone
+from affinet.canonical.options import CONFIDENCE, OPTIONAL, Option, OptionError
+from affinet.canonical.proposal import Decision, Proposal, decide
+from affinet.canonical.staging import Staging
+from affinet.canonical.view import Estimate, View, concatenated, traceable
+from affinet.geometry.canvas import corners_of, expanded_region, onto_canvas, showing_all
 from affinet.geometry.devices import is_eager_cpu, is_traced, without_autocast
-from affinet.geometry.groups import Group
+from affinet.geometry.groups import Group, as_group
 from affinet.geometry.poses import PoseRanges
-from affinet.geometry.resampling import resample
 from affinet.geometry.transform import Transform
 from affinet.geometry.transform.transform import joined
-from affinet.geometry.warp import as_size, showing_all
-from affinet.models.pose_field import PoseField
+from affinet.geometry.warp import as_size, warp
+from affinet.io.picture import Picture
 from affinet.store.architecture import Configured, save_model
 
 
-class Proposal(NamedTuple):
-    """A pose for each image, before limits and thresholds. Other fields are an estimate's.
+class BaseCanonicalizer(Configured, ABC):
+    """The abstract base of every family. A subclass implements :meth:`propose`.
+
+    The base reads the inputs, applies the limits, computes the canvas and resamples. A subclass
+    that keeps each argument of its constructor as an attribute of the same name can be saved.
+
+    Args:
+        group: The poses that the family corrects. ``affinet.evaluate`` tests only those.
+        size: The view's default size: a side, or (height, width). With ``None`` the image keeps
+            its resolution, on a canvas that is just large enough for the proposed region.
+        ranges: The poses that it was trained on, which ``affinet.evaluate`` uses by default.
+        limits: Leave an image alone if its rotation, scale or shear lies beyond these.
+        min_confidence: Leave an image alone if the confidence is lower.
 
     Attributes:
-        pose: ``(B, 2, 2)``, the correction.
-        reasons: Where each of the family's own reasons to leave an image alone applies.
-        placing: Whatever else the family's ``frame`` needs.
+        OPTIONS: The attributes that a user may set later, each with its range. Every assignment
+            is validated against it.
     """
 
-    pose: Tensor
-    angle: Tensor
-    confidence: Tensor
-    valid: Tensor
-    fill: Tensor
-    reasons: dict[Reason, Tensor]
-    placing: Any = None
-    up_confidence: Tensor | None = None
-    levelled_only: Tensor | None = None
-
-
-class BaseCanonicalizer(Configured, ABC):
-    """What all families share. A family implements :meth:`propose` and :meth:`frame`."""
-
-    SETTINGS: ClassVar[tuple[str, ...]] = ("limits", "min_confidence")
-    """The arguments that a user may set later."""
-    SHARP: ClassVar[bool] = False
-    """Whether the view keeps the image's resolution, and so is resampled as files are."""
-    FILLS_ITS_VIEW: ClassVar[bool] = False
-    """Whether a view of a given size cuts off content, which a map of the input would miss."""
-    READS_TEXT: ClassVar[bool] = False
-    """Whether upright means that text is level, so that a typeset page's own text decides."""
-    ENOUGH_PIXELS: ClassVar[float] = torch.inf
-    """Of a file, it needs to see no more than these."""
-    group: Group
-    ranges: PoseRanges
-    size: Any  # None where it depends on the image.
+    OPTIONS: ClassVar[dict[str, Option]] = {"limits": LimitsOrNone(), "min_confidence": CONFIDENCE}
+    size: Any
     symmetry: int = 1
 
-    def __init__(self, network: nn.Module, limits: Limits | None, min_confidence: float) -> None:
+    def __init__(
+        self,
+        *,
+        group: str | Group = "affine",
+        size: Size | None = None,
+        ranges: PoseRanges | None = None,
+        limits: Limits | None = None,
+        min_confidence: float = 0.0,
+    ) -> None:
         super().__init__()
-        self.network, self.limits, self.min_confidence = network, limits, min_confidence
+        self.group, self.ranges = as_group(group), ranges or PoseRanges()
+        self.size = None if size is None else as_size(size)
+        self.limits, self.min_confidence = limits, min_confidence
         self.card: dict[str, Any] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.OPTIONS:
+            value = self.OPTIONS[name].checked(name, value)
+        elif name in OPTIONAL:
+            raise OptionError(
+                f"{name} is not an option of this model, which always corrects its whole group. "
+                f"The options of a {type(self).__name__} are {', '.join(self.OPTIONS)}"
+            )
+        super().__setattr__(name, value)
+
+    # What a family decides. Only `propose` has no default.
 
     @abstractmethod
     def propose(self, images: Tensor, count: int) -> list[Proposal]:
-        """The ``count`` likeliest poses of finite float images, best first."""
+        """Up to ``count`` poses of finite float ``(B, C, H, W)`` images, likeliest first."""
 
-    @abstractmethod
-    def frame(
-        self, found: Proposal, changed: Tensor, given: torch.Size, size: tuple[int, int] | None
-    ) -> tuple[Tensor, tuple[int, int]]:
-        """The matrices from images of the ``given`` size to their view, and the view's size."""
+    def visible_region(
+        self, decision: Decision, given: tuple[int, int], size: tuple[int, int] | None
+    ) -> Tensor:
+        """The ``(B, 4, 2)`` corners, in upright pixels, of what a view of ``size`` should show.
 
-    @property
-    def crops(self) -> bool:
-        """Whether it looks at the middle of a picture, and not for its ink."""
-        return False
+        The default is the proposed region. An image that is left alone is shown whole.
+        """
+        matrix = decision.matrix
+        if decision.region is None:
+            return expanded_region(matrix, given)
+        changed, valid = (x.to(matrix.device) for x in (decision.changed, decision.valid))
+        # Without a pose, the region is the canvas itself, so that the matrix stays the identity.
+        whole, canvas = corners_of(given, matrix), corners_of(size or given, matrix)
+        alone = torch.where(valid[:, None, None], whole, canvas)
+        return torch.where(changed[:, None, None], decision.region.to(matrix), alone)
 
-    def file_defaults(self) -> dict[str, Any]:
-        """What ``affinet.straighten`` uses for the options that its caller leaves unset.
+    def resample(
+        self, images: Tensor, matrix: Tensor, size: tuple[int, int], fill: Tensor
+    ) -> Tensor:
+        """Warp images onto their canvas. The default is bilinear, anti-aliased and exportable."""
+        return warp(images, matrix, size, fill=fill)
 
-        A model behind a canonicalizer needs its best guess, but a file is safer left alone. The
-        keys are among ``SETTINGS``, and ``turn_pixels``. For any other option, the attribute of
-        the same name counts, and ``turn_pixels`` is true.
+    def read_page(self, page: Picture) -> PageImage:
+        """The image in which the pose of a file's page is found. By default, pixels are square."""
+        return on_square_pixels(page)
+
+    def propose_typeset(self, turns: int) -> Proposal | None:
+        """The pose of a PDF page whose text needs so many clockwise quarter turns.
+
+        With the default, ``None``, the page's pixels decide.
+        """
+        return None
+
+    def canvases(self) -> dict[str, Canvas]:
+        """The values that ``affinet.straighten`` accepts for ``canvas``, each with its region."""
+        return {"grow": grow}
+
+    def file_defaults(self, canvas: str = "grow", turn_pixels: bool = False) -> dict[str, Any]:
+        """The options that ``affinet.straighten`` uses where its caller sets none.
+
+        A wrapped model needs the best guess, but a file in doubt is better left alone. The keys
+        are those of ``OPTIONS``, and ``turn_pixels``, which is true unless it is given here.
         """
         return {}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a safetensors file that ``affinet.load`` opens."""
-        save_model(self, path)
+    def wrapper_defaults(self, output: str) -> dict[str, Any]:
+        """The keywords of :meth:`forward` that a model with this kind of ``output`` needs."""
+        return {}
+
+    def staging(self, ranges: PoseRanges, mask: bool, seed: int) -> Staging:
+        """How ``affinet.evaluate`` warps test images. By default they are on a plain background."""
+        return Staging(self.group, ranges, mask, seed)
+
+    # What all families share.
 
     def forward(self, images: Images, size: Size | None = None, *, whole: bool = False) -> View:
         """Straighten images of any size. One image is a batch of one.
@@ -109,7 +151,7 @@ class BaseCanonicalizer(Configured, ABC):
             A view whose image is float. A blank or non-finite image gets the identity, ``valid``
             false and confidence 0.
         """
-        view = self.views(images, 1, size, **({"whole": True} if whole else {}))[0]
+        view = self.views(images, 1, size, whole=whole)[0]
         return traceable(view) if torch.jit.is_tracing() else view
 
     def views(
@@ -118,7 +160,7 @@ class BaseCanonicalizer(Configured, ABC):
         """The views of the ``count`` likeliest poses, best first, each with its own confidence."""
         if count < 1:
             raise ValueError(f"count must be at least 1, got {count}")
-        batches = as_batches(images, device_of(self.network))
+        batches = as_batches(images, device_of(self))
         with _gradients_for(batches):
             found = [self._estimates(batch, count, size, whole) for batch in batches]
             pixels = [one for one, _ in found]
@@ -131,63 +173,93 @@ class BaseCanonicalizer(Configured, ABC):
         self, images: Images, size: Size | None = None, *, whole: bool = False
     ) -> Estimate:
         """Find the pose, and resample nothing."""
-        batches = as_batches(images, device_of(self.network))
+        batches = as_batches(images, device_of(self))
         with _gradients_for(batches):
-            *fields, notes = _joined([self._estimates(x, 1, size, whole)[1][0] for x in batches])
-        estimate = Estimate(*fields)
-        vars(estimate).update(notes)
-        return estimate
+            return concatenated([self._estimates(x, 1, size, whole)[1][0] for x in batches])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a safetensors file that ``affinet.load`` opens."""
+        save_model(self, path)
 
     def __prepare_scriptable__(self) -> NoReturn:
         refuse_scripting(self)
 
-    def _view(self, given: list[Tensor], pixels: list[Tensor], estimates: list[tuple]) -> View:
-        _, shown, angle, confidence, valid, changed, _, notes = _joined(estimates)
+    def _view(self, given: list[Tensor], pixels: list[Tensor], estimates: list[Estimate]) -> View:
+        found = concatenated(estimates)
         images, transforms = [], []
-        for batch, floats, (matrix, *_, fill, _) in zip(given, pixels, estimates, strict=True):
+        for batch, floats, own in zip(given, pixels, estimates, strict=True):
             with without_autocast(floats.device):
-                image = resample(floats, matrix, shown, fill, sharp=self.SHARP)
+                image = self.resample(floats, own.matrix, found.size, own.fill)
             images.append(image.to(batch.dtype) if batch.is_floating_point() else image)
-            transforms.append(Transform(matrix, as_size(floats.shape[-2:]), shown))
+            transforms.append(Transform(own.matrix, as_size(floats.shape[-2:]), found.size))
         if len(given) > 1:
             images, transforms = [torch.cat(images)], [joined(transforms)]
-        return View(images[0], transforms[0], confidence, valid, angle, changed, **notes)
+        return View(images[0], transforms[0], **_facts(found))
 
     def _estimates(
         self, images: Tensor, count: int, size: Size | None, whole: bool
-    ) -> tuple[Tensor, list[tuple]]:
-        """Finite float pixels; and for each pose the fields of an estimate, and then its notes."""
-        pixels, size = as_float_images(images), None if size is None else as_size(size)
-        if (device := device_of(self.network)) not in (None, pixels.device):
-            raise ValueError(f"the model is on {device}, the images on {pixels.device}")
-        seen = pixels.detach()
-        finite = (seen.abs().amax((1, 2, 3)) < torch.inf) & ~seen.sum((1, 2, 3)).isnan()
-        if not (is_eager_cpu(finite) and finite.all()):
-            pixels = torch.where(finite[:, None, None, None], pixels, 0.0)
-        estimates = []
-        # Half precision would cost whole pixels, and the network is small.
-        with without_autocast(pixels.device):
-            for found in self.propose(pixels, count):
-                reasons = {**found.reasons, Reason.NOT_FINITE: ~finite}
-                reasons[Reason.UNSURE] = found.confidence < self.min_confidence
-                if self.limits is not None:
-                    reasons[Reason.PAST_LIMIT] = ~self.limits.allow(found.pose).to(finite.device)
-                codes = coded(reasons)
-                matrix, shown = self.frame(found, codes == 0, pixels.shape[-2:], size)
-                matrix = showing_all(matrix, pixels.shape[-2:], shown) if whole else matrix
-                facts = (found.angle, found.confidence, found.valid, codes == 0, found.fill)
-                notes = {"codes": codes}
-                if found.up_confidence is not None and found.levelled_only is not None:
-                    notes["up_confidence"] = found.up_confidence
-                    notes["levelled_only"] = found.levelled_only
-                estimates.append((matrix, shown, *facts, notes))
+    ) -> tuple[Tensor, list[Estimate]]:
+        """The images as finite floats, and an estimate for each rank."""
+        size = self.size if size is None else as_size(size)
+        pixels, decisions = decisions_on(self, images, count)
+        given, estimates = as_size(pixels.shape[-2:]), []
+        for decision in decisions:
+            region = self.visible_region(decision, given, size)
+            matrix, shown = onto_canvas(decision.matrix, region, size)
+            matrix = showing_all(matrix, given, shown) if whole else matrix
+            estimates.append(
+                Estimate(matrix.to(pixels), shown, fill=decision.fill, **_facts(decision))
+            )
         return pixels, estimates
 
-    def _votes(self, inputs: Tensor) -> PoseField:
-        field = self.network(inputs.to(next(self.network.parameters(), inputs).dtype))
-        if not isinstance(field, PoseField):
-            raise TypeError(f"a pose network must return a PoseField, got {type(field).__name__}")
-        return PoseField._make(None if x is None else x.to(inputs.dtype) for x in field)
+
+def decisions_on(
+    canon: BaseCanonicalizer, images: Tensor, count: int = 1
+) -> tuple[Tensor, list[Decision]]:
+    """A batch as finite floats, and the decisions on its ``count`` likeliest poses."""
+    pixels = as_float_images(images)
+    if (device := device_of(canon)) not in (None, pixels.device):
+        raise ValueError(f"the model is on {device}, the images on {pixels.device}")
+    seen = pixels.detach()
+    finite = (seen.abs().amax((1, 2, 3)) < torch.inf) & ~seen.sum((1, 2, 3)).isnan()
+    if not (is_eager_cpu(finite) and finite.all()):
+        pixels = torch.where(finite[:, None, None, None], pixels, 0.0)
+    # Half precision would cost whole pixels, and the network is small.
+    with without_autocast(pixels.device):
+        proposals = canon.propose(pixels, count)
+        if not (isinstance(proposals, list | tuple) and proposals):
+            got = type(proposals).__name__
+            raise TypeError(f"propose must return a list of one or more Proposal, got a {got}")
+        decisions = [
+            decide(one, pixels, finite, canon.limits, canon.min_confidence) for one in proposals
+        ]
+    # A family with too few poses repeats its last, which then has no weight among the others.
+    while len(decisions) < count:
+        decisions.append(replace(decisions[-1], confidence=0 * decisions[-1].confidence))
+    return pixels, decisions[:count]
+
+
+def decision_on_typeset(canon: BaseCanonicalizer, turns: int | None) -> Decision | None:
+    """None if the page is not typeset, or if the family needs to see its pixels."""
+    if turns is None or (proposal := canon.propose_typeset(turns)) is None:
+        return None
+    paper, finite = torch.ones(1, 1, 1, 1), torch.tensor([True])
+    return decide(proposal, paper, finite, canon.limits, canon.min_confidence)
+
+
+def with_options(canon: BaseCanonicalizer, **options: Any) -> BaseCanonicalizer:
+    """``canon`` with the options that are not None. The weights are shared with the original."""
+    options = {name: value for name, value in options.items() if value is not None}
+    twin = copy.copy(canon) if options else canon
+    for name, value in options.items():
+        setattr(twin, name, value)
+    return twin
+
+
+def _facts(found: Decision | Estimate) -> dict[str, Any]:
+    """The fields that a decision, an estimate and a view have in common."""
+    names = ("confidence", "valid", "angle", "changed", "codes", "up_confidence", "levelled_only")
+    return {name: getattr(found, name) for name in names}
 
 
 def _gradients_for(batches: list[Tensor]) -> AbstractContextManager:
@@ -197,17 +269,8 @@ def _gradients_for(batches: list[Tensor]) -> AbstractContextManager:
     return torch.no_grad() if unwanted else nullcontext()
 
 
-def _joined(estimates: list[tuple]) -> tuple:
-    """Several batches' estimates as one. They share the largest view, each at its top left."""
-    if len(estimates) == 1:
-        return estimates[0]
-    matrices, sizes, *facts, notes = zip(*estimates, strict=True)
-    noted = {name: torch.cat([each[name] for each in notes]) for name in notes[0]}
-    return torch.cat(matrices), tuple(map(max, *sizes)), *map(torch.cat, facts), noted
-
-
 def check_canonicalizer(canon: Any, hint: str = "") -> None:
-    if not (isinstance(canon, nn.Module) and hasattr(canon, "views")):
+    if not isinstance(canon, BaseCanonicalizer):
         raise TypeError(
             "canon must be a canonicalizer, from affinet.load or affinet.fit, got "
             f"{type(canon).__name__}{hint}"
@@ -219,16 +282,3 @@ def refuse_scripting(module: nn.Module) -> NoReturn:
         f"torch.jit.script cannot compile a {type(module).__name__}; use torch.export.export, "
         "affinet.export or torch.jit.trace"
     )
-
-
-def with_settings(canon: Any, **settings: Any) -> Any:
-    """``canon`` with the settings that are not None. Fine-tuning either one trains both."""
-    settings = {name: value for name, value in settings.items() if value is not None}
-    if not isinstance(limits := settings.get("limits", Limits()), Limits):
-        raise TypeError(f"limits must be a Limits, as affinet.Limits(angle=30), got {limits!r}")
-    if not 0 <= settings.get("min_confidence", 0) <= 1:
-        raise ValueError(f"min_confidence must be from 0 to 1, got {settings['min_confidence']}")
-    twin = copy.copy(canon) if settings else canon
-    for name, value in settings.items():
-        setattr(twin, name, value)
-    return twin

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from affinet.canonical.options import LIMITS
 from affinet.geometry.matrices import det2, linear_part
 from affinet.geometry.poses import rotation_degrees
 
@@ -15,8 +17,8 @@ class Limits:
     """An image whose pose lies beyond any of these is left alone. ``None`` is no limit.
 
     Args:
-        angle: Largest turn either way, in degrees.
-        zoom: Largest zoom, in or out, as a factor.
+        angle: Largest rotation either way, in degrees.
+        zoom: Largest change of scale, up or down, as a factor.
         shear: Largest distortion, as the angle in degrees of a shear that distorts as much.
 
     Example:
@@ -30,10 +32,9 @@ class Limits:
     shear: float | None = None
 
     def __post_init__(self) -> None:
-        for name, least, most in (("angle", 0, 180), ("zoom", 1, math.inf), ("shear", 0, 90)):
-            value = getattr(self, name)
-            if value is not None and not least <= value <= most:
-                raise ValueError(f"the limit on {name} must be from {least} to {most}, got {value}")
+        for name, option in LIMITS.items():
+            if (value := getattr(self, name)) is not None:
+                option.checked(f"the limit on {name}", value)
 
     def allow(self, poses: Tensor) -> Tensor:
         """Whether each of the ``(..., 2, 2)`` maps lies within the limits."""
@@ -45,7 +46,16 @@ class Limits:
         if self.zoom is not None:
             allowed = allowed & (area.log().abs() <= 2 * math.log(self.zoom) + slack)
         if self.shear is not None:
-            # A shear by k has squared entries that add up to 2 + k^2, however it is turned.
+            # A shear by k has squared entries that add up to 2 + k^2, at any rotation.
             most = 2 + math.tan(math.radians(self.shear)) ** 2 + slack
             allowed = allowed & (torch.square(poses).sum((-2, -1)) <= most * area)
         return allowed
+
+
+class LimitsOrNone:
+    """The declaration of the ``limits`` option."""
+
+    def checked(self, name: str, value: Any) -> Limits | None:
+        if not isinstance(value, Limits | None):
+            raise TypeError(f"{name} must be a Limits, as affinet.Limits(angle=30), got {value!r}")
+        return value

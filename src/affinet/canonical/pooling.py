@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from affinet.geometry.matrices import adjugate2, det2, eye_like, multiply
 from affinet.models.pose_field import PoseField
@@ -112,3 +112,11 @@ class DetPooling(Configured):
             winners.append(Pooled(pose, centre, 1 / (1 + (weights * distance).sum(1))))
             areas = areas * (distance > 1)
         return winners
+
+
+def votes_of(network: nn.Module, inputs: Tensor) -> PoseField:
+    """Run a pose network in its own dtype, and return its votes in that of the inputs."""
+    field = network(inputs.to(next(network.parameters(), inputs).dtype))
+    if not isinstance(field, PoseField):
+        raise TypeError(f"a pose network must return a PoseField, got {type(field).__name__}")
+    return PoseField._make(None if x is None else x.to(inputs.dtype) for x in field)

@@ -1,20 +1,30 @@
 """What a canonicalizer returns, and the way from it back to the input."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from affinet.canonical.reasons import Reason, decoded
+from affinet.canonical.proposal import Reason, decoded
 from affinet.canonical.restoring import restore
 from affinet.geometry.fields import FieldType
 from affinet.geometry.transform import Transform
 from affinet.geometry.transform.coordinates import as_layouts
 
 
-class _Estimated(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A pose that has not been applied. Fields that :class:`View` has too mean the same.
+
+    It unpacks into its first seven fields.
+
+    Attributes:
+        matrix: ``(B, 3, 3)``, from input pixels to those of a view of ``size``.
+        fill: ``(B, C)``, the background's colour.
+    """
+
     matrix: Tensor
     size: tuple[int, int]
     angle: Tensor
@@ -22,9 +32,6 @@ class _Estimated(NamedTuple):
     valid: Tensor
     changed: Tensor
     fill: Tensor
-
-
-class _Explained:
     codes: Tensor | None = None
     up_confidence: Tensor | None = None
     levelled_only: Tensor | None = None
@@ -32,22 +39,24 @@ class _Explained:
     @property
     def reason(self) -> list[Reason | None]:
         """For each image, why it was left alone; None where it was corrected."""
-        if self.codes is None:
-            raise AttributeError("only what a canonicalizer returned has reasons")
         return decoded(self.codes)
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(list(vars(self).values())[:7])
 
-class Estimate(_Estimated, _Explained):
-    """A pose that has not been applied. Fields that :class:`View` has too mean the same.
 
-    Attributes:
-        matrix: ``(B, 3, 3)``, from input pixels to those of a view of ``size``.
-        fill: ``(B, C)``, the background's colour.
-    """
+def concatenated(estimates: list[Estimate]) -> Estimate:
+    """Several batches' estimates as one. They share the largest view, each at its top left."""
+    if len(estimates) == 1:
+        return estimates[0]
+    columns = {name: [vars(one)[name] for one in estimates] for name in vars(estimates[0])}
+    height, width = map(max, *columns.pop("size"))
+    tensors = {name: torch.cat(parts) for name, parts in columns.items() if parts[0] is not None}
+    return Estimate(size=(height, width), **tensors)
 
 
 @dataclass(frozen=True, eq=False)
-class View(_Explained):
+class View:
     """A batch of straightened images.
 
     Attributes:
@@ -56,13 +65,13 @@ class View(_Explained):
             its ``input_size`` is None, and ``transform[i]`` has each image's.
         confidence: ``(B,)`` in [0, 1]; higher is surer.
         valid: ``(B,)``; false for a blank or non-finite image.
-        angle: ``(B,)`` degrees by which the content was turned counter-clockwise from upright.
+        angle: ``(B,)`` degrees by which the content was rotated counter-clockwise from upright.
         changed: ``(B,)``; false where the image was passed through uncorrected.
         codes: ``(B,)``; :attr:`reason` as numbers, which can be traced and moved.
-        up_confidence: ``(B,)`` in [0, 1], for pages: how sure it is which way is up, given the
-            angle of the lines. None for other families, and so is ``levelled_only``.
-        levelled_only: ``(B,)``; true where the lines were found but not which way is up. Then
-            ``angle`` is the smallest turn that levels them, and ``confidence`` is of that alone.
+        up_confidence: ``(B,)`` in [0, 1], for pages: the confidence in the orientation, given the
+            angle of the lines. It is None for other families, and so is ``levelled_only``.
+        levelled_only: ``(B,)``; true where the lines were found but not the orientation. Then
+            ``angle`` is the smallest rotation that deskews them, and ``confidence`` is about that.
     """
 
     image: Tensor
@@ -74,6 +83,11 @@ class View(_Explained):
     codes: Tensor | None = None
     up_confidence: Tensor | None = None
     levelled_only: Tensor | None = None
+
+    @property
+    def reason(self) -> list[Reason | None]:
+        """For each image, why it was left alone; None where it was corrected."""
+        return decoded(self.codes)
 
     def restore(
         self,
@@ -129,3 +143,4 @@ def traceable(view: View) -> Any:
 
 
 torch.export.register_dataclass(View, serialized_type_name="affinet.View")
+torch.export.register_dataclass(Estimate, serialized_type_name="affinet.Estimate")

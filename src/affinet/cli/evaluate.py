@@ -18,6 +18,7 @@ from affinet.cli.options import (
     MinConfidence,
     Model,
     given,
+    naming_flags,
     read_device,
     read_size,
     reading_options,
@@ -100,8 +101,9 @@ def command(
 
     The ranges default to those that the model was trained for.
     """
+    from affinet.canonical.base import with_options
+    from affinet.canonical.staging import within
     from affinet.evaluation.saved import check_destination
-    from affinet.evaluation.scenes import within
     from affinet.geometry.poses import PoseRanges
     from affinet.tasks.evaluate import evaluate
     from affinet.tasks.loading import load_canonicalizer, load_classifier
@@ -119,8 +121,8 @@ def command(
                 f"{output} is inside {folder}, where its plots would be read as images"
             )
     canon = load_canonicalizer(model, backbone).to(chosen_device)
-    if min_confidence is not None:
-        canon.min_confidence = min_confidence
+    with naming_flags():
+        canon = with_options(canon, min_confidence=min_confidence)
     network, own_size = (
         load_classifier(classifier, chosen_device) if classifier is not None else (None, None)
     )

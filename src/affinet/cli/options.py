@@ -1,5 +1,6 @@
 """Options that several commands take. A bad value is a usage error, with exit status 2."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from affinet.canonical.options import CONFIDENCE, Between, OptionError
+
 if TYPE_CHECKING:
     import torch
+
+
+def ranged(declared: Between, help: str) -> Any:
+    """A number whose range is the one that the library declares."""
+    most = declared.most if declared.most < math.inf else None
+    return typer.Option(min=declared.least, max=most, help=help)
+
 
 Model = Annotated[
     str,
@@ -27,7 +37,7 @@ BackboneFolder = Annotated[
 ]
 MinConfidence = Annotated[
     float | None,
-    typer.Option(min=0, max=1, help="Leave an image alone if its confidence is below this."),
+    ranged(CONFIDENCE, "Leave an image alone if its confidence is below this."),
 ]
 Device = Annotated[str, typer.Option(help="Where to run the networks, such as cpu or cuda.")]
 
@@ -44,6 +54,16 @@ def reading_options() -> Iterator[None]:
         yield
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Inside, an option that the model refuses is a usage error, which names the flag."""
+    try:
+        yield
+    except OptionError as error:
+        name, _, cause = str(error).partition(" ")
+        raise typer.BadParameter(f"--{name.replace('_', '-')} {cause}") from error
 
 
 @reading_options()

@@ -12,17 +12,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from affinet.cli.options import BackboneFolder, Device, MinConfidence, Model, read_device, read_size
-from affinet.cli.printing import counted, say
+from affinet._progress import counted
+from affinet.canonical.options import CORRECT, LIMITS, TOLERANCE
+from affinet.cli.options import (
+    BackboneFolder,
+    Device,
+    MinConfidence,
+    Model,
+    naming_flags,
+    ranged,
+    read_device,
+    read_size,
+)
+from affinet.cli.printing import say
 
 if TYPE_CHECKING:
     from affinet.tasks.straighten import PageResult
 
 
-class Correct(StrEnum):
-    ALL = "all"
-    SKEW = "skew"
-    QUARTER_TURNS = "quarter-turns"
+Correct = StrEnum("Correct", CORRECT.choices)  # type: ignore[misc]
 
 
 class Canvas(StrEnum):
@@ -89,16 +97,15 @@ def command(
     ] = False,
     tolerance: Annotated[
         float | None,
-        typer.Option(
-            min=0,
-            max=45,
-            help="Degrees that still count as straight.  [default: 0.1 for pages, 2 for photos]",
+        ranged(
+            TOLERANCE,
+            "Degrees that still count as straight.  [default: 0.1 for pages, 2 for photos]",
         ),
     ] = None,
     correct: Annotated[
         Correct | None,
         typer.Option(
-            help="For pages and photos: the part of the turn to correct.  "
+            help="For pages and photos: the part of the rotation to correct.  "
             "[default: all for pages, quarter-turns for photos]"
         ),
     ] = None,
@@ -110,13 +117,13 @@ def command(
     ] = Canvas.GROW,
     min_confidence: MinConfidence = None,
     max_angle: Annotated[
-        float | None, typer.Option(min=0, max=180, help="Largest turn to correct, in degrees.")
+        float | None, ranged(LIMITS["angle"], "Largest rotation to correct, in degrees.")
     ] = None,
     max_shear: Annotated[
-        float | None, typer.Option(min=0, max=60, help="Largest shear to correct, in degrees.")
+        float | None, ranged(LIMITS["shear"], "Largest shear to correct, in degrees.")
     ] = None,
     max_zoom: Annotated[
-        float | None, typer.Option(min=1, help="Largest zoom to correct, in or out, as a factor.")
+        float | None, ranged(LIMITS["zoom"], "Largest change of scale to correct, as a factor.")
     ] = None,
     keep_format: Annotated[
         bool,
@@ -161,21 +168,6 @@ def command(
     with limited_to(max_pixels or MAX_PIXELS):
         output_size = read_size(size)
     canon = load_canonicalizer(model, backbone).to(read_device(device))
-    asked = {
-        "shear": shear,
-        "tolerance": tolerance is not None,
-        "correct": correct not in (None, Correct.ALL),
-    }
-    if foreign := [name for name in asked if asked[name] and name not in canon.SETTINGS]:
-        raise typer.BadParameter(
-            f"--{foreign[0]} is for models of pages, such as text; {model} always corrects its "
-            f"whole group ({canon.group})"
-        )
-    if canvas != Canvas.GROW and canon.size is not None:
-        raise typer.BadParameter(
-            f"--canvas is for models of pages, such as text; {model} has a view of its own, whose "
-            "pixels --size sets"
-        )
     tally: Counter[str] = Counter()
 
     def report(results: Sequence["PageResult | Failure"]) -> None:
@@ -194,26 +186,27 @@ def command(
 
     # Its remarks name no file, and one that fails is reported here.
     logging.getLogger("tifffile").addHandler(logging.NullHandler())
-    straighten(
-        sources,
-        output,
-        model=canon,
-        size=output_size,
-        shear=shear or None,
-        tolerance=tolerance,
-        correct=None if correct is None else correct.value,
-        canvas=canvas.value,
-        min_confidence=min_confidence,
-        max_angle=max_angle,
-        max_shear=max_shear,
-        max_zoom=max_zoom,
-        keep_format=keep_format,
-        turn_pixels=turn_pixels,
-        overwrite=overwrite,
-        skip_done=skip_done,
-        jobs=jobs,
-        max_pixels=max_pixels,
-        on_file=report,
-    )
+    with naming_flags():
+        straighten(
+            sources,
+            output,
+            model=canon,
+            size=output_size,
+            shear=shear or None,
+            tolerance=tolerance,
+            correct=None if correct is None else correct.value,
+            canvas=canvas.value,
+            min_confidence=min_confidence,
+            max_angle=max_angle,
+            max_shear=max_shear,
+            max_zoom=max_zoom,
+            keep_format=keep_format,
+            turn_pixels=turn_pixels,
+            overwrite=overwrite,
+            skip_done=skip_done,
+            jobs=jobs,
+            max_pixels=max_pixels,
+            on_file=report,
+        )
     say(_summary(tally, "to straighten" if estimate_only else "straightened"))
     raise typer.Exit(1 if tally["failed"] else 0)

@@ -11,7 +11,6 @@ from affinet.store.replacing import check_replaceable
 PLOT_MARK = {"Source": "affinet evaluate"}
 # A heading and tables, so that a report with notes added is kept.
 _TABLES = re.compile(r"[\d,]+ images, [\d,]+ warps: .*\n(\n(\|.*\|\n)+)+")
-_UNMARKED_HEIGHTS = (270, 390, 500)
 
 
 def _is_table(path: Path) -> bool:
@@ -27,13 +26,7 @@ def _is_figures(path: Path) -> bool:
 
 def _is_plot(path: Path) -> bool:
     with PngImagePlugin.PngImageFile(path) as picture:
-        notes, height = picture.info, picture.height
-    if PLOT_MARK.items() <= notes.items():
-        return True
-    # Version 0.1.0 left no mark, and its report names nothing under "corrects".
-    settings = json.loads(path.with_name("report.json").read_bytes())["settings"]
-    drawn = "Matplotlib" in notes["Software"] and height in _UNMARKED_HEIGHTS
-    return drawn and "corrects" not in settings
+        return PLOT_MARK.items() <= picture.info.items()
 
 
 def check_destination(folder: Path, plots: bool) -> None:

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.staging import Scenes, Staging
 from affinet.canonical.view import View
 from affinet.evaluation.report import NEAR, Case
 from affinet.evaluation.rivals import choices_of, trial_turns
-from affinet.evaluation.scenes import Scenes, Staging
 from affinet.evaluation.sources import Batch, shrunk
 from affinet.geometry.matrices import det2, multiply, polar_angle
 from affinet.geometry.poses import reduce_by_symmetry
-from affinet.objects.canonicalizer import Canonicalizer
 from affinet.wrapping.wrapper import Canonicalized
 
 _WORST = 8
@@ -57,7 +57,7 @@ class Trials:
     """Runs batches, and keeps a few numbers for each trial and pictures of the worst."""
 
     def __init__(
-        self, canon: Canonicalizer, wrapped: Canonicalized | None, staging: Staging, turns: int
+        self, canon: BaseCanonicalizer, wrapped: Canonicalized | None, staging: Staging, turns: int
     ) -> None:
         self.canon, self.wrapped, self.staging = canon, wrapped, staging
         self.turns = trial_turns(turns, staging.ranges.angle).tolist() if turns else []

@@ -52,20 +52,6 @@ def between(linear: Tensor, source: Tensor, target: Tensor) -> Tensor:
     return affine(linear, target - apply(linear, source))
 
 
-def showing_all(matrix: Tensor, given: Sequence[int], size: Sequence[int]) -> Tensor:
-    """The matrices, zoomed out and shifted just enough to put all of ``given`` inside ``size``."""
-    linear, source, middle = matrix[:, :2, :2], centre_of(given, matrix), centre_of(size, matrix)
-    reach, room = apply(linear.abs(), source + 0.5), middle + 0.5
-    offset = apply(linear, source) + matrix[:, :2, 2] - middle
-    zoom = (room / reach).amin(1, keepdim=True).clamp_max(1)
-    play = (room - zoom * reach).clamp_min(0)
-    target = middle + torch.minimum(torch.maximum(zoom * offset, -play), play)
-    # A matrix that loses nothing is kept to the bit, so that a quarter turn stays lossless.
-    loses = (offset.abs() + reach - room).amax(1) > 1e-3
-    fitted = between(linear * zoom[..., None], source, target)
-    return torch.where(loses[:, None, None], fitted, matrix)
-
-
 def source_points(matrix: Tensor, size: Sequence[int], first_row: int = 0) -> Tensor:
     """Where each output pixel reads the input: ``(B, h, w, 2)``, in (x, y) pixels."""
     inverse = invert_affine(matrix)[:, :2, None, None]

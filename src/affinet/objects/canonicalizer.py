@@ -1,30 +1,32 @@
-"""The canonicalizer: find each image's pose, and undo it."""
+"""The canonicalizer for one object in each image."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from affinet.canonical.base import BaseCanonicalizer, Proposal
+from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.files import PageImage
 from affinet.canonical.inputs import Size
 from affinet.canonical.limits import Limits
-from affinet.canonical.pooling import ModePooling, Pooled, largest
-from affinet.canonical.reasons import Reason
-from affinet.geometry.devices import smaller
+from affinet.canonical.pooling import ModePooling, Pooled, largest, votes_of
+from affinet.canonical.proposal import Proposal, Reason
+from affinet.canonical.staging import FullFrameStaging, Staging
+from affinet.geometry.canvas import rectangle
 from affinet.geometry.groups import Group, as_group
 from affinet.geometry.matrices import adjugate2, apply, det2, eye_like, inverse2, multiply
 from affinet.geometry.poses import (
     PoseRanges,
     check_symmetry,
     reduce_by_symmetry,
-    rotation_degrees,
     symmetry_correction,
 )
 from affinet.geometry.warp import as_size, between, centre_of
+from affinet.io.picture import Picture
 from affinet.models.pose_field import PoseField
 from affinet.objects.centring import CentreCrop, Centred
 from affinet.objects.verification import Calibration, Judge, Screen
-from affinet.store.architecture import without_defaults
+from affinet.pictures import to_tensor
 
 _MOST_ZOOM = 1000.0  # Of a vote, on an image that centring has brought near the right size.
 # The least confidence for a file, chosen on validation digits by benchmarks/file_confidence.py.
@@ -49,7 +51,6 @@ class Canonicalizer(BaseCanonicalizer):
     """Straightens images. ``affinet.load`` and ``affinet.fit`` return trained ones.
 
     The pose is found on a small copy, and applied once to the image itself, anti-aliased.
-    A canonicalizer of any other family is an instance of this class too.
 
     Args:
         network: Maps the centred ``(B, c, s, s)`` copy to a :class:`PoseField`.
@@ -62,13 +63,13 @@ class Canonicalizer(BaseCanonicalizer):
         reflections: Correct mirror images too.
         size: Of the view: a side, or (height, width).
         ranges: The poses that it was trained on, for the record.
-        limits: Leave an image alone if its turn, zoom or shear lies beyond these.
+        limits: Leave an image alone if its rotation, scale or shear lies beyond these.
         min_confidence: Leave an image alone if the confidence is lower. Like ``limits``, this is
             an attribute that may be set later. An image left alone is only resized to the view.
         calibration: Makes the confidence a probability; ``affinet.fit`` measures one. Set it to
             ``None`` if you change the pooling or add a judge.
-        symmetry: So many turns leave an upright object the same. Votes are pooled modulo those,
-            and the smallest turn is returned.
+        symmetry: So many rotations leave an upright object the same. Votes are pooled modulo
+            those, and the smallest rotation is returned.
     """
 
     def __init__(
@@ -88,29 +89,33 @@ class Canonicalizer(BaseCanonicalizer):
         calibration: Calibration | None = None,
         symmetry: int = 1,
     ) -> None:
-        super().__init__(network, limits, min_confidence)
-        self.centring = centring
+        super().__init__(
+            group=as_group(group, reflections),
+            size=as_size(size),
+            ranges=ranges,
+            limits=limits,
+            min_confidence=min_confidence,
+        )
+        self.network, self.centring = network, centring
         self.pooling = ModePooling() if pooling is None else pooling
-        self.group = as_group(group, reflections)
         if judge is not None and (self.group.reflections or not self.group.rotates):
             raise ValueError(f"a judge compares turns, without mirrors; the group is {self.group}")
         self.judge, self.screen, self.calibration = judge, screen, calibration
-        self.size = as_size(size)
-        self.ranges, self.symmetry = ranges or PoseRanges(), check_symmetry(symmetry, self.group)
-
-    @property
-    def config(self) -> dict[str, Any]:
-        return without_defaults(super().config, symmetry=1)
-
-    @classmethod
-    def __subclasshook__(cls, other: type) -> Any:
-        return BaseCanonicalizer in other.__mro__ if cls is Canonicalizer else NotImplemented
+        self.symmetry = check_symmetry(symmetry, self.group)
 
     @property
     def crops(self) -> bool:
+        """Whether it looks at the middle of a picture, and does not search for the foreground."""
         return isinstance(self.centring, CentreCrop)
 
-    def file_defaults(self) -> dict[str, Any]:
+    def staging(self, ranges: PoseRanges, mask: bool, seed: int) -> Staging:
+        return (FullFrameStaging if self.crops else Staging)(self.group, ranges, mask, seed)
+
+    def read_page(self, page: Picture) -> PageImage:
+        """The pixels as they are stored, since the view has no physical size."""
+        return PageImage(to_tensor(page))
+
+    def file_defaults(self, canvas: str = "grow", turn_pixels: bool = False) -> dict[str, Any]:
         """While ``min_confidence`` is 0, a file needs half of the highest possible confidence.
 
         A calibration on few images is cautious, so its highest confidence can be far below 1.
@@ -122,7 +127,7 @@ class Canonicalizer(BaseCanonicalizer):
     def vote(self, images: Tensor) -> tuple[Centred, PoseField]:
         """The steps before pooling, on finite float images. Training takes its loss from these."""
         centred = self.centring(images, self.size)
-        return centred, self._votes(centred.image.to(images.dtype))
+        return centred, votes_of(self.network, centred.image.to(images.dtype))
 
     def propose(self, images: Tensor, count: int) -> list[Proposal]:
         centred, field = self.vote(images)
@@ -154,23 +159,12 @@ class Canonicalizer(BaseCanonicalizer):
         offset = torch.where(valid[:, None], mode.centre, 0.0)
         centre = centred.centre + apply(inverse2(centred.linear), offset)
         reasons = {Reason.BLANK: blank, Reason.DEGENERATE: ~valid}
-        placing = (centre, centred.anchor, centred.resize)
-        # The pose turns the content back, clockwise by as much as it was turned the other way.
-        return Proposal(
-            pose, rotation_degrees(pose), confidence, valid, centred.fill, reasons, placing
-        )
-
-    def frame(
-        self, found: Proposal, changed: Tensor, given: torch.Size, size: tuple[int, int] | None
-    ) -> tuple[Tensor, tuple[int, int]]:
-        pose, (centre, anchor, resize), size = found.pose, found.placing, size or self.size
-        zoom = min(size[0] / self.size[0], size[1] / self.size[1])
-        middle = centre_of(size, pose)
-        target = torch.stack([middle[axis] + zoom * anchor[axis] for axis in (0, 1)])
-        matrix = between(pose * (zoom * resize), centre, target)
-        shrink = smaller(size[0] / given[0], size[1] / given[1])
-        resized = between(eye_like(pose) * shrink, centre_of(given, pose), middle)
-        return _where(changed, matrix, _where(found.valid, resized, eye_like(matrix))), size
+        # The region's middle is the origin. The view resizes it, which is no part of the pose.
+        anchor = torch.stack([pose.new_full((), offset) for offset in centred.anchor])
+        sides = (2 * centre_of(self.size, pose) + 1) / centred.resize
+        region = rectangle(torch.zeros_like(sides), sides)
+        matrix = between(pose, centre, anchor / centred.resize)
+        return Proposal(matrix, confidence, region, reasons, fill=centred.fill)
 
     def extra_repr(self) -> str:
         return f"group={self.group}, size={self.size}"

@@ -1,17 +1,23 @@
 """The canonicalizer for large images, such as pages, that show their pose all over."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from affinet._modes import evaluating
-from affinet.canonical.base import BaseCanonicalizer, Proposal
-from affinet.canonical.framing import check_correct, check_tolerance, losing_nothing
+from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.files import Canvas, grow, keep
 from affinet.canonical.limits import Limits
-from affinet.canonical.pooling import ModePooling
+from affinet.canonical.options import CORRECT, FLAG, TOLERANCE
+from affinet.canonical.pooling import ModePooling, votes_of
+from affinet.canonical.proposal import Proposal
 from affinet.geometry.groups import as_group
 from affinet.geometry.poses import PoseRanges
-from affinet.pages.corrections import Scope, batched, linear_of
+from affinet.geometry.resampling import resample
+from affinet.pages.corrections import Scope, batched, typeset_proposal
 from affinet.pages.judge import TileJudge
+from affinet.pages.paper import paper_region
 from affinet.pages.search import PageSearch, Steps
 from affinet.pages.tiling import Tiling
 
@@ -24,8 +30,8 @@ class TiledCanonicalizer(BaseCanonicalizer):
     enough to lose nothing; a batch shares the largest, with each image at the top left. With
     ``size=``, that view is resized to fit.
 
-    The angle of the lines and the way up are answered apart. Where ``up_confidence`` is under
-    ``min_confidence``, the lines are levelled by the smallest turn and ``levelled_only`` is true.
+    Skew and orientation are estimated separately. Where ``up_confidence`` is under
+    ``min_confidence``, the page is deskewed by the smallest rotation and ``levelled_only`` is true.
 
     An image in which nothing is readable has ``valid`` false, angle 0 and confidence 0. Gradients
     reach the images through the resampling, but not the network.
@@ -35,19 +41,21 @@ class TiledCanonicalizer(BaseCanonicalizer):
             is the odds that a tile is readable.
         centring: Finds the tiles: a :class:`Tiling`.
         pooling: As for :class:`Canonicalizer`, and so are ``limits`` and ``min_confidence``.
-        judge: A :class:`TileJudge`, to say which way up the lines are; else the votes decide.
+        judge: A :class:`TileJudge`, which finds the orientation. Otherwise the votes decide.
         refining: The second stage: :class:`LineAlignment`, your own, or ``None``.
         shear: Correct shear as well as rotation.
         tolerance: An image within this many degrees of upright is left alone, and one within it
-            of a quarter turn is turned by exactly that. It widens where lines are too short to
-            tell.
-        correct: ``all``; ``skew``, the part of the turn within 45 degrees; or ``quarter-turns``,
-            the rest. This, ``shear`` and ``tolerance`` are attributes that may be set later.
+            of a quarter turn is rotated by exactly that. It widens where the lines are too short
+            for a precise angle.
+        correct: ``all``; ``skew``, the part of the rotation within 45 degrees; or
+            ``quarter-turns``, the rest. This, ``shear`` and ``tolerance`` may be set later.
     """
 
-    SETTINGS = ("shear", "tolerance", "correct", "limits", "min_confidence")
-    SHARP = True
-    _correct = "all"  # For older pickles.
+    OPTIONS = BaseCanonicalizer.OPTIONS | {
+        "shear": FLAG,
+        "tolerance": TOLERANCE,
+        "correct": CORRECT,
+    }
 
     def __init__(
         self,
@@ -63,20 +71,13 @@ class TiledCanonicalizer(BaseCanonicalizer):
         limits: Limits | None = None,
         min_confidence: float = 0.75,
     ) -> None:
-        super().__init__(network, limits, min_confidence)
+        ranges = PoseRanges(scale=(1.0, 1.0))
+        super().__init__(ranges=ranges, limits=limits, min_confidence=min_confidence)
+        self.network = network
         self.centring = Tiling() if centring is None else centring
         self.pooling = ModePooling() if pooling is None else pooling
-        self.size, self.ranges = None, PoseRanges(scale=(1.0, 1.0))
         self.judge, self.refining = judge, refining
-        self.shear, self.tolerance, self.correct = shear, check_tolerance(tolerance), correct
-
-    @property
-    def correct(self) -> str:
-        return self._correct
-
-    @correct.setter
-    def correct(self, wanted: str) -> None:
-        self._correct = check_correct(wanted)
+        self.shear, self.tolerance, self.correct = shear, tolerance, correct
 
     @property
     def shear(self) -> bool:
@@ -95,7 +96,8 @@ class TiledCanonicalizer(BaseCanonicalizer):
         # No gradient reaches the networks, so their batch statistics must stay as they are too.
         with evaluating(self):
             scope = Scope(self.correct, self.shear, self.tolerance)
-            steps = Steps(self.centring, self._votes, self.pooling, self.judge, self.refining)
+            votes = partial(votes_of, self.network)
+            steps = Steps(self.centring, votes, self.pooling, self.judge, self.refining)
             results = [
                 PageSearch(steps, image).poses(count, scope, self.min_confidence)
                 for image in images.detach()
@@ -105,12 +107,18 @@ class TiledCanonicalizer(BaseCanonicalizer):
             fill[index] = colour
         return [batched([poses[rank] for poses, _ in results], fill) for rank in range(count)]
 
-    def frame(
-        self, found: Proposal, changed: Tensor, given: torch.Size, size: tuple[int, int] | None
-    ) -> tuple[Tensor, tuple[int, int]]:
-        linear = torch.where(changed.cpu()[:, None, None], found.pose, linear_of(0, 0))
-        matrix, size = losing_nothing(linear, given, size)
-        return matrix.to(found.fill), size
+    def propose_typeset(self, turns: int) -> Proposal:
+        """Typeset text has no skew, and its orientation is certain."""
+        return typeset_proposal(turns, self.correct)
+
+    def canvases(self) -> dict[str, Canvas]:
+        return {"grow": grow, "keep": keep, "crop": paper_region}
+
+    def resample(
+        self, images: Tensor, matrix: Tensor, size: tuple[int, int], fill: Tensor
+    ) -> Tensor:
+        """Bicubic, and lossless for quarter turns."""
+        return resample(images, matrix, size, fill, sharp=True)
 
     def extra_repr(self) -> str:
         return f"shear={self.shear}, tolerance={self.tolerance}"

@@ -1,4 +1,4 @@
-"""From a page's level lines and its way up to the correction that the settings allow."""
+"""From a page's skew and orientation to the correction that the options allow."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from affinet.canonical.base import Proposal
-from affinet.canonical.reasons import Reason
+from affinet.canonical.proposal import Proposal, Reason
+from affinet.geometry.matrices import affine
 from affinet.geometry.poses import rotation_degrees
 from affinet.pages.lines import DISAGREEMENT, Alignment
 from affinet.pages.rules import off_axis
@@ -37,14 +37,14 @@ def linear_of(turn: float, shear: float) -> Tensor:
 
 
 class Scope(NamedTuple):
-    """What is to be corrected: a canonicalizer's settings of these names."""
+    """The canonicalizer's options that say what is to be corrected."""
 
     correct: str
     shear: bool
     tolerance: float
 
     def correction(self, level: Alignment, quarters: int, levelled_only: bool) -> Found:
-        """Of lines that are made level, and then turned by further ``quarters``."""
+        """The correction that deskews the lines, and then adds ``quarters`` quarter turns."""
         turn, shear = level.turn + 90 * quarters, level.shear if self.shear else 0.0
         # Shear runs along the lines, so columns are sheared before their last quarter turn.
         before = 90 * (quarters % 2)
@@ -70,7 +70,7 @@ class Scope(NamedTuple):
 
 
 def smallest_turn(level: float, ways: Tensor) -> int:
-    """The further quarter turns after which lines are level, and the page has turned least.
+    """The quarter turns to add after deskewing, so that the page is rotated least in all.
 
     Lines that stand upright already, or may well be columns, are made to stand upright.
     """
@@ -87,7 +87,19 @@ def batched(found: list[Found], fill: Tensor) -> Proposal:
     valid = column("valid", torch.bool)
     reasons = {why: valid.new_tensor([one.reason is why for one in found]) for why in Reason}
     reasons[Reason.NO_TEXT] = ~valid
-    way_up = column("up_confidence"), column("levelled_only", torch.bool)
     return Proposal(
-        poses, column("angle"), column("confidence"), valid, fill, reasons, None, *way_up
+        affine(poses, poses.new_zeros(len(poses), 2)),
+        column("confidence"),
+        reasons=reasons,
+        angle=column("angle"),
+        fill=fill,
+        up_confidence=column("up_confidence"),
+        levelled_only=column("levelled_only", torch.bool),
     )
+
+
+def typeset_proposal(turns: int, correct: str) -> Proposal:
+    """The pose of a page whose text matrices ask for so many clockwise quarter turns."""
+    reason = Reason.STRAIGHT if turns == 0 or correct == "skew" else None
+    found = Found(linear_of(90 * turns, 0), (0, 90, 180, -90)[turns], 1.0, True, reason, 1.0)
+    return batched([found], torch.ones(1, 1))

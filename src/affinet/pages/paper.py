@@ -11,12 +11,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
+from affinet.canonical.files import UprightPage
+from affinet.canonical.proposal import Reason
+from affinet.geometry.canvas import bounds, rectangle
+
 _CELLS = 1200  # Along the longer side: a quarter of a millimetre on A4.
 _EDGE = 3  # Cells over which the paper's edge is blurred, and so looks like ink.
 _FAINTEST_INK = 0.06
 _FAINTEST_BED = 0.08
 _STEEPEST_EDGE = math.tan(math.radians(5))  # Print is seldom more askew on its paper.
 _MARGIN = 0.01  # Of the longer side, around ink that no edge is near.
+# Any other reason is a doubt or a limit, and then the page is not touched.
+_MAY_BE_CROPPED = (None, Reason.STRAIGHT, Reason.NO_TEXT, Reason.WAY_UP_UNKNOWN)
 
 
 def _grown(cells: Tensor, reach: int) -> Tensor:
@@ -169,3 +175,20 @@ def paper_box(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
         low = torch.minimum(low, ink.amin(0) - margin)
         high = torch.maximum(high, ink.amax(0) + margin)
     return _box(low.clamp(-whole, whole), high.clamp(-whole, whole))
+
+
+def paper_region(page: UprightPage) -> Tensor | None:
+    """The corners of the paper, for ``canvas="crop"``. None if the page is to stay as it is."""
+    found = page.decision
+    if found.reason[0] not in _MAY_BE_CROPPED:
+        return None
+    scale = page.sides / page.sides.new_tensor(page.image.shape[:0:-1])[page.axes]
+    middle, half = paper_box(page.image, found.fill[0].cpu(), found.matrix[0, :2, :2]) * scale
+    # The box lies on the grid of the expanded canvas, so that a quarter turn stays lossless.
+    centre, sides = bounds(page.expanded)
+    sides = sides.round()
+    low = (middle - half + sides / 2).round()
+    high = torch.maximum((middle + half + sides / 2).round(), low + 1)
+    if not found.changed and torch.equal(high - low, page.sides):
+        return None
+    return rectangle(centre + (low + high - sides) / 2, high - low)

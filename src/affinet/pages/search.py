@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from affinet.canonical.reasons import Reason
+from affinet.canonical.proposal import Reason
 from affinet.models.pose_field import PoseField
 from affinet.pages import regions
 from affinet.pages.corrections import Found, Scope, linear_of, smallest_turn

@@ -8,18 +8,24 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from affinet._modes import evaluating
-from affinet.canonical.base import BaseCanonicalizer, Proposal
+from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.files import PageImage
 from affinet.canonical.limits import Limits
-from affinet.canonical.reasons import Reason
+from affinet.canonical.pooling import votes_of
+from affinet.canonical.proposal import Proposal, Reason
+from affinet.geometry.canvas import corners_of
 from affinet.geometry.devices import without_autocast
 from affinet.geometry.foreground import background_of
 from affinet.geometry.groups import Group, as_group
 from affinet.geometry.matrices import affine, det2, eye_like, inverse2
-from affinet.geometry.poses import PoseRanges, check_symmetry, rotation_degrees
+from affinet.geometry.poses import PoseRanges, check_symmetry
+from affinet.geometry.resampling import resample
 from affinet.geometry.warp import as_size, between, centre_of
+from affinet.io.picture import Picture
 from affinet.parts.patches import pyramid_of, without_lighting
 from affinet.parts.search import Match, Search, Votes, candidates_of
 from affinet.parts.template import Template
+from affinet.pictures import to_tensor
 
 GROUPS = ("rotation", "similarity", "affine")
 RANGES = PoseRanges(scale=(0.8, 1.25), shear=30)
@@ -28,7 +34,7 @@ _MOST_WORKING_PIXELS = 2**22
 
 
 def octaves_of(ranges: PoseRanges) -> range:
-    """The powers of two about which the network looks, each for an octave of zoom."""
+    """The powers of two about which the network looks, each for an octave of scale."""
     return range(
         round(math.log2(ranges.scale[0]) + 0.05), round(math.log2(ranges.scale[1]) - 0.05) + 1
     )
@@ -47,13 +53,12 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         size: The reference's (height, width). Its pixels, its mask and the mix of colours that
             makes grey are the buffers ``reference``, ``mask`` and ``colours``.
         group: ``rotation``, ``similarity`` or ``affine``, each with any shift.
-        symmetry: Turns by 360 degrees over this are the same pose, and the smallest is returned.
+        symmetry: So many rotations leave the part the same. The smallest of them is returned.
         plain: The reference's background is plain, so the part's outline is compared too.
         ranges: The poses to look for.
         limits: As for :class:`Canonicalizer`, and so is ``min_confidence``.
     """
 
-    SHARP = True
     reference: Tensor
     mask: Tensor
     colours: Tensor
@@ -70,14 +75,15 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         limits: Limits | None = None,
         min_confidence: float = 0.5,
     ) -> None:
-        super().__init__(network, limits, min_confidence)
-        self.group = check_group(group)
-        self.size, self.symmetry, self.plain = (
-            as_size(size),
-            check_symmetry(symmetry, self.group),
-            plain,
+        super().__init__(
+            group=check_group(group),
+            size=as_size(size),
+            ranges=ranges or RANGES,
+            limits=limits,
+            min_confidence=min_confidence,
         )
-        self.ranges = ranges or RANGES
+        self.network, self.plain = network, plain
+        self.symmetry = check_symmetry(symmetry, self.group)
         self.register_buffer("reference", torch.zeros(self.size))
         self.register_buffer("mask", torch.zeros(self.size, dtype=torch.uint8))
         self.register_buffer("colours", torch.ones(3) / 3)
@@ -150,7 +156,7 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
                 f"{2 * radius:.0f} pixels across; crop it"
             )
         small = interpolate(pyramid[level][None, None], size, mode="bilinear", antialias=True)
-        field = self._votes(without_lighting(small))
+        field = votes_of(self.network, without_lighting(small))
         if field.logits is None or field.centres is None:
             raise ValueError(
                 "the network must give logits and centres, as PoseNet(centres=True) does"
@@ -175,28 +181,19 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         pose = inverse2(torch.where(valid[:, None, None], linear, eye_like(linear)))
         confidence = fill.new_tensor([one.confidence if one else 0 for one in matches])
         reasons = {Reason.BLANK: blank, Reason.DEGENERATE: ~valid}
-        centre = placements[:, :2, 2].to(fill)
-        return Proposal(
-            pose,
-            rotation_degrees(pose),
-            confidence.nan_to_num() * valid,
-            valid,
-            fill,
-            reasons,
-            centre,
-        )
+        matrix = between(pose, placements[:, :2, 2].to(fill), self.template.centre.to(fill))
+        region = corners_of(self.size, fill)
+        return Proposal(matrix, confidence.nan_to_num(), region, reasons, fill=fill)
 
-    def frame(
-        self, found: Proposal, changed: Tensor, given: torch.Size, size: tuple[int, int] | None
-    ) -> tuple[Tensor, tuple[int, int]]:
-        pose, size = found.pose, size or self.size
-        zoom, middle = min(size[0] / self.size[0], size[1] / self.size[1]), centre_of(size, pose)
-        target = middle + zoom * (self.template.centre.to(pose) - centre_of(self.size, pose))
-        shrink = min(size[0] / given[0], size[1] / given[1])
-        resized = between(eye_like(pose) * shrink, centre_of(given, pose), middle)
-        alone = torch.where(found.valid[:, None, None], resized, eye_like(resized))
-        aligned = between(zoom * pose, found.placing, target)
-        return torch.where(changed[:, None, None], aligned, alone), size
+    def resample(
+        self, images: Tensor, matrix: Tensor, size: tuple[int, int], fill: Tensor
+    ) -> Tensor:
+        """Bicubic, and lossless for quarter turns."""
+        return resample(images, matrix, size, fill, sharp=True)
+
+    def read_page(self, page: Picture) -> PageImage:
+        """The pixels as they are stored, since the view has no physical size."""
+        return PageImage(to_tensor(page))
 
     def extra_repr(self) -> str:
         return f"group={self.group}, size={self.size}, symmetry={self.symmetry}"

@@ -1,4 +1,4 @@
-"""The canonicalizer that knows which way is up in photos."""
+"""The canonicalizer that finds the orientation of photos."""
 
 import math
 from typing import Any
@@ -7,25 +7,30 @@ import torch
 from torch import Tensor
 
 from affinet._modes import evaluating
-from affinet.canonical.base import BaseCanonicalizer, Proposal
-from affinet.canonical.framing import check_correct, check_tolerance, filling, losing_nothing
+from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.files import Canvas, PageImage, UprightPage, grow, keep, on_square_pixels
 from affinet.canonical.limits import Limits
-from affinet.canonical.reasons import Reason
+from affinet.canonical.options import CONFIDENCE, CORRECT, TOLERANCE
+from affinet.canonical.proposal import Decision, Proposal, Reason
+from affinet.canonical.staging import FullFrameStaging, Staging
+from affinet.geometry.canvas import bounds, rectangle
 from affinet.geometry.foreground import background_of
-from affinet.geometry.groups import as_group
-from affinet.geometry.matrices import eye_like, rotation
+from affinet.geometry.matrices import affine, apply, inverse2, rotation
 from affinet.geometry.poses import PoseRanges
+from affinet.geometry.resampling import resample
+from affinet.io.picture import Picture
 from affinet.photos.backbone import WIDEST, Backbone, central_square, features_of, turned
 from affinet.photos.head import Peak, TurnHead, edge_directions, peaks_of, quarter_peaks, tilt_of
 
 _EDGES = 0.5  # The backbone has seen them too, so they count for half.
 _BEYOND_DOUBT = 0.995
+_ENOUGH_PIXELS = 1e6  # Larger files are downsampled to about this many before estimation.
 _FLAT = 1 / 255
 _NOTHING = Peak(0.0, 0.0, True)
 
 
 class PhotoCanonicalizer(BaseCanonicalizer):
-    """Turns photos upright. ``affinet.load("photos")`` and ``fit(backbone=...)`` return one.
+    """Rotates photos upright. ``affinet.load("photos")`` and ``fit(backbone=...)`` return one.
 
     The backbone sees the disc in the photo's middle at four quarter turns, and then again at the
     tilt that this suggests. Straight edges sharpen the result. The photo keeps its resolution, on a
@@ -35,19 +40,21 @@ class PhotoCanonicalizer(BaseCanonicalizer):
     Args:
         backbone: A :class:`Backbone`.
         network: A :class:`TurnHead` for its features.
-        correct: ``all``; ``skew``, the part of the turn within 45 degrees; or ``quarter-turns``,
-            for photos that lie on one of their sides, whose whole frame is then looked at. For
+        correct: ``all``; ``skew``, the part of the rotation within 45 degrees; or
+            ``quarter-turns``, which looks at the whole frame of a photo that lies on one side. For
             ``affinet.straighten``, ``all`` means quarter turns unless its own options say more.
-        tolerance: A photo within this many degrees of a quarter turn is turned by exactly that.
+        tolerance: A photo within this many degrees of a quarter turn is rotated by exactly that.
             Unless it is 0, it widens where the photo shows its tilt less clearly.
         limits: As for :class:`Canonicalizer`, and so is ``min_confidence``.
         file_confidence: What ``affinet.straighten`` asks for while ``min_confidence`` is 0. So a
             model behind it gets the best guess, and a file in doubt is left alone.
     """
 
-    SETTINGS = ("tolerance", "correct", "limits", "min_confidence")
-    SHARP = FILLS_ITS_VIEW = True
-    ENOUGH_PIXELS = 1e6
+    OPTIONS = BaseCanonicalizer.OPTIONS | {
+        "tolerance": TOLERANCE,
+        "correct": CORRECT,
+        "file_confidence": CONFIDENCE,
+    }
     network: TurnHead
 
     def __init__(
@@ -61,23 +68,41 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         min_confidence: float = 0.0,
         file_confidence: float = 0.88,
     ) -> None:
-        super().__init__(network, limits, min_confidence)
-        self.backbone, self.file_confidence = backbone, file_confidence
-        self.correct, self.tolerance = check_correct(correct), check_tolerance(tolerance)
-        self.group, self.size = as_group("rotation"), None
-        self.ranges = PoseRanges(scale=(1.0, 1.0), shear=0.0)
+        ranges = PoseRanges(scale=(1.0, 1.0), shear=0.0)
+        super().__init__(
+            group="rotation", ranges=ranges, limits=limits, min_confidence=min_confidence
+        )
+        self.network, self.backbone = network, backbone
+        self.correct, self.tolerance, self.file_confidence = correct, tolerance, file_confidence
 
-    @property
-    def crops(self) -> bool:
-        return True
-
-    def file_defaults(self) -> dict[str, Any]:
+    def file_defaults(self, canvas: str = "grow", turn_pixels: bool = False) -> dict[str, Any]:
         """A file gets only quarter turns, by its orientation tag, and is left alone if in doubt."""
+        # A canvas makes a difference only to a tilted photo.
+        any_angle = turn_pixels or canvas != "grow" or self.correct != "all"
         return {
             "min_confidence": self.min_confidence or self.file_confidence,
-            "correct": "quarter-turns" if self.correct == "all" else self.correct,
-            "turn_pixels": False,
+            "correct": self.correct if any_angle else "quarter-turns",
+            "turn_pixels": turn_pixels,
         }
+
+    def read_page(self, page: Picture) -> PageImage:
+        return on_square_pixels(page, _ENOUGH_PIXELS)
+
+    def canvases(self) -> dict[str, Canvas]:
+        return {"grow": grow, "keep": keep, "crop": _without_added_corners}
+
+    def wrapper_defaults(self, output: str) -> dict[str, Any]:
+        """A view of a given size cuts off content, which a map of the input would then lack."""
+        return {"whole": output == "equivariant"}
+
+    def staging(self, ranges: PoseRanges, mask: bool, seed: int) -> Staging:
+        return FullFrameStaging(self.group, ranges, mask, seed)
+
+    def resample(
+        self, images: Tensor, matrix: Tensor, size: tuple[int, int], fill: Tensor
+    ) -> Tensor:
+        """Bicubic, and lossless for quarter turns."""
+        return resample(images, matrix, size, fill, sharp=True)
 
     def propose(self, images: Tensor, count: int) -> list[Proposal]:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
@@ -90,14 +115,17 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         fill = background_of(images.detach()[..., :: _step(images), :: _step(images)])
         return [self._proposal([peaks[rank] for peaks in found], fill) for rank in range(count)]
 
-    def frame(
-        self, found: Proposal, changed: Tensor, given: torch.Size, size: tuple[int, int] | None
-    ) -> tuple[Tensor, tuple[int, int]]:
-        linear = torch.where(changed.cpu()[:, None, None], found.pose, eye_like(found.pose))
-        if size is not None:
-            return filling(linear, given, size).to(found.fill), size
-        matrix, size = losing_nothing(linear, given, None)
-        return matrix.to(found.fill), size
+    def visible_region(
+        self, decision: Decision, given: tuple[int, int], size: tuple[int, int] | None
+    ) -> Tensor:
+        """With a ``size``, the largest crop of that shape that the nearest quarter turn fills."""
+        matrix, whole = decision.matrix, super().visible_region(decision, given, size)
+        if size is None:
+            return whole
+        sides, shape = matrix.new_tensor(given[::-1]), matrix.new_tensor(size[::-1])
+        sideways = matrix[:, 0, 1].abs() > matrix[:, 0, 0].abs()
+        zoom = (shape / torch.where(sideways[:, None], sides.flip(0), sides)).amax(1, keepdim=True)
+        return rectangle(bounds(whole)[0], shape / zoom)
 
     def disc_scores(self, square: Tensor) -> tuple[Tensor, Tensor]:
         """Of one ``(1, 3, s, s)`` square, for 360 degrees: the head's, before trust, and edges'."""
@@ -128,7 +156,7 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         return _mirrored(look(closer.flip(-1)))
 
     def _peaks(self, image: Tensor, count: int) -> list[Peak]:
-        side, whole = self.backbone.side, check_correct(self.correct) == "quarter-turns"
+        side, whole = self.backbone.side, self.correct == "quarter-turns"
         small = central_square(image, WIDEST, side) if whole else central_square(image, 1, 2 * side)
         if (small.amax((2, 3)) - small.amin((2, 3))).max() < _FLAT:
             return [_NOTHING] * count
@@ -152,10 +180,24 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         angle, confidence = (fill.new_tensor([peak[i] for peak in peaks]) for i in (0, 1))
         blank = fill.new_tensor([peak is _NOTHING for peak in peaks], dtype=torch.bool)
         reasons = {Reason.BLANK: blank, Reason.STRAIGHT: (turns == 0).to(fill.device)}
-        return Proposal(pose, angle, confidence, ~blank, fill, reasons)
+        matrix = affine(pose, pose.new_zeros(len(pose), 2))
+        return Proposal(matrix, confidence, None, reasons, angle, fill)
 
     def extra_repr(self) -> str:
         return f"correct={self.correct!r}, tolerance={self.tolerance}"
+
+
+def _without_added_corners(page: UprightPage) -> Tensor | None:
+    """The largest upright rectangle of the photo's own shape that lies inside the rotated photo."""
+    if not page.decision.changed:
+        return None
+    linear, shape = page.matrix[:2, :2], page.sides
+    if torch.allclose(linear, linear.round(), rtol=0, atol=1e-9):
+        return page.centred(shape)
+    # Resampling blends the fill into the outer two pixels.
+    inner = (linear.new_tensor(page.size[::-1]) - 4).clamp_min(0)
+    zoom = (inner / apply(inverse2(linear).abs(), shape)).min()
+    return page.centred((shape * zoom).floor().clamp_min(1))
 
 
 def _mirrored(scores: Tensor) -> Tensor:

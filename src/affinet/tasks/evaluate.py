@@ -10,12 +10,12 @@ from torch import Tensor
 
 from affinet._modes import evaluating
 from affinet._progress import counting
+from affinet.canonical.base import BaseCanonicalizer, check_canonicalizer
+from affinet.canonical.staging import corrected_by, within
 from affinet.evaluation.report import Report
-from affinet.evaluation.scenes import Staging, corrected_by, needs_mask, within
 from affinet.evaluation.sources import Source
 from affinet.evaluation.trials import Trials, chance_of
 from affinet.geometry.poses import PoseRanges
-from affinet.objects.canonicalizer import Canonicalizer
 from affinet.wrapping.preprocessing import Levels
 from affinet.wrapping.wrapper import Canonicalized
 
@@ -23,7 +23,7 @@ _LONGEST_SIDE = 1024
 
 
 def evaluate(
-    canon: Canonicalizer,
+    canon: BaseCanonicalizer,
     images: Any,
     model: Callable[[Tensor], Any] | None = None,
     labels: Sequence[int] | Tensor | None = None,
@@ -61,11 +61,7 @@ def evaluate(
     Returns:
         A report. Print it, or call its ``save(folder)`` for the table, JSON and plots.
     """
-    if not isinstance(canon, Canonicalizer):
-        raise TypeError(
-            f"canon must be a canonicalizer, from affinet.load or affinet.fit, got "
-            f"{type(canon).__name__}; pass a classifier as model="
-        )
+    check_canonicalizer(canon, "; pass a classifier as model=")
     if repeats < 1 or (max_images is not None and max_images < 1):
         raise ValueError(f"repeats and max_images must be at least 1, got {repeats}, {max_images}")
     if not 0 <= turns <= 360 or turns == 1:
@@ -73,8 +69,6 @@ def evaluate(
     source = Source(images, labels, labelled=model is not None, longest_side=_LONGEST_SIDE)
     order = torch.randperm(len(source), generator=torch.Generator().manual_seed(seed + 1))
     chosen = order[:max_images].tolist()
-    if mask is None:
-        mask = needs_mask(canon, (image for image, *_ in source.items(chosen[:32])))
     asked, ranges = ranges, within(ranges or canon.ranges, canon.group)
     if asked not in (None, ranges):
         left_out = [name for name, value in vars(asked).items() if value != getattr(ranges, name)]
@@ -85,7 +79,10 @@ def evaluate(
         )
     wrapped = None if model is None else Canonicalized(canon, model, size, mean=mean, std=std)
     turns = turns if model is not None and ranges.angle else 0
-    trials = Trials(canon, wrapped, Staging(canon, ranges, mask, seed), turns)
+    staging = canon.staging(ranges, bool(mask), seed)
+    if mask is None:
+        staging.mask = staging.needs_mask([image for image, *_ in source.items(chosen[:32])])
+    trials = Trials(canon, wrapped, staging, turns)
 
     with evaluating(canon, model), counting("Evaluating", len(chosen), quiet) as advance:
         for batch in source.batches(chosen):
@@ -101,7 +98,7 @@ def evaluate(
         "group": str(canon.group),
         "corrects": corrected_by(canon.group),
         "ranges": asdict(ranges),
-        "mask": mask,
+        "mask": staging.mask,
         "seed": seed,
         "turns": turns,
     }

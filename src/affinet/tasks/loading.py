@@ -11,15 +11,17 @@ from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
 from affinet._extras import require
-from affinet.objects.canonicalizer import Canonicalizer
+from affinet.canonical.base import BaseCanonicalizer
 from affinet.zoo.loading import load
 
 _TIMM = "timm/"
 
 
-def load_canonicalizer(name: str, backbone: str | os.PathLike[str] | None = None) -> Canonicalizer:
+def load_canonicalizer(
+    name: str, backbone: str | os.PathLike[str] | None = None
+) -> BaseCanonicalizer:
     canon = load(name, backbone=backbone)
-    if not isinstance(canon, Canonicalizer):
+    if not isinstance(canon, BaseCanonicalizer):
         raise ValueError(
             f"{name} is a {type(canon).__name__}, but a canonicalizer is needed: digits, text, "
             "photos, or a file from `affinet fit`"
@@ -79,6 +81,6 @@ def load_classifier(
     if name.startswith(_TIMM) and not Path(name).exists():
         return _load_timm(name.removeprefix(_TIMM)).to(device), None
     model = load(name)
-    if isinstance(model, Canonicalizer):
+    if isinstance(model, BaseCanonicalizer):
         raise ValueError(f"{name} is a canonicalizer, but a classifier is needed")
     return model.to(device), None

@@ -12,17 +12,17 @@ from typing import Any
 import torch
 
 from affinet._progress import counting, note
-from affinet.canonical.base import BaseCanonicalizer, with_settings
-from affinet.canonical.framing import check_correct, check_tolerance
+from affinet.canonical.base import BaseCanonicalizer, with_options
 from affinet.canonical.limits import Limits
+from affinet.canonical.options import LIMITS, OneOf
 from affinet.geometry.warp import as_size
-from affinet.io.naming import Inputs, gather_inputs
+from affinet.io.finding import Inputs, gather_inputs
 from affinet.io.output import OutputFolder
 from affinet.io.pixel_limit import MAX_PIXELS
 from affinet.store.replacing import check_folder
 from affinet.tasks.loading import load_canonicalizer
 from affinet.tasks.straightening.file import FileCorrector
-from affinet.tasks.straightening.page import CANVASES, PageCorrector
+from affinet.tasks.straightening.page import PageCorrector
 from affinet.tasks.straightening.results import Failure, PageResult
 from affinet.tasks.straightening.run import in_order
 
@@ -67,16 +67,16 @@ def straighten(
         size: Of the output: one side, or (height, width).
         shear: For pages: correct shear as well as rotation.
         tolerance: For pages and photos: degrees that still count as straight.
-        correct: For pages and photos: ``all``; ``skew``, the part of the turn within 45 degrees;
-            or ``quarter-turns``, the rest. The default is ``all``, but for photos ``quarter-turns``
-            unless ``turn_pixels`` is set or ``canvas`` is ``keep`` or ``crop``.
+        correct: For pages and photos: ``all``; ``skew``, the part of the rotation within 45
+            degrees; or ``quarter-turns``, the rest. The default is ``all``, but ``quarter-turns``
+            for photos unless ``turn_pixels`` is set or ``canvas`` is ``keep`` or ``crop``.
         canvas: For pages and photos: ``grow`` loses nothing, ``keep`` has the input's size, and
             ``crop`` is the paper alone, or a photo without added corners.
         min_confidence: Leave a page alone if its confidence is lower. With 0, the best guess is
             always taken.
-        max_angle: Leave a page alone if it needs a larger turn, in degrees.
+        max_angle: Leave a page alone if it needs a larger rotation, in degrees.
         max_shear: The same for shear, in degrees.
-        max_zoom: The same for zoom, in or out, as a factor.
+        max_zoom: The same for a change of scale, up or down, as a factor.
         keep_format: Write each file in its own format, even where another would lose less.
         turn_pixels: For photos: rotate the pixels, by any angle. Otherwise a quarter turn only
             rewrites the file's orientation. Other models always rotate the pixels.
@@ -111,17 +111,18 @@ def straighten(
     elif skip_done:
         raise ValueError("skip_done looks for results in the output folder, but out is None")
     canon = _loaded(model, device, backbone)
-    _check_canvas(canvas, canon)
-    defaults = dict(canon.file_defaults())
-    if turn_pixels or canvas != "grow":  # A canvas makes a difference only to a tilted photo.
-        defaults.pop("correct", None)
-    turn_pixels = bool(defaults.pop("turn_pixels", True) or turn_pixels)
-    canon = _configured(
-        canon,
-        defaults,
-        _given(angle=max_angle, shear=max_shear, zoom=max_zoom),
-        **_given(shear=shear, tolerance=tolerance, correct=correct, min_confidence=min_confidence),
-    )
+    OneOf(tuple(canon.canvases())).checked("canvas", canvas)
+    asked = _given(shear=shear, tolerance=tolerance, correct=correct, min_confidence=min_confidence)
+    # These two values ask for nothing special, so they suit a model that lacks the option.
+    for name, neutral in (("shear", False), ("correct", "all")):
+        if name not in canon.OPTIONS and asked.get(name) == neutral:
+            del asked[name]
+    if limits := _given(angle=max_angle, shear=max_shear, zoom=max_zoom):
+        limits = {name: LIMITS[name].checked(f"max_{name}", most) for name, most in limits.items()}
+        asked["limits"] = replace(canon.limits or Limits(), **limits)
+    options = canon.file_defaults(canvas, bool(turn_pixels)) | asked
+    turn_pixels = options.pop("turn_pixels", True)
+    canon = with_options(canon, **options)
     pages = PageCorrector(canon, shape, canvas)
     corrector = FileCorrector(pages, bool(keep_format), turn_pixels, max_pixels)
 
@@ -151,16 +152,6 @@ def _counted(name: str, value: Any) -> int:
     return int(value)
 
 
-def _check_canvas(canvas: str, canon: BaseCanonicalizer) -> None:
-    if canvas not in CANVASES:
-        raise ValueError(f"canvas must be one of {', '.join(CANVASES)}; got {canvas!r}")
-    if canvas != "grow" and canon.size is not None:
-        raise ValueError(
-            "canvas is for models of pages, such as text; this one has a view of its own, whose "
-            "pixels size sets"
-        )
-
-
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
@@ -180,23 +171,6 @@ def _loaded(
     if device is None and not any(part.training for part in model.modules()):
         return model
     return copy.deepcopy(model).to(device).eval()
-
-
-def _configured(
-    canon: BaseCanonicalizer, defaults: dict[str, Any], limits: dict[str, float], **settings: Any
-) -> BaseCanonicalizer:
-    asked = [name for name, value in settings.items() if value not in (False, "all")]
-    if foreign := [name for name in asked if name not in canon.SETTINGS]:
-        raise ValueError(
-            f"{foreign[0]} is for models of pages, such as text; this one always corrects its "
-            f"whole group ({canon.group})"
-        )
-    check_tolerance(settings.get("tolerance", 0))
-    check_correct(settings.get("correct", "all"))
-    settings = defaults | settings
-    if limits:
-        settings["limits"] = replace(canon.limits or Limits(), **limits)
-    return with_settings(canon, **{k: v for k, v in settings.items() if k in canon.SETTINGS})
 
 
 def _waiting(inputs: Inputs, done: set[Path], quiet: bool) -> list[Path]:

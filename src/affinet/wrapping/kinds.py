@@ -1,5 +1,6 @@
 """Moving the pixels of a PIL image, array or tensor, and giving back one of the same kind."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,6 @@ from torch import Tensor
 
 from affinet.canonical.inputs import as_stored
 from affinet.geometry.devices import finest_dtype, on_device
-from affinet.geometry.resampling import resample
 from affinet.geometry.transform import Transform
 from affinet.geometry.transform.inputs import plain, rewrap
 from affinet.geometry.warp import between, centre_of
@@ -74,7 +74,7 @@ class Pixels:
         fill = bool(fill) if self.planes.dtype == torch.bool else fill
         return self._like_source(transform.masks(self.planes, fill=fill), transform)
 
-    def resampled(self, transform: Transform, fill: Tensor, sharp: bool) -> Any:
+    def resampled(self, transform: Transform, fill: Tensor, resample: Callable[..., Tensor]) -> Any:
         """``fill`` is ``(B, C)``, or broadcasts to that, in the source's own range."""
         if self.mode in ("P", "PA"):  # A palette's indices cannot be blended.
             return self.moved_as_labels(transform, int(fill[0, 0]))
@@ -88,7 +88,7 @@ class Pixels:
                 torch.cat([x[:, :-1] * x[:, -1:] / 255, x[:, -1:]], 1) for x in (work, fill)
             )
         matrix = on_device(transform.matrix, work.device).expand(len(work), 3, 3)
-        out = resample(work, matrix, transform.output_size, fill, sharp=sharp)
+        out = resample(work, matrix, transform.output_size, fill)
         if has_alpha:
             out[:, :-1] *= 255 / out[:, -1:].clamp_min(0.5)
         if dtype == torch.bool:

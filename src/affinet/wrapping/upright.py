@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from affinet.canonical.base import check_canonicalizer
+from affinet.canonical.base import BaseCanonicalizer, check_canonicalizer
 from affinet.canonical.inputs import WHITE, Size, as_batch, as_stored, device_of
 from affinet.geometry.transform import Transform
 from affinet.geometry.transform.inputs import declared_kind, tv_kind, warn_of_unmapped
@@ -36,11 +36,16 @@ class Upright(nn.Module):
     """
 
     def __init__(
-        self, canon: nn.Module, size: Size | None = None, *, whole: bool = False, mask_fill: int = 0
+        self,
+        canon: BaseCanonicalizer,
+        size: Size | None = None,
+        *,
+        whole: bool = False,
+        mask_fill: int = 0,
     ) -> None:
         super().__init__()
         check_canonicalizer(canon)
-        self.canon: Any = copy.deepcopy(canon).cpu().eval().requires_grad_(False)
+        self.canon = copy.deepcopy(canon).cpu().eval().requires_grad_(False)
         self.size = None if size is None else as_size(size)
         self.whole, self.mask_fill = whole, mask_fill
 
@@ -81,7 +86,7 @@ class Upright(nn.Module):
                 fill = estimate.fill * WHITE.get(pixels.planes.dtype, 1)
             else:
                 fill = torch.zeros(1, 1)
-            return pixels.resampled(transform, fill, self.canon.SHARP)
+            return pixels.resampled(transform, fill, self.canon.resample)
 
         result = spec.unflatten(move(index, *leaf) for index, leaf in enumerate(leaves))
         warn_of_unmapped(sample, result, (), "input", _ADVICE)

@@ -8,7 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from affinet.canonical.base import check_canonicalizer, refuse_scripting, with_settings
+from affinet.canonical.base import (
+    BaseCanonicalizer,
+    check_canonicalizer,
+    refuse_scripting,
+    with_options,
+)
 from affinet.canonical.inputs import SURELY_0_TO_255, Images, as_batch, as_singles, device_of
 from affinet.canonical.limits import Limits
 from affinet.canonical.restoring import LAYOUT_ADVICE
@@ -59,7 +64,7 @@ class Canonicalized(nn.Module):
 
     def __init__(
         self,
-        canon: nn.Module,
+        canon: BaseCanonicalizer,
         model: Callable[..., Any],
         size: int | Sequence[int] | None = None,
         output: str = "invariant",
@@ -89,13 +94,13 @@ class Canonicalized(nn.Module):
         given: dict[str, Any] = {"size": size, "mean": mean, "std": std}
         needs = needs._replace(**{key: value for key, value in given.items() if value is not None})
 
-        self.canon: Any = with_settings(canon, limits=limits, min_confidence=min_confidence)
+        self.canon = with_options(canon, limits=limits, min_confidence=min_confidence)
         self.preprocessing = Preprocessing(channels or input_channels(model), needs)
         self.model = model
         self.size = None if needs.size is None else as_size(needs.size)
         self.output, self.poses, self.combine = output, positive_int("poses", poses), combine
         self.field_type = None if field_type is None else as_field_type(field_type)
-        self.whole = whole or (output == "equivariant" and getattr(canon, "FILLS_ITS_VIEW", False))
+        self.whole = whole or canon.wrapper_defaults(output).get("whole", False)
         self.layouts = as_layouts(layout)
         if self.poses > 1 and None in self.layouts:
             check_mergeable(self.layouts[None])
@@ -136,11 +141,10 @@ class Canonicalized(nn.Module):
         return self._run(images, model, (), kwargs)
 
     def _run(self, images: Images, model: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
-        framing = {"size": self.size, **({"whole": True} if self.whole else {})}
         if self.poses == 1:
-            views = [self.canon(images, **framing)]
+            views = [self.canon(images, size=self.size, whole=self.whole)]
         else:
-            views = self.canon.views(images, self.poses, **framing)
+            views = self.canon.views(images, self.poses, size=self.size, whole=self.whole)
         if self.preprocessing.normalises:
             _warn_if_normalised(views[0].image)
         answers = [self._answer(view, model, args, kwargs) for view in views]

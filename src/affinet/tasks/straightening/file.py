@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from affinet.canonical.base import BaseCanonicalizer
-from affinet.canonical.view import Estimate
+from affinet.canonical.proposal import Decision
 from affinet.geometry.poses import rotation_degrees
 from affinet.io.correction import Correction
 from affinet.io.ledger import Version
@@ -49,11 +49,9 @@ def failure(source: Path, error: Exception) -> Failure:
     return Failure(str(source), f"{source}: {str(error) or 'out of memory'}")
 
 
-def _result(source: Path, page: int, found: Estimate, applied: Correction | None) -> PageResult:
-    # The estimate's matrix is on square pixels, where an angle is the one on paper.
-    turn = (
-        0.0 if applied is None else float(rotation_degrees(found.matrix[0, :2, :2].cpu().double()))
-    )
+def _result(source: Path, page: int, found: Decision, applied: Correction | None) -> PageResult:
+    # The decision's matrix is on square pixels, where an angle is the one on paper.
+    turn = float(rotation_degrees(found.matrix[0, :2, :2].cpu().double()))
     return PageResult(
         input=str(source),
         page=page,
@@ -71,7 +69,7 @@ def _result(source: Path, page: int, found: Estimate, applied: Correction | None
 
 def _model_digest(canon: BaseCanonicalizer) -> str:
     """Of the weights and the settings, whatever the model's name, file or device."""
-    settings = [describe(canon), [describe(getattr(canon, name)) for name in canon.SETTINGS]]
+    settings = [describe(canon), [describe(getattr(canon, name)) for name in canon.OPTIONS]]
     for name, module in canon.named_modules():
         if not type(module).__module__.startswith("affinet."):  # These have no config.
             values = vars(module).items()

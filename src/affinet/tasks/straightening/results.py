@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from affinet.canonical.reasons import Reason
+from affinet.canonical.proposal import Reason
 
 
 @dataclass(frozen=True)

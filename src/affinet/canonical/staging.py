@@ -1,7 +1,7 @@
 """Warping upright images so that nothing but their content tells the pose."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,9 +13,8 @@ from affinet.geometry.groups import Group
 from affinet.geometry.matrices import rotation
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp
-from affinet.objects.canonicalizer import Canonicalizer
 
-_JITTER = 0.05  # Of the shorter side. A data set's own centring would otherwise turn with it.
+_JITTER = 0.05  # Of the shorter side. A data set's own centring would otherwise rotate with it.
 
 
 class Scenes(NamedTuple):
@@ -37,35 +36,36 @@ def within(ranges: PoseRanges, group: Group) -> PoseRanges:
     return replace(still, **{name: getattr(ranges, name) for name in corrected_by(group)})
 
 
-def needs_mask(canon: Canonicalizer, images: Iterable[Tensor]) -> bool:
-    """Whether the canonicalizer would see a seam where a plain canvas extends these images."""
-    images = list(images)
-    if not canon.crops:
-        return not are_isolated(images)
-    return sum(border_contrast(image, 0.8) > 0.02 for image in images) > 0.1 * len(images)
-
-
-def _ink_centre(images: Tensor, fill: Tensor) -> Tensor:
-    ink = (images - fill[..., None, None]).abs().mean(1) + 1e-12
-    profiles = ink.sum(-2), ink.sum(-1)
+def _centroid(images: Tensor, fill: Tensor) -> Tensor:
+    mass = (images - fill[..., None, None]).abs().mean(1) + 1e-12
+    profiles = mass.sum(-2), mass.sum(-1)
     return torch.stack([(p * torch.arange(p.shape[-1])).sum(-1) / p.sum(-1) for p in profiles], -1)
 
 
 class Staging:
-    """Makes upright and warped scenes.
+    """Makes upright and warped scenes of a subject on a plain background.
 
     With ``mask``, every scene is seen through one disc that lies inside the image under every warp.
-    Without it, a canonicalizer that finds ink gets a canvas that loses none; others keep the frame.
+    Without it, the canvas grows so that none of the subject is lost.
     """
 
-    def __init__(self, canon: Canonicalizer, ranges: PoseRanges, mask: bool, seed: int) -> None:
-        self.ranges, self.group, self.mask = ranges, canon.group, mask
-        self.isolated = not canon.crops
+    def __init__(self, group: Group, ranges: PoseRanges, mask: bool, seed: int) -> None:
+        self.ranges, self.group, self.mask = ranges, group, mask
         self.generator = torch.Generator().manual_seed(seed)
         self.least, self.most = ranges.stretch_limits(self.group)
 
+    def needs_mask(self, images: Sequence[Tensor]) -> bool:
+        """Whether the model would see a seam where a plain canvas extends these images."""
+        return not are_isolated(images)
+
     def _fill(self, images: Tensor) -> Tensor:
-        return images.mean((-2, -1)) if self.mask and not self.isolated else background_of(images)
+        return background_of(images)
+
+    def _keeps_frame(self) -> bool:
+        return self.mask
+
+    def _zoom(self, down: float, across: float) -> float:
+        return min(down, across)
 
     def _through_disc(self, images: Tensor, fill: Tensor) -> Tensor:
         height, width = images.shape[-2:]
@@ -88,14 +88,14 @@ class Staging:
     def warped(self, images: Tensor) -> Scenes:
         fill, size = self._fill(images), images.shape[-2:]
         poses = self.ranges.sample(len(images), self.group, self.generator)
-        keep_frame = self.mask or not self.isolated
+        keep_frame = self._keeps_frame()
         reach = min(size) * max(self.ranges.shift, 0 if keep_frame else _JITTER)
         shifts = reach * (2 * torch.rand(len(images), 2, generator=self.generator) - 1)
         middle = centre_of(size, images)
         if keep_frame:
             moved = warp(images, between(poses, middle, middle + shifts), size, fill=fill)
             return Scenes(self._through_disc(moved, fill) if self.mask else moved, poses)
-        centres = _ink_centre(images, fill)
+        centres = _centroid(images, fill)
         radius = (middle + 1 + (centres - middle).abs()).norm(dim=-1).max() * self.most + reach
         canvas = (2 * math.ceil(radius),) * 2
         matrix = between(poses, centres, centre_of(canvas, images) + shifts)
@@ -105,8 +105,24 @@ class Staging:
         self, scenes: Scenes, original: torch.Size, size: Sequence[int], degrees: float = 0.0
     ) -> Tensor:
         """What a model alone is shown: the middle, zoomed as its upright image would be."""
-        zoom = (min if self.isolated else max)(size[0] / original[0], size[1] / original[1])
+        zoom = self._zoom(size[0] / original[0], size[1] / original[1])
         images = scenes.images
         linear = zoom * rotation(torch.full((len(images),), math.radians(degrees)))
         matrix = between(linear, centre_of(images.shape[-2:], images), centre_of(size, images))
         return warp(images, matrix, size, fill="edge")
+
+
+class FullFrameStaging(Staging):
+    """For a family that looks at the middle of a picture, which its subject fills."""
+
+    def needs_mask(self, images: Sequence[Tensor]) -> bool:
+        return sum(border_contrast(image, 0.8) > 0.02 for image in images) > 0.1 * len(images)
+
+    def _fill(self, images: Tensor) -> Tensor:
+        return images.mean((-2, -1)) if self.mask else background_of(images)
+
+    def _keeps_frame(self) -> bool:
+        return True
+
+    def _zoom(self, down: float, across: float) -> float:
+        return max(down, across)

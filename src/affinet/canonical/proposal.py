@@ -1,0 +1,152 @@
+"""What a family proposes, and what is decided once the limits and thresholds are applied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import torch
+from torch import Tensor
+
+from affinet.canonical.limits import Limits
+from affinet.geometry.foreground import background_of
+from affinet.geometry.matrices import det2, eye_like
+from affinet.geometry.poses import rotation_degrees
+
+
+class Reason(StrEnum):
+    """Why an image was not corrected. It is also a string, the one that the command prints.
+
+    Attributes:
+        NOT_FINITE: It holds NaN or infinity.
+        BLANK: It shows nothing.
+        NO_TEXT: A model of pages could read no part of it.
+        DEGENERATE: The network gave no usable pose: a singular one, NaN, or a scale past 1,000.
+        UNSURE: The confidence is under ``min_confidence``.
+        STRAIGHT: It is within the tolerance of upright already.
+        PAST_LIMIT: The pose lies beyond the ``limits``.
+        WAY_UP_UNKNOWN: A page's lines are horizontal already, and its orientation is unknown.
+        LINES_DISAGREE: Parts of a page lie at different angles, so a rotation would spoil some.
+    """
+
+    NOT_FINITE = "not finite"
+    BLANK = "blank"
+    NO_TEXT = "no text"
+    DEGENERATE = "degenerate"
+    UNSURE = "unsure"
+    STRAIGHT = "straight"
+    PAST_LIMIT = "past a limit"
+    WAY_UP_UNKNOWN = "way up unknown"
+    LINES_DISAGREE = "lines disagree"
+
+
+_CODED = (None, *Reason)
+_NO_POSE = (Reason.NOT_FINITE, Reason.BLANK, Reason.NO_TEXT, Reason.DEGENERATE)
+
+
+def decoded(codes: Tensor | None) -> list[Reason | None]:
+    if codes is None:
+        raise AttributeError("only what a canonicalizer returned has reasons")
+    return [_CODED[code] for code in codes.tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """One pose for each image of a batch, before the limits and thresholds are applied.
+
+    Attributes:
+        matrix: ``(B, 3, 3)``, from input pixels to upright ones, whose origin may lie anywhere.
+        confidence: ``(B,)`` in [0, 1]; higher is surer.
+        region: ``(B, 4, 2)`` or ``(4, 2)``: the (x, y) corners, in upright pixels, of what the
+            view should show. The default is the whole image.
+        reasons: For each :class:`Reason` that the family can tell, a ``(B,)`` mask of the images
+            that are to be left alone for it.
+        angle: As in a :class:`View`. The default is the rotation that ``matrix`` undoes.
+        fill: ``(B, C)``, the background's colour. The default is the median of the border.
+        up_confidence: As in a :class:`View`, and so is ``levelled_only``.
+    """
+
+    matrix: Tensor
+    confidence: Tensor
+    region: Tensor | None = None
+    reasons: Mapping[Reason, Tensor] = field(default_factory=dict)
+    angle: Tensor | None = None
+    fill: Tensor | None = None
+    up_confidence: Tensor | None = None
+    levelled_only: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """A proposal with its defaults filled in. ``matrix`` is the identity unless ``changed``."""
+
+    matrix: Tensor
+    region: Tensor | None
+    angle: Tensor
+    confidence: Tensor
+    valid: Tensor
+    changed: Tensor
+    fill: Tensor
+    codes: Tensor
+    up_confidence: Tensor | None
+    levelled_only: Tensor | None
+
+    @property
+    def reason(self) -> list[Reason | None]:
+        return decoded(self.codes)
+
+
+def _check_shapes(proposal: Proposal, batch: int) -> None:
+    if not isinstance(proposal, Proposal):
+        raise TypeError(f"propose must return a list of Proposal, got a {type(proposal).__name__}")
+    if torch.jit.is_tracing():  # Sizes are tensors then, and comparing them would warn.
+        return
+    for name, wanted in (("matrix", (batch, 3, 3)), ("confidence", (batch,))):
+        if (shape := tuple(getattr(proposal, name).shape)) != wanted:
+            raise ValueError(f"a proposal's {name} must have shape {wanted}, got {shape}")
+
+
+def decide(
+    proposal: Proposal,
+    images: Tensor,
+    finite: Tensor,
+    limits: Limits | None,
+    min_confidence: float,
+) -> Decision:
+    """Choose which images to correct. ``finite`` marks those that had no NaN or infinity."""
+    _check_shapes(proposal, images.shape[0])
+    # A family may keep its matrices on the CPU, in a precision that the images' device lacks.
+    matrix, seen = proposal.matrix, proposal.matrix.detach()
+    sound = (seen.abs().sum((1, 2)) < torch.inf) & (det2(seen).abs() > 0)
+    sound = sound.to(finite.device) & (proposal.confidence.abs() < torch.inf)
+    reasons = dict.fromkeys(Reason, finite & ~finite) | dict(proposal.reasons)
+    reasons[Reason.NOT_FINITE] = ~finite
+    reasons[Reason.DEGENERATE] = reasons[Reason.DEGENERATE] | ~sound
+    valid = finite
+    for reason in _NO_POSE:
+        valid = valid & ~reasons[reason]
+    confidence = torch.where(valid, proposal.confidence, 0.0)
+    reasons[Reason.UNSURE] = reasons[Reason.UNSURE] | (confidence < min_confidence)
+    if limits is not None:
+        reasons[Reason.PAST_LIMIT] = ~limits.allow(seen[:, :2, :2]).to(finite.device)
+
+    codes = torch.zeros_like(finite, dtype=torch.long)
+    for reason in reversed(Reason):  # The first that applies is reported.
+        codes = torch.where(reasons[reason], _CODED.index(reason), codes)
+    changed = codes == 0
+
+    def only(mask: Tensor) -> Tensor:
+        return torch.where(mask.to(matrix.device)[:, None, None], matrix, eye_like(matrix))
+
+    angle, fill = proposal.angle, proposal.fill
+    return Decision(
+        only(changed),
+        proposal.region,
+        rotation_degrees(only(valid)[:, :2, :2]).to(images) if angle is None else angle,
+        confidence,
+        valid,
+        changed,
+        background_of(images.detach()) if fill is None else fill,
+        codes,
+        proposal.up_confidence,
+        proposal.levelled_only,
+    )
