@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/concepts.md and docs/testing.md, and print the table of the former."""
+"""Draw the pictures of docs/layers.md, and print the error that ReLU and max pooling add."""
 
 import argparse
 from pathlib import Path

@@ -3,7 +3,7 @@
     python scripts/collect_pages.py --list      # the repositories to clone
     python scripts/collect_pages.py CLONES OUT  # a clone is CLONES/<owner>/<name>, bare or not
 
-Pages are copied byte for byte to OUT/<set>/<kind>/<script>/. See docs/page-sets.md.
+Pages are copied byte for byte to OUT/<set>/<kind>/<script>/. See benchmarks/page-sets.md.
 """
 
 import argparse
