@@ -63,7 +63,9 @@ def _sections() -> Iterator[str]:
                 continue
             shown.add(item.canonical_path)
             # A public base has its own entry, so only a private base's members are repeated.
-            bases = {base.canonical_path for base in item.mro()} if item.is_class else set()
+            bases = (
+                {base.canonical_path for base in item.resolved_bases} if item.is_class else set()
+            )
             private = bool(bases) and bases.isdisjoint(public)
             config = {"show_bases": bases <= public, "inherited_members": private}
             yield _for_github(griffe2md.render_object_docs(item, CONFIG | config))
