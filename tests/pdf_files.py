@@ -80,7 +80,7 @@ def shown(pdf, index=0):
 
 def wrong_pixels(before, after, degrees):
     """How many pixels of ``after`` are unlike everything near them in ``before``, turned."""
-    matrix = turning(before.size[::-1], degrees, after.size[::-1]).matrix.double().numpy()
+    matrix = turning(before.size[::-1], degrees, after.size[::-1]).matrix.astype(float)
     centres = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
     back = (centres @ np.linalg.inv(centres @ matrix))[:2].ravel().tolist()
     turned = before.transform(after.size, Image.AFFINE, back, Image.BILINEAR, fillcolor="white")

@@ -16,10 +16,10 @@ import torch
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from saving import write_pages
 
-from affinet.io.colour import CodePoints
 from affinet.io.correction import Correction
 from affinet.io.formats import FORMATS
 from affinet.io.formats.base import Outcome
+from affinet.io.metadata import CodePoints
 from affinet.io.reading import open_document, read_pages, read_picture
 from affinet.pictures import corrected
 

@@ -8,7 +8,8 @@ from saving import write_pages
 
 import affinet as an
 from affinet.io.picture import Picture
-from affinet.io.reading import picture_of, read_pages, read_picture
+from affinet.io.pillow_images import picture_of
+from affinet.io.reading import read_pages, read_picture
 
 UPRIGHT = Image.linear_gradient("L").resize((16, 32)).convert("RGB")
 SIDEWAYS = UPRIGHT.transpose(Image.Transpose.ROTATE_90)

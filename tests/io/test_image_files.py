@@ -12,7 +12,8 @@ from PIL import Image, ImageCms
 from saving import write_pages
 
 from affinet.io.picture import Picture
-from affinet.io.reading import MAX_PIXELS, BrokenImage, read_pages, read_picture
+from affinet.io.pixel_limit import MAX_PIXELS
+from affinet.io.reading import BrokenImage, read_pages, read_picture
 from affinet.pictures import to_tensor
 
 ODD_IMAGES = Path(__file__).parents[3] / "shared" / "data" / "odd-images"

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, IptcImagePlugin, PngImagePlugin
 from saving import write_pages
 
-from affinet.io.exif import encode
+from affinet.io.exif import encode, metadata_in_info
 from affinet.io.formats import FORMATS
-from affinet.io.formats.base import Outcome
+from affinet.io.formats.base import Outcome, with_updated_metadata
 from affinet.io.metadata import Metadata
+from affinet.io.picture import Picture
 from affinet.io.reading import read_pages, read_picture
 from affinet.pictures import warp_picture
 
@@ -183,5 +184,6 @@ def test_what_a_jpeg_has_no_room_for_is_saved_as_png(tmp_path):
 @given(st.dictionaries(st.integers(0, len(exif()) - 1), st.integers(0, 255)), st.integers(0, 400))
 def test_damaged_exif_raises_nothing(changes, length):
     damaged = bytes(changes.get(index, byte) for index, byte in enumerate(exif()))[:length]
-    tags = Metadata.from_info({"exif": damaged}).updated((4, 5)).tags
+    page = Picture(np.zeros((4, 5, 1)), "L", "PNG", metadata=metadata_in_info({"exif": damaged}))
+    tags = with_updated_metadata(page).metadata.tags
     assert len(encode(tags, (72.5, 72.5))) < 1000

@@ -13,7 +13,6 @@ import tifffile
 from PIL import Image, ImageOps
 
 from affinet.io.formats import FORMATS
-from affinet.io.orientation import can_reorient, reorient
 
 ORIENTATION = 0x0112
 PIXELS = np.random.default_rng(0).integers(0, 256, (32, 48, 4), np.uint8)
@@ -53,7 +52,7 @@ def encoded(name, mode="RGB", **options):
 
 
 def turned(content, name, *turns):
-    reorient(io.BytesIO(content), name, turns, target := io.BytesIO())
+    FORMATS[name].reorient(io.BytesIO(content), turns, target := io.BytesIO())
     return target.getvalue()
 
 
@@ -83,7 +82,7 @@ def with_segments(jpeg, *segments):
 def test_every_orientation_takes_every_quarter_turn(name, orientation):
     options = {"exif": exif_with({ORIENTATION: orientation})} if orientation else {}
     content = encoded(name, **options)
-    assert can_reorient(name)
+    assert FORMATS[name].has_orientation
     assert turned(content, name, 0) == content
     for count in 1, 2, 3, -1:
         checked(content, name, count)
@@ -311,13 +310,13 @@ def test_exiftool_sees_a_new_orientation_and_no_other_change(name, old, new, tmp
 def test_what_cannot_be_rewritten_is_refused_and_nothing_is_written():
     frames = {"save_all": True, "append_images": [Image.fromarray(PIXELS[::-1, :, :3])]}
     cases = [
-        (encoded("PNG"), "PNG", [1], "not in PNG"),
+        (encoded("PNG"), "PNG", [1], "PNG has no orientation"),
         (encoded("AVIF", **frames), "AVIF", [1, 1], "image sequence"),
         (encoded("WebP", **frames), "WebP", [1, 2], "different rotations"),
         (encoded("HEIC")[:100], "HEIC", [1], "damaged"),
     ]
-    assert not can_reorient("PNG")
+    assert not FORMATS["PNG"].has_orientation
     for content, name, turns, cause in cases:
         with pytest.raises(ValueError, match=cause):
-            reorient(io.BytesIO(content), name, turns, target := io.BytesIO())
+            FORMATS[name].reorient(io.BytesIO(content), turns, target := io.BytesIO())
         assert target.getvalue() == b""

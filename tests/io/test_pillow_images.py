@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 
 import affinet as an
 from affinet.data.source import ImageSource
-from affinet.io.reading import picture_of
+from affinet.io.pillow_images import picture_of
 
 NOISE = np.random.default_rng(0).integers(0, 65535, (12, 17, 4), np.uint16)
 MODES = {

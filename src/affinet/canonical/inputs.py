@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from affinet.geometry.devices import is_eager_cpu
 from affinet.geometry.transform.inputs import plain
-from affinet.io.reading import picture_of
+from affinet.io.pillow_images import picture_of
 from affinet.pictures import to_tensor
 
 Size = int | Sequence[int]

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from affinet.data.folder import BrokenImage, ImageFolder
-from affinet.io.reading import picture_of
+from affinet.io.pillow_images import picture_of
 from affinet.pictures import to_tensor
 
 

@@ -1,23 +1,26 @@
-"""EXIF: the orientation and resolution in it, and its tags after a page's pixels were rewritten."""
+"""Reading EXIF, changing its orientation in place, and writing it anew for rewritten pixels."""
 
 import io
 import math
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import IO, Any
 
 from PIL import ExifTags, Image, TiffTags
 
-from affinet.io import dropped, georeference
-from affinet.io.placement import Placement
+from affinet.io import georeference
+from affinet.io.metadata import Dropped, Metadata
+from affinet.io.orientation import Placement
 from affinet.io.tiff_tags import (
     ASCII,
     LONG,
     RATIONAL,
     SHORT,
     Directory,
+    TiffEditor,
     Value,
     append_directory,
     read_directory,
@@ -25,7 +28,7 @@ from affinet.io.tiff_tags import (
 
 _TAG, _EXIF = ExifTags.Base, ExifTags.IFD.Exif
 EXIF_MARK = b"Exif\0\0"
-_XMP_ORIENTATION = re.compile(r"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])""")
+_EMPTY = b"MM\0*\0\0\0\0"
 _UNITS_PER_INCH = {2: 1, 3: 2.54, 4: 25.4, 5: 25_400}
 RESOLUTION = _TAG.XResolution, _TAG.YResolution, _TAG.ResolutionUnit
 # The main directory's tags that stay true of a rewritten page, beside all text.
@@ -49,11 +52,11 @@ _STORAGE = {
     *(_TAG.InterColorProfile, *range(32995, 32999), 0xEA1C),  # SGI's layout, and padding.
 }
 _TAG_NAMES = {
-    _TAG.SubIFDs: dropped.FURTHER_IMAGE,
+    _TAG.SubIFDs: Dropped.FURTHER_IMAGE,
     32932: "annotations",
     37724: "Photoshop layers",
-    50844: dropped.GEOREFERENCE,
-    52545: dropped.CREDENTIALS,
+    50844: Dropped.GEOREFERENCE,
+    52545: Dropped.CREDENTIALS,
 }
 _SUBJECT_AREAS = 0x9214, 0xA214
 _LATEST_MAKER_NOTE = 1 << 16  # Bytes of padding that it may take to keep one in its place.
@@ -77,14 +80,6 @@ def exif_of(source: Image.Image | bytes | None) -> dict[int, Any]:
         return {tag: exif[tag] for tag in (_TAG.Orientation, *RESOLUTION) if tag in exif}
     except Exception:
         return {}
-
-
-def orientation_in(tags: Mapping[int, Any], xmp: bytes | str | None = None) -> int:
-    """EXIF's orientation, or else XMP's, from 1 to 8."""
-    text = xmp.decode("latin-1") if isinstance(xmp, bytes) else str(xmp)
-    match = _XMP_ORIENTATION.search(text)
-    orientation = tags.get(_TAG.Orientation, int(match[1]) if match else 1)
-    return int(orientation) if orientation in range(1, 9) else 1
 
 
 def as_dpi(across: Any, down: Any, units_per_inch: float = 1) -> tuple[float, float] | None:
@@ -118,20 +113,57 @@ def read_tags(
     return read_directory(file, start, order, wanted, big), names
 
 
-def decode(exif: bytes) -> tuple[Directory, list[str]]:
+def _decode(exif: bytes) -> tuple[Directory, list[str]]:
     """The same for a block of EXIF."""
     exif = exif.removeprefix(EXIF_MARK).removeprefix(EXIF_MARK)
     if len(exif) < 8 or not (order := {b"II": "<", b"MM": ">"}.get(exif[:2])):
         return {}, ["damaged EXIF"] if exif else []
     (start,) = struct.unpack_from(order + "I", exif, 4)
     tags, names = read_tags(io.BytesIO(exif), start, order)
-    return tags, names + [dropped.PREVIEW] * _has_second_directory(exif, start, order)
+    has_thumbnail = len(list(TiffEditor(bytearray(exif)).chain())) > 1
+    return tags, names + [Dropped.PREVIEW] * has_thumbnail
 
 
-def _has_second_directory(exif: bytes, start: int, order: str) -> bool:
-    """That is where the thumbnail is."""
-    count = int.from_bytes(exif[start : start + 2], "little" if order == "<" else "big")
-    return any(exif[start + 2 + 12 * count :][:4])
+def _as_bytes(value: object) -> bytes:
+    return value.encode() if isinstance(value, str) else value if isinstance(value, bytes) else b""
+
+
+def metadata_in_tags(tags: Directory, names: Iterable[str]) -> Metadata:
+    """From what :func:`read_tags` returns."""
+    tags = dict(tags)
+    packet, iptc, resources = (
+        getattr(tags.pop(tag, None), "data", b"")
+        for tag in (_TAG.XMLPacket, _TAG.IPTCNAA, _TAG.ImageResources)
+    )
+    return Metadata(tags, packet, iptc=iptc).with_resources(resources).dropping(names)
+
+
+def metadata_in_info(info: Mapping[Any, Any]) -> Metadata:
+    """From a dict like the ``info`` of Pillow's images."""
+    block, packet, comment = (_as_bytes(info.get(key)) for key in ("exif", "xmp", "comment"))
+    found = metadata_in_tags(*_decode(block))
+    return replace(found, xmp=packet or found.xmp, comment=comment)
+
+
+def is_exif(exif: bytes) -> bool:
+    return len(exif) >= 8 and exif[:4] in (b"II*\0", b"MM\0*")
+
+
+def with_exif_orientation(exif: bytes, orientation: int) -> bytes:
+    """EXIF of the same length, in which the image's and its thumbnail's tags are overwritten."""
+    if not is_exif(exif):
+        return exif
+    editor = TiffEditor(bytearray(exif))
+    for link in editor.chain():
+        editor.update_orientation(link, orientation)
+    return bytes(editor.data)
+
+
+def with_exif_orientation_added(exif: bytes, orientation: int, limit: int | None = None) -> bytes:
+    """The same, but the image gets the tag if it lacks it. Empty bytes give new EXIF."""
+    editor = TiffEditor(bytearray(with_exif_orientation(exif or _EMPTY, orientation)))
+    editor.set_orientation(editor.first, orientation, limit)
+    return bytes(editor.data)
 
 
 def jpeg_end(content: bytes, start: int = 0) -> int | None:
@@ -176,18 +208,18 @@ def updated(
     if placement.moved and georeference.TAGS & tags.keys():
         if (composed := georeference.composed(tags, placement.in_pixels(size))) is None:
             composed = {tag: value for tag, value in tags.items() if tag not in georeference.TAGS}
-            names.append(dropped.GEOREFERENCE)
+            names.append(Dropped.GEOREFERENCE)
         tags = composed
     if isinstance(old := tags.get(_EXIF), dict):
         tags[_EXIF] = new = dict(old)
         if placement.moved:
-            names += [dropped.SUBJECT_AREA for tag in _SUBJECT_AREAS if new.pop(tag, None)]
+            names += [Dropped.SUBJECT_AREA for tag in _SUBJECT_AREAS if new.pop(tag, None)]
         for tag, side in zip((_TAG.ExifImageHeight, _TAG.ExifImageWidth), size, strict=True):
             if tag in new:
                 new[tag] = Value(LONG, struct.pack("<I", side))
         if (note := _maker_note(tags)) and (data := _without_previews(note.data)) != note.data:
             new[_TAG.MakerNote] = note._replace(data=data)
-            names.append(dropped.PREVIEW)
+            names.append(Dropped.PREVIEW)
     return tags, names
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from affinet.io.metadata import Metadata
-from affinet.io.placement import Placement
+from affinet.io.orientation import Placement, flips
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _SURVEY_PIXELS = 1 << 18
@@ -100,7 +100,7 @@ class Picture:
         """Stored pixels, turned and mirrored as a value of EXIF's orientation tag asks."""
         if orientation == 1:
             return self
-        down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
+        down, across = flips(orientation)
 
         def turned(samples: np.ndarray) -> np.ndarray:
             return (samples.swapaxes(0, 1) if orientation > 4 else samples)[::down, ::across]
@@ -123,9 +123,6 @@ class Picture:
             dpi=(self.dpi[1], self.dpi[0]) if self.dpi and sideways else self.dpi,
             transposed=self.transposed != sideways,
         )
-
-    def with_updated_metadata(self) -> "Picture":
-        return replace(self, metadata=self.metadata.updated(self.size))
 
     def to_array(self) -> np.ndarray:
         """How the page looks: float ``(1 or 3, H, W)`` in [0, 1]."""

@@ -4,7 +4,8 @@ import numpy as np
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from affinet.io.exif import exif_of, orientation_in
+from affinet.io.exif import exif_of
+from affinet.io.orientation import orientation_in
 from affinet.io.picture import Picture
 
 

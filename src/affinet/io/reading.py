@@ -17,18 +17,7 @@ from affinet.errors import AffinetError
 from affinet.io.formats import FORMAT_NAMES, FORMATS
 from affinet.io.formats.base import Format, Refused
 from affinet.io.picture import Picture
-from affinet.io.pillow_images import picture_of
-from affinet.io.pixel_limit import MAX_PIXELS, too_large
-
-__all__ = [
-    "MAX_PIXELS",
-    "BrokenImage",
-    "Document",
-    "open_document",
-    "picture_of",
-    "read_pages",
-    "read_picture",
-]
+from affinet.io.pixel_limit import too_large
 
 _HEAD = 1024  # Bytes that tell a format. A PDF may have junk before its header.
 

@@ -1,4 +1,4 @@
-"""TIFF's directories of tags, which are EXIF's too.
+"""Reading, writing and editing TIFF's directories of tags, which are EXIF's too.
 
 Values stay bytes. Pillow would guess their types anew, turn accents into question marks, and write
 no EXIF into a compressed TIFF. tifftools would move maker notes, which breaks their offsets.
@@ -6,7 +6,7 @@ no EXIF into a compressed TIFF. tifftools would move maker notes, which breaks t
 
 import os
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -20,6 +20,10 @@ _NESTED = {
     0: (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo),
     ExifTags.IFD.Exif: (ExifTags.IFD.Interop,),
 }
+_TAG = ExifTags.Base
+_INTEGERS = {1: "B", SHORT: "H", 4: "I", 6: "b", 8: "h", 9: "i", 13: "I", 16: "Q", 18: "Q"}
+# Readers assume these values where the tag is absent.
+_DEFAULTS = {_TAG.ResolutionUnit: 2, _TAG.YCbCrPositioning: 1}
 
 
 class Value(NamedTuple):
@@ -133,3 +137,131 @@ def add_to_pages(file: IO[bytes], pages: Iterable[Directory]) -> None:
             file.seek(end - 4)
             file.write(following)
         link = file.tell() - 4
+
+
+class Entry(NamedTuple):
+    """One tag of a directory.
+
+    Attributes:
+        start: The position of the entry itself.
+        values: The position of its values.
+    """
+
+    start: int
+    kind: int
+    length: int
+    values: int
+
+
+class TiffEditor:
+    """A TIFF or BigTIFF structure, which is also how EXIF is laid out, edited in place.
+
+    A directory is addressed by its link: the position of the offset that points to it.
+    """
+
+    def __init__(self, data: bytearray) -> None:
+        self.data, self.order = data, {b"II": "<", b"MM": ">"}[bytes(data[:2])]
+        big = self._read("H", 2) == 43
+        self.count_code, self.offset_code = "QQ" if big else "HI"
+        self.count_size, self.offset_size = (8, 8) if big else (2, 4)
+        self.entry_size, self.first = 4 + 2 * self.offset_size, self.offset_size
+
+    def _read(self, code: str, position: int) -> int:
+        return struct.unpack_from(self.order + code, self.data, position)[0]
+
+    def _pack(self, code: str, *values: int) -> bytes:
+        return struct.pack(self.order + code, *values)
+
+    def target(self, link: int) -> int:
+        """The position of the directory, or 0 if the link leads to none."""
+        if link + self.offset_size > len(self.data):
+            return 0
+        position = self._read(self.offset_code, link)
+        return position if 8 <= position <= len(self.data) - self.count_size else 0
+
+    def _starts(self, link: int) -> range:
+        """The positions of the entries, as far as they are there."""
+        first = (position := self.target(link)) + self.count_size
+        room = (len(self.data) - first) // self.entry_size
+        count = min(self._read(self.count_code, position), room) if position else 0
+        return range(first, first + count * self.entry_size, self.entry_size)
+
+    def chain(self) -> Iterator[int]:
+        """The links of the top-level directories. Each may be moved before the next is taken."""
+        link, seen = self.first, set()
+        while (position := self.target(link)) and position not in seen:
+            yield link
+            seen.add(position)
+            link = self._starts(link).stop
+
+    def entries(self, link: int, tag: int) -> list[Entry]:
+        """The entries with this tag, of which a faulty writer may have left several."""
+        found = []
+        for start in self._starts(link):
+            if self._read("H", start) == tag:
+                kind, length = self._read("H", start + 2), self._read(self.offset_code, start + 4)
+                values = start + 4 + self.offset_size
+                if length * struct.calcsize(_INTEGERS.get(kind, "B")) > self.offset_size:
+                    values = self._read(self.offset_code, values)
+                found.append(Entry(start, kind, length, values))
+        return found
+
+    def integer(self, link: int, tag: int) -> int | None:
+        """The tag's first value, if it has one and that is an integer."""
+        for entry in reversed(self.entries(link, tag)):
+            if entry.length and entry.kind in _INTEGERS:
+                return self._read(_INTEGERS[entry.kind], entry.values)
+        return None
+
+    def sub_links(self, link: int) -> list[int]:
+        """The links of a page's reduced copies and masks, where they hang below it."""
+        links = [
+            range(entry.values, len(self.data), self.offset_size)[: entry.length]
+            for entry in self.entries(link, _TAG.SubIFDs)
+            if struct.calcsize(_INTEGERS.get(entry.kind, "B")) == self.offset_size
+        ]
+        return [link for part in links for link in part if self.target(link)]
+
+    def _orientation_entry(self, orientation: int) -> bytes:
+        entry = self._pack(f"HH{self.offset_code}H", _TAG.Orientation, SHORT, 1, orientation)
+        return entry.ljust(self.entry_size, b"\0")
+
+    def _table(self, starts: list[int], orientation: int) -> bytes:
+        """These entries and the orientation's, in the order of their tags."""
+        rows = [bytes(self.data[start : start + self.entry_size]) for start in starts]
+        rows.append(self._orientation_entry(orientation))
+        return b"".join(sorted(rows, key=lambda row: struct.unpack_from(self.order + "H", row)))
+
+    def update_orientation(self, link: int, orientation: int) -> bool:
+        """Overwrite the tag, and return whether the directory has it."""
+        entries, new = self.entries(link, _TAG.Orientation), self._orientation_entry(orientation)
+        for entry in entries:
+            self.data[entry.start : entry.start + self.entry_size] = new
+        return bool(entries)
+
+    def set_orientation(self, link: int, orientation: int, limit: int | None = None) -> None:
+        """Overwrite the tag or add it, within ``limit`` bytes for the whole structure.
+
+        A directory that grows is copied to the end, so that all offsets in the file stay valid,
+        even those inside a maker note.
+        """
+        if self.update_orientation(link, orientation):
+            return
+        starts, end = self._starts(link), len(self.data) + len(self.data) % 2
+        following = self.target(starts.stop) if self.target(link) else 0
+        directory = (
+            self._pack(self.count_code, len(starts) + 1)
+            + self._table(list(starts), orientation)
+            + self._pack(self.offset_code, following)
+        )
+        if end + len(directory) <= (limit or 256**self.offset_size):
+            self.data += bytes(end - len(self.data)) + directory
+            self.data[link : link + self.offset_size] = self._pack(self.offset_code, end)
+            return
+        for tag, default in _DEFAULTS.items():
+            if self.integer(link, tag) == default:
+                spare = self.entries(link, tag)[-1].start
+                kept = [start for start in starts if start != spare]
+                self.data[starts.start : starts.stop] = self._table(kept, orientation)
+                return
+        raise ValueError("its metadata has no room for another tag")

@@ -8,7 +8,6 @@ from typing import IO
 from affinet.io.correction import Correction
 from affinet.io.formats import FORMATS
 from affinet.io.formats.base import Format, Outcome
-from affinet.io.orientation import can_reorient, reorient
 from affinet.io.picture import Picture
 from affinet.io.reading import BrokenImage, Document
 
@@ -64,7 +63,7 @@ class Rewrite:
     def _reorients(self) -> bool:
         if self._turn_pixels or self.is_copy or None in self._quarter_turns:
             return False
-        return can_reorient(self._document.format.name)
+        return self._document.format.has_orientation
 
     @property
     def _format(self) -> Format:
@@ -97,6 +96,5 @@ class Rewrite:
             if not self._reorients:
                 corrected = map(self._corrected, pages, self._corrections)
                 return kind.rewrite(source, corrected, self._corrections, file)
-            source.seek(0)
-            reorient(source, kind.name, [turns or 0 for turns in self._quarter_turns], file)
+            kind.reorient(source, [turns or 0 for turns in self._quarter_turns], file)
         return []

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from lxml import etree
 
-from affinet.io import dropped
-from affinet.io.placement import Placement
+from affinet.io.metadata import BASE64_IMAGE, Dropped
+from affinet.io.orientation import Placement
 
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 _NOTE = "http://ns.adobe.com/xmp/note/"
@@ -44,12 +44,12 @@ _BOOKKEEPING = (
     "|hdrgm:.*|HDRGainMap:.*|GCamera:(MotionPhoto|MicroVideo).*"
 )
 _OTHER_IMAGES = {
-    "xmp:(Thumbnails|PageInfo)|GImage:.*": dropped.PREVIEW,
-    "GDepth:.*|GFocus:.*|Device:.*": dropped.DEPTH_MAP,
+    "xmp:(Thumbnails|PageInfo)|GImage:.*": Dropped.PREVIEW,
+    "GDepth:.*|GFocus:.*|Device:.*": Dropped.DEPTH_MAP,
 }
 _POSITIONS = {
-    "exif:Subject(Area|Location)": dropped.SUBJECT_AREA,
-    "Iptc4xmpExt:ImageRegion|acdsee-rs:Regions": dropped.REGION,
+    "exif:Subject(Area|Location)": Dropped.SUBJECT_AREA,
+    "Iptc4xmpExt:ImageRegion|acdsee-rs:Regions": Dropped.REGION,
     "GPano:.*": "panorama projection",
     "darktable:(history.*|mask.*)": "darktable edits",
 }
@@ -58,7 +58,6 @@ _CAMERA_RAW = {
     "crs:(.*BasedCorrections|Retouch.*|RedEye.*|Upright.*|Perspective.*)": "Camera Raw local edits",
 }
 _DEFAULTS = re.compile(r"(false|[-+]?0*\.?0*)", re.IGNORECASE)
-BASE64_IMAGE = re.compile(r"\s*(data:image/[\w+]+;base64,)?(/9j/|iVBORw0KGgo)")
 _OUTLINE = np.linspace(0, 2 * np.pi, 360, endpoint=False)
 
 
@@ -174,7 +173,7 @@ def _move_regions(root: Any, placement: Placement, size: tuple[int, int]) -> Ite
         movable = "d" not in fields and texts.get("unit", "normalized") == "normalized"
         if not movable or (moved := _moved_box(box, placement.in_fractions(size))) is None:
             _remove_region(area.element)
-            yield dropped.REGION
+            yield Dropped.REGION
             continue
         for key, number in zip("xywh", moved, strict=True):
             if key in fields:
@@ -185,7 +184,7 @@ def _move_regions(root: Any, placement: Placement, size: tuple[int, int]) -> Ite
             moved = _moved_box(np.r_[box[:2] + box[2:] / 2, box[2:]], placement.in_fractions(size))
         if moved is None:
             _remove_region(rectangle.element)
-            yield dropped.REGION
+            yield Dropped.REGION
         else:
             rectangle.set(", ".join(f"{n:.6f}" for n in (*moved[:2] - moved[2:] / 2, *moved[2:])))
 
@@ -198,7 +197,7 @@ def _remove_stale(root: Any, moved: bool) -> Iterator[str]:
     for item in _properties(root):
         name = item.name
         kind = next((kind for pattern, kind in stale.items() if re.fullmatch(pattern, name)), None)
-        kind = kind or (dropped.PREVIEW if BASE64_IMAGE.match(item.text) else None)
+        kind = kind or (Dropped.PREVIEW if BASE64_IMAGE.match(item.text) else None)
         is_structure = not item.attribute and (len(item.element) or item.element.attrib)
         if kind and (is_structure or not _DEFAULTS.fullmatch(item.text.strip())):
             yield kind

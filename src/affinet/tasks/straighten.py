@@ -21,12 +21,9 @@ from affinet.io.output import OutputFolder
 from affinet.io.pixel_limit import MAX_PIXELS
 from affinet.store.replacing import check_folder
 from affinet.tasks.loading import load_canonicalizer
-from affinet.tasks.straightening.file import FileCorrector
+from affinet.tasks.straightening.file import Failure, FileCorrector, PageResult
 from affinet.tasks.straightening.page import PageCorrector
-from affinet.tasks.straightening.results import Failure, PageResult
 from affinet.tasks.straightening.run import in_order
-
-__all__ = ["Failure", "PageResult", "straighten"]
 
 Place = str | os.PathLike[str]
 

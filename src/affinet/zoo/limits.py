@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from affinet.canonical.pooling import DetPooling, ModePooling
 from affinet.geometry.groups import Group
-from affinet.io.reading import MAX_PIXELS
+from affinet.io.pixel_limit import MAX_PIXELS
 from affinet.models.pose_net import PoseNet
 from affinet.models.pose_resnet import PoseResNet
 from affinet.objects.centring import CentreCrop, Whitening

@@ -1,10 +1,9 @@
 """One reader and writer for each format. To add a format, write its file and list it here."""
 
-from affinet.io.formats.avif import Avif
 from affinet.io.formats.base import Format
 from affinet.io.formats.bmp import Bmp
 from affinet.io.formats.gif import Gif
-from affinet.io.formats.heic import Heic
+from affinet.io.formats.heif import Avif, Heic
 from affinet.io.formats.jpeg import Jpeg
 from affinet.io.formats.pdf import Pdf
 from affinet.io.formats.png import Png

@@ -11,8 +11,7 @@ import numpy as np
 from PIL import BmpImagePlugin, Image
 
 from affinet.io.exif import as_dpi
-from affinet.io.formats.base import check_size
-from affinet.io.formats.pillow import PillowFormat
+from affinet.io.formats.base import PillowFormat, check_size
 from affinet.io.picture import Picture
 from affinet.io.pillow_images import stored_picture
 

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from PIL import GifImagePlugin
 
-from affinet.io.formats.pillow import PillowFormat
+from affinet.io.formats.base import PillowFormat
 from affinet.io.picture import Picture
 
 _EXTENSIONS = {"XMP": b"!\xff\x0bXMP DataXMP", "ICC profile": b"!\xff\x0bICCRGBG1012"}

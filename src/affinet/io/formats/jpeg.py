@@ -3,22 +3,29 @@
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import JpegImagePlugin
 
-from affinet.io import dropped, exif, xmp
-from affinet.io.formats.base import Outcome
-from affinet.io.formats.pillow import PillowFormat
-from affinet.io.metadata import Metadata
+from affinet.io import exif, xmp
+from affinet.io.formats.base import Outcome, PillowFormat, with_updated_metadata
+from affinet.io.metadata import Dropped, Metadata, recognised_in
+from affinet.io.orientation import check_page_count, orientation_in, rotated, with_xmp_orientation
 from affinet.io.picture import Picture
+from affinet.io.tiff_tags import TiffEditor
 
 _LARGEST_DENSITY = 65535
 _LARGEST_SEGMENT = 65533
-_LARGEST_XMP = _LARGEST_SEGMENT - 29  # The segment's header comes first.
+_APP0, _APP1, _APP2, _APP13, _START_OF_SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xDA
+_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])")  # Those that have a length.
+_XMP, _MPF = b"http://ns.adobe.com/xap/1.0/\0", b"MPF\0"
+_LARGEST_EXIF = _LARGEST_SEGMENT - len(exif.EXIF_MARK)
+_MP_ENTRIES = 0xB002
+_MP_VIEWS = 1, 2  # The classes of large thumbnails, and of the frames of a stereo pair or panorama.
+_LARGEST_XMP = _LARGEST_SEGMENT - len(_XMP)
 _EXTENDED_XMP, _PHOTOSHOP = b"http://ns.adobe.com/xmp/extension/\0", b"Photoshop 3.0\0"
 _EXTENSION_HEADER = len(_EXTENDED_XMP) + 40  # An identifier, the whole length, and an offset.
 # Segments that are written anew, or only point to what follows the image.
@@ -26,10 +33,10 @@ _REPLACED = re.compile(
     rb"JFIF|Exif\0|http://ns.adobe.com/x|ICC_PROFILE|Photoshop 3.0|Adobe|MPF\0|urn:iso:|AMPF|\0*\Z"
 )
 _SEGMENT_NAMES = {
-    b"JFXX": dropped.PREVIEW,
-    b"FLIR": dropped.THERMAL,
-    b"AROT": dropped.GAIN_MAP,
-    b"JP": dropped.CREDENTIALS,
+    b"JFXX": Dropped.PREVIEW,
+    b"FLIR": Dropped.THERMAL,
+    b"AROT": Dropped.GAIN_MAP,
+    b"JP": Dropped.CREDENTIALS,
     b"Ducky": "Photoshop settings",
     b"FPXR": "FlashPix data",
 }
@@ -63,20 +70,20 @@ def _quality(page: Picture) -> dict[str, Any]:
 
 
 def _segment(marker: int, body: bytes) -> bytes:
-    return struct.pack(">HH", marker, 2 + len(body)) + body
+    return struct.pack(">BBH", 0xFF, marker, 2 + len(body)) + body
 
 
 def _extension_segments(extension: bytes, identifier: bytes) -> Iterator[bytes]:
     step = _LARGEST_SEGMENT - _EXTENSION_HEADER
     for start in range(0, len(extension), step):
         header = _EXTENDED_XMP + identifier + struct.pack(">II", len(extension), start)
-        yield _segment(0xFFE1, header + extension[start : start + step])
+        yield _segment(_APP1, header + extension[start : start + step])
 
 
 def _resource_segments(resources: bytes) -> Iterator[bytes]:
     step = _LARGEST_SEGMENT - len(_PHOTOSHOP)
     for start in range(0, len(resources), step):
-        yield _segment(0xFFED, _PHOTOSHOP + resources[start : start + step])
+        yield _segment(_APP13, _PHOTOSHOP + resources[start : start + step])
 
 
 def _extended_xmp(segments: list[bytes], packet: bytes) -> bytes:
@@ -89,7 +96,7 @@ def _extended_xmp(segments: list[bytes], packet: bytes) -> bytes:
 def _other_segments(image: Any) -> Iterator[str]:
     for marker, data in image.applist:
         if data.startswith(b"JFIF") and any(data[12:14]):
-            yield dropped.PREVIEW
+            yield Dropped.PREVIEW
         elif marker != "COM" and not _REPLACED.match(data):
             names = (name for start, name in _SEGMENT_NAMES.items() if data.startswith(start))
             yield next(names, f"JPEG segment {marker}")
@@ -102,11 +109,63 @@ def _after_the_image(content: bytes) -> Iterator[str]:
         is_image = rest.startswith(b"\xff\xd8\xff")
         content, end = rest, (is_image and exif.jpeg_end(rest)) or len(rest)
         if part := content[:end].strip(b"\0\xff"):
-            names = dropped.recognised_in(part)
+            names = recognised_in(part)
             if is_image:
-                yield names[0] if names else dropped.FURTHER_IMAGE
+                yield names[0] if names else Dropped.FURTHER_IMAGE
             else:
-                yield from names or [dropped.TRAILER]
+                yield from names or [Dropped.TRAILER]
+
+
+class _Segment(NamedTuple):
+    marker: int
+    body: slice
+
+
+def _segments(data: bytearray, start: int = 0) -> Iterator[_Segment]:
+    """The segments before the first scan. Stray bytes between them are skipped, as decoders do."""
+    while (match := _MARKER.search(data, start)) and (marker := match[1][0]) != _START_OF_SCAN:
+        start = match.end() + max(2, *struct.unpack_from(">H", data, match.end()))
+        yield _Segment(marker, slice(match.end() + 2, start))
+
+
+def _payloads(data: bytearray, marker: int, header: bytes, start: int = 0) -> list[slice]:
+    """What follows the header, in each segment that has it."""
+    return [
+        slice(body.start + len(header), body.stop)
+        for found, body in _segments(data, start)
+        if found == marker and data.startswith(header, body.start, body.stop)
+    ]
+
+
+def _update_jpeg(data: bytearray, orientation: int, start: int = 0) -> None:
+    """Overwrite every orientation that the image at ``start`` states already."""
+    for span in _payloads(data, _APP1, exif.EXIF_MARK, start):
+        data[span] = exif.with_exif_orientation(bytes(data[span]), orientation)
+    for span in _payloads(data, _APP1, _XMP, start):
+        data[span] = with_xmp_orientation(bytes(data[span]), orientation)
+
+
+def _update_mp_index(
+    data: bytearray, index: slice, orientation: int, position: int, growth: int
+) -> None:
+    """Prepare the index of a multi-picture file for ``growth`` more bytes at ``position``.
+
+    Previews turn with the image. A gain map or a depth map takes the image's orientation anyway.
+    """
+    editor = TiffEditor(data[index])
+    layout = struct.Struct(editor.order + "III4x")
+    for entry in editor.entries(editor.first, _MP_ENTRIES):
+        table = range(index.start + entry.values, index.stop - layout.size + 1, layout.size)
+        for row in table[: entry.length // layout.size]:
+            kind, size, offset = layout.unpack_from(data, row)
+            if offset == 0:  # The first image, unless a removed one has left its row empty.
+                size += growth if size else 0
+            else:
+                start = index.start + offset
+                if kind >> 16 & 0xFF in _MP_VIEWS and data.startswith(b"\xff\xd8", start):
+                    _update_jpeg(data, orientation, start)
+                offset += growth if position > index.start else 0
+            struct.pack_into(editor.order + "II", data, row + 4, size, offset)
 
 
 class Jpeg(PillowFormat):
@@ -115,6 +174,7 @@ class Jpeg(PillowFormat):
     signature = rb"\xff\xd8\xff"
     opener = JpegImagePlugin.JpegImageFile
     longest_side = 65500
+    has_orientation = True
     holds = frozenset({"ICC profile", "EXIF", "XMP", "IPTC", "comment"})
 
     def options(self, image: Any, file: IO[bytes]) -> dict[str, object]:
@@ -141,7 +201,7 @@ class Jpeg(PillowFormat):
         return tags if tags and header in (None, tuple(map(round, tags))) else header
 
     def saved_as(self, outcome: Outcome) -> str:
-        options = self.save_options(outcome.sample.with_updated_metadata())
+        options = self.save_options(with_updated_metadata(outcome.sample))
         segments = [len(options.get(key, b"")) for key in ("exif", "comment")]
         segments.append(len(options["xmp"]) + _LARGEST_SEGMENT - _LARGEST_XMP)
         fits = outcome.longest_side <= self.longest_side and max(segments) <= _LARGEST_SEGMENT
@@ -160,3 +220,29 @@ class Jpeg(PillowFormat):
         resources = page.metadata.resources if page.metadata.iptc else b""
         segments = *_extension_segments(*extension), *_resource_segments(resources)
         return options | {"extra": b"".join(segments)}
+
+    def set_orientation(self, data: bytearray, quarter_turns: Sequence[int]) -> None:
+        check_page_count(1, quarter_turns)
+        blocks, xmps = (_payloads(data, _APP1, header) for header in (exif.EXIF_MARK, _XMP))
+        tags = exif.exif_of(b"".join(data[span] for span in blocks))
+        old = orientation_in(tags, bytes(data[xmps[-1]]) if xmps else None)
+        _update_jpeg(data, orientation := rotated(old, quarter_turns[0]))
+
+        if blocks and exif.is_exif(block := bytes(data[blocks[0]])):
+            span = slice(blocks[0].start - len(exif.EXIF_MARK) - 4, blocks[0].stop)
+        else:  # A new segment goes first, except that JFIF's must stay in front.
+            block, position = b"", 2
+            for marker, body in _segments(data):
+                if marker != _APP0:
+                    break
+                position = body.stop
+            span = slice(position, position)
+        payload = exif.EXIF_MARK + exif.with_exif_orientation_added(
+            block, orientation, _LARGEST_EXIF
+        )
+        segment = _segment(_APP1, payload)
+        growth = len(segment) - (span.stop - span.start)
+        for index in _payloads(data, _APP2, _MPF):
+            if exif.is_exif(bytes(data[index])):
+                _update_mp_index(data, index, orientation, span.start, growth)
+        data[span] = segment

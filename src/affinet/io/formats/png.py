@@ -14,11 +14,9 @@ import imagecodecs
 import numpy as np
 from PIL import PngImagePlugin
 
-from affinet.io import dropped, exif
-from affinet.io.colour import CodePoints
-from affinet.io.formats.base import EVERYTHING
-from affinet.io.formats.pillow import PillowFormat
-from affinet.io.metadata import Metadata
+from affinet.io import exif
+from affinet.io.formats.base import EVERYTHING, PillowFormat
+from affinet.io.metadata import CodePoints, Dropped, Metadata
 from affinet.io.picture import Picture
 
 _HEADER = 33  # Bytes of the signature and the first chunk.
@@ -38,9 +36,9 @@ _REPLACED = re.compile(
 )
 _CHUNK_NAMES = {
     b"bKGD": "background colour",
-    b"caBX": dropped.CREDENTIALS,
-    b"gmAP": dropped.GAIN_MAP,
-    b"gdAT": dropped.GAIN_MAP,
+    b"caBX": Dropped.CREDENTIALS,
+    b"gmAP": Dropped.GAIN_MAP,
+    b"gdAT": Dropped.GAIN_MAP,
 }
 
 
@@ -64,7 +62,7 @@ def _with_chunks(metadata: Metadata, chunks: dict[bytes, bytes]) -> Metadata:
     if len(codes := chunks.get(b"cICP", b"")) == 4:
         metadata = replace(metadata, code_points=CodePoints(codes[0], codes[1], bool(codes[3])))
     levels = {kind: chunks[kind] for kind in _LEVEL_CHUNKS if kind in chunks}
-    names = _CHUNK_NAMES | {b"": dropped.TRAILER}
+    names = _CHUNK_NAMES | {b"": Dropped.TRAILER}
     return replace(metadata, light_levels=levels).dropping(
         names.get(kind, f"PNG chunk {kind.decode('ascii', 'replace')}")
         for kind in chunks
@@ -148,7 +146,7 @@ class Png(PillowFormat):
         file.seek(0)
         for page in super().read(file):
             narrowed = is_deep and page.samples.dtype == np.uint8  # As an animation's frames are.
-            metadata = _with_chunks(page.metadata, chunks).dropping([dropped.DEPTH] * narrowed)
+            metadata = _with_chunks(page.metadata, chunks).dropping([Dropped.DEPTH] * narrowed)
             options = page.options | {"colour chunks": colour}
             yield replace(page, options=options, metadata=metadata)
 
@@ -157,7 +155,7 @@ class Png(PillowFormat):
         text = {key: value for key, value in image.info.items() if isinstance(value, str)}
         block = image.info.get("exif") or _profile(text, "exif") or _profile(text, "APP1")
         xmp = image.info.get("xmp") or text.get(_XMP) or _profile(text, "xmp")
-        metadata = Metadata.from_info({"exif": block, "xmp": xmp})
+        metadata = exif.metadata_in_info({"exif": block, "xmp": xmp})
         iptc = _profile(text, "iptc")  # It is bare, or among Photoshop's resources.
         metadata = replace(
             metadata,

@@ -6,7 +6,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import PpmImagePlugin
 
-from affinet.io.formats.pillow import PillowFormat
+from affinet.io.formats.base import PillowFormat
 from affinet.io.metadata import Metadata
 from affinet.io.picture import Picture
 

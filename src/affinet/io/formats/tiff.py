@@ -3,7 +3,7 @@
 import io
 import json
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -15,14 +15,21 @@ import tifffile
 from PIL import ExifTags, TiffImagePlugin
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
-from affinet.io import dropped, exif
+from affinet.io import exif
 from affinet.io.formats import tiff_jpeg
 from affinet.io.formats.base import Format, Refused, check_size
-from affinet.io.metadata import Metadata
+from affinet.io.metadata import Dropped, Metadata
+from affinet.io.orientation import (
+    Placement,
+    check_page_count,
+    flips,
+    orientation_in,
+    rotated,
+    with_xmp_orientation,
+)
 from affinet.io.picture import Picture, unpremultiplied, widened
 from affinet.io.pillow_images import picture_of, to_pillow
-from affinet.io.placement import Placement
-from affinet.io.tiff_tags import ASCII, BYTE, UNDEFINED, Directory, Value, add_to_pages
+from affinet.io.tiff_tags import ASCII, BYTE, UNDEFINED, Directory, TiffEditor, Value, add_to_pages
 
 _TAG = ExifTags.Base
 _MODES: dict[int, str] = {
@@ -49,6 +56,7 @@ _VITAL_TAGS = frozenset(
         *("StripOffsets", "StripByteCounts", "TileOffsets", "TileByteCounts"),
     )
 )
+_REDUCED_OR_MASK, _OLD_REDUCED = 0b101, 2
 _MOST_CHANNELS = 8
 _LARGE = 1 << 25  # Pixels.
 
@@ -91,7 +99,7 @@ def _pages(tiff: tifffile.TiffFile) -> Iterator[tuple[int, Any, list[str]]]:
     (index, page), following = next(directories), list[str]()
     for next_index, other in directories:
         if other.is_reduced or other.is_mask:
-            following.append("transparency mask" if other.is_mask else dropped.PREVIEW)
+            following.append("transparency mask" if other.is_mask else Dropped.PREVIEW)
         else:
             yield index, page, following
             index, page, following = next_index, other, []
@@ -162,7 +170,7 @@ def _is_plain_ycbcr(page: Any) -> bool:
 def _decode_ycbcr(content: bytes, index: int, orientation: object) -> Picture:
     """libtiff undoes any subsampling. It also mirrors the page by its tag, which is undone here."""
     samples = imagecodecs.tiff_decode(content, index=index, asrgb=True)[..., :3]
-    down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    down, across = flips(orientation)
     return Picture(samples[::down, ::across], "RGB", Tiff.name)
 
 
@@ -176,7 +184,7 @@ def _metadata(page: Any, file: IO[bytes]) -> Metadata:
         with suppress(ValueError):
             if rest := {k: v for k, v in json.loads(page.description).items() if k != "shape"}:
                 tags[_TAG.ImageDescription] = Value(ASCII, json.dumps(rest).encode() + b"\0")
-    return Metadata.from_tags(tags, names)
+    return exif.metadata_in_tags(tags, names)
 
 
 def _tags_to_write(metadata: Metadata) -> Directory:
@@ -237,6 +245,13 @@ def _encode(page: Picture) -> bytes:
     return encoded.getvalue()
 
 
+def _is_page(tiff: TiffEditor, link: int) -> bool:
+    """Whether a directory is a page, and not a reduced copy or a mask of the one before it."""
+    if kind := tiff.integer(link, _TAG.NewSubfileType):
+        return link == tiff.first or not kind & _REDUCED_OR_MASK
+    return link == tiff.first or tiff.integer(link, _TAG.SubfileType) != _OLD_REDUCED
+
+
 class _Appender(TiffImagePlugin.AppendingTiffWriter):
     def close(self) -> None:
         """Do nothing: on collection, Pillow would mistake the tags added since for a new page."""
@@ -246,6 +261,7 @@ class Tiff(Format):
     name = "TIFF"
     suffixes = (".tif", ".tiff")
     signature = rb"II[*+]\x00|MM\x00[*+]"
+    has_orientation = True
     holds = frozenset({"ICC profile", "EXIF", "XMP", "IPTC", "comment", "extra bands"})
 
     def read(self, file: IO[bytes]) -> Iterator[Picture]:
@@ -263,7 +279,7 @@ class Tiff(Format):
             for index, page, following in _pages(tiff):
                 check_size(page.imagewidth, page.imagelength)
                 tags, mode = _tags(page), _mode(page)
-                orientation = exif.orientation_in(tags, page.tags.valueof(_TAG.XMLPacket))
+                orientation = orientation_in(tags, page.tags.valueof(_TAG.XMLPacket))
                 icc, dpi = page.tags.valueof(_TAG.InterColorProfile), exif.dpi_in(tags)
                 if _is_plain_ycbcr(page):
                     picture = _decode_ycbcr(content(), index, tags.get(_TAG.Orientation))
@@ -272,7 +288,7 @@ class Tiff(Format):
                     in_pillow().seek(index)
                     picture = picture_of(in_pillow())
                     if in_pillow().mode == "LAB":  # It becomes sRGB, which has fewer colours.
-                        icc, following = None, [*following, dropped.COLOUR_SPACE]
+                        icc, following = None, [*following, Dropped.COLOUR_SPACE]
                     if page.imagewidth * page.imagelength > _LARGE:
                         in_pillow.cache_clear()  # It holds the pixels too.
                 else:
@@ -300,3 +316,24 @@ class Tiff(Format):
             writer.newFrame()
             tags.append(_tags_to_write(page.metadata))
         add_to_pages(file, tags)
+
+    def set_orientation(self, data: bytearray, quarter_turns: Sequence[int]) -> None:
+        tiff = TiffEditor(data)
+        check_page_count(sum(_is_page(tiff, link) for link in tiff.chain()), quarter_turns)
+        remaining, turns, orientation = iter(quarter_turns), 0, 1
+        for link in tiff.chain():
+            packets = [
+                slice(entry.values, entry.values + entry.length)
+                for entry in tiff.entries(link, _TAG.XMLPacket)
+            ]
+            if _is_page(tiff, link):
+                turns, old = next(remaining), tiff.integer(link, _TAG.Orientation)
+                tags: dict[int, int] = {} if old is None else {_TAG.Orientation: old}
+                xmp = bytes(data[packets[0]]) if packets else None
+                orientation = rotated(orientation_in(tags, xmp), turns)
+            if turns:
+                for span in packets:
+                    data[span] = with_xmp_orientation(bytes(data[span]), orientation)
+                tiff.set_orientation(link, orientation)
+                for below in tiff.sub_links(link):
+                    tiff.set_orientation(below, orientation)

@@ -1,7 +1,4 @@
-"""HEIC and AVIF, whose orientation is the ``irot`` property of each image item (ISO/IEC 23008-12).
-
-Their EXIF and XMP only repeat it, so a tag there is kept in step but is never added.
-"""
+"""The boxes of HEIC and AVIF (ISO/IEC 23008-12), and rotation by each image's ``irot`` property."""
 
 import re
 import struct
@@ -9,13 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from affinet.io.orientation.containers import check_page_count
-from affinet.io.orientation.tags import (
-    mirrored,
-    rotated,
-    with_exif_orientation,
-    with_xmp_orientation,
-)
+from affinet.io.exif import with_exif_orientation
+from affinet.io.orientation import check_page_count, mirrored, rotated, with_xmp_orientation
 
 _ESSENTIAL = 0x8000  # In an association, above the property's index.
 _IN_FILE, _IN_IDAT = 0, 1
@@ -63,7 +55,7 @@ class _Cursor:
         return self.read(1), self.read(3)
 
 
-def _boxes(data: bytearray, start: int, end: int) -> Iterator[_Box]:
+def _boxes(data: bytes | bytearray, start: int, end: int) -> Iterator[_Box]:
     """The boxes in a range. Trailing bytes that are no box are left out."""
     while start + 8 <= end:
         (size, kind), body = struct.unpack_from(">I4s", data, start), start + 8
@@ -75,11 +67,15 @@ def _boxes(data: bytearray, start: int, end: int) -> Iterator[_Box]:
         start = stop
 
 
+def top_level_boxes(data: bytes | bytearray) -> dict[bytes, _Box]:
+    return {box.kind: box for box in _boxes(data, 0, len(data))}
+
+
 def _box(kind: bytes, body: bytes) -> bytes:
     return struct.pack(">I4s", 8 + len(body), kind) + body
 
 
-class _Heif:
+class Heif:
     """The items of a file and their properties.
 
     Attributes:
@@ -89,9 +85,7 @@ class _Heif:
     """
 
     def __init__(self, data: bytearray) -> None:
-        self.data, self.top = data, {box.kind: box for box in _boxes(data, 0, len(data))}
-        if b"moov" in self.top:
-            raise ValueError("it is an image sequence")
+        self.data, self.top = data, top_level_boxes(data)
         self.meta = self.top[b"meta"]
         self.parts = {box.kind: box for box in _boxes(data, self.meta.body + 4, self.meta.end)}
         cursor, version = self._open(self.parts[b"pitm"])
@@ -158,6 +152,16 @@ class _Heif:
 
     def kinds_of_properties(self, item: int) -> list[bytes]:
         return [box[4:8] for box in self.properties_of(item)]
+
+    def orientation_of(self, item: int) -> int:
+        """EXIF's value for the item's rotation and mirroring."""
+        orientation = 1
+        for box in self.properties_of(item):
+            if box[4:8] == b"irot":
+                orientation = rotated(orientation, -box[-1])
+            elif box[4:8] == b"imir":  # Axis 0 exchanges top and bottom, and 1 left and right.
+                orientation = rotated(mirrored(orientation), 0 if box[-1] & 1 else 2)
+        return orientation
 
     def _spans(self, item: int) -> list[slice]:
         if (location := self.locations.get(item)) is None:
@@ -232,22 +236,22 @@ class _Heif:
                     yield video
 
 
-def _leaders(heif: _Heif) -> dict[int, int]:
-    """For each thumbnail, auxiliary image and part of an HDR image, the image that it follows."""
-    leaders = {
+def _parents(heif: Heif) -> dict[int, int]:
+    """The image that each thumbnail, auxiliary image and part of an HDR image belongs to."""
+    parents = {
         item: targets[0]
         for kind in (b"thmb", b"auxl")
         for item, targets in heif.references[kind].items()
     }
     for item, inputs in heif.references[b"dimg"].items():
         if heif.kinds[item] == b"tmap":  # Its inputs are the base image and the gain map.
-            leaders |= dict.fromkeys([item, *inputs[1:]], inputs[0])
-    return leaders
+            parents |= dict.fromkeys([item, *inputs[1:]], inputs[0])
+    return parents
 
 
-def _turns_by_item(heif: _Heif, quarter_turns: Sequence[int]) -> dict[int, int]:
+def _turns_by_item(heif: Heif, quarter_turns: Sequence[int]) -> dict[int, int]:
     """The rotation of each image but the tiles, which turn as part of their grid."""
-    leaders = _leaders(heif)
+    parents = _parents(heif)
     tiles = {
         tile
         for item, inputs in heif.references[b"dimg"].items()
@@ -260,7 +264,7 @@ def _turns_by_item(heif: _Heif, quarter_turns: Sequence[int]) -> dict[int, int]:
         pages += [
             item
             for item in images
-            if item not in {heif.primary, *heif.hidden, *leaders}
+            if item not in {heif.primary, *heif.hidden, *parents}
             # A spatial photo's other views, each with its camera, are not read as pages.
             and not any(_CAMERA.match(box, 4) for box in heif.properties_of(item))
         ]
@@ -270,13 +274,13 @@ def _turns_by_item(heif: _Heif, quarter_turns: Sequence[int]) -> dict[int, int]:
         raise ValueError("one of its images is also a part of another")
     for item in set(images) - tiles - set(pages):
         page = item
-        for _ in leaders:  # A thumbnail may have an alpha plane, and a damaged file a cycle.
-            page = leaders.get(page, page)
+        for _ in parents:  # A thumbnail may have an alpha plane, and a damaged file a cycle.
+            page = parents.get(page, page)
         turns[item] = turns[page if page in pages else heif.primary]
     return {item: count for item, count in turns.items() if count}
 
 
-def _rotation(heif: _Heif, item: int, turns: int) -> tuple[int, bytes]:
+def _rotation(heif: Heif, item: int, turns: int) -> tuple[int, bytes]:
     """The place of the item's ``irot`` in its list, which is made if need be, and its new value."""
     if b"irot" not in (kinds := heif.kinds_of_properties(item)):
         # Readers require the order of cropping, rotation and mirroring.
@@ -290,26 +294,15 @@ def _rotation(heif: _Heif, item: int, turns: int) -> tuple[int, bytes]:
     return place, old[:-1] + bytes([(old[-1] + step) % 4])
 
 
-def _orientation(heif: _Heif, item: int) -> int:
-    """EXIF's value for the item's rotation and mirroring."""
-    orientation = 1
-    for box in heif.properties_of(item):
-        if box[4:8] == b"irot":
-            orientation = rotated(orientation, -box[-1])
-        elif box[4:8] == b"imir":  # Axis 0 exchanges top and bottom, and 1 left and right.
-            orientation = rotated(mirrored(orientation), 0 if box[-1] & 1 else 2)
-    return orientation
-
-
-def _update_metadata(heif: _Heif, turns: dict[int, int]) -> None:
-    followers = _leaders(heif)
+def _update_metadata(heif: Heif, turns: dict[int, int]) -> None:
+    parents = _parents(heif)
     for item, kind in heif.kinds.items():
         described = heif.references[b"cdsc"].get(item, [heif.primary])
-        images = [image for image in described if image not in followers] or described
+        images = [image for image in described if image not in parents] or described
         image = heif.primary if heif.primary in images else images[0]
         if image not in turns or kind not in (b"Exif", b"mime"):
             continue
-        content, orientation = heif.content(item), rotated(_orientation(heif, image), turns[image])
+        content, orientation = heif.content(item), rotated(heif.orientation_of(image), turns[image])
         if kind == b"Exif":
             start = 4 + int.from_bytes(content[:4])
             start += 6 * content.startswith(b"Exif\0\0", start)
@@ -319,8 +312,15 @@ def _update_metadata(heif: _Heif, turns: dict[int, int]) -> None:
         heif.overwrite(item, content)
 
 
-def _rotate(data: bytearray, quarter_turns: Sequence[int], *, resize_hdr: bool) -> None:
-    heif = _Heif(data)
+def rotate(data: bytearray, quarter_turns: Sequence[int], *, resize_hdr: bool) -> None:
+    """Add clockwise quarter turns to each page. EXIF and XMP only repeat them, so get no new tag.
+
+    Args:
+        resize_hdr: Swap the stated sides of an HDR image that is derived from a rotated one.
+    """
+    if b"moov" in top_level_boxes(data):
+        raise ValueError("it is an image sequence")
+    heif = Heif(data)
     turns, changes = _turns_by_item(heif, quarter_turns), {}
     _update_metadata(heif, turns)
     for item, count in sorted(turns.items()):
@@ -332,13 +332,3 @@ def _rotate(data: bytearray, quarter_turns: Sequence[int], *, resize_hdr: bool) 
             size = heif.properties_of(item)[place]
             changes[item, place] = size[:-8] + size[-4:] + size[-8:-4]
     heif.set_properties(changes)
-
-
-def rotate_heic(data: bytearray, quarter_turns: Sequence[int]) -> None:
-    # An HDR image is derived from the rotated base image and gain map, so only its size changes.
-    _rotate(data, quarter_turns, resize_hdr=True)
-
-
-def rotate_avif(data: bytearray, quarter_turns: Sequence[int]) -> None:
-    # libavif requires an HDR image to state the size of its base image as stored.
-    _rotate(data, quarter_turns, resize_hdr=False)
