@@ -122,10 +122,13 @@ def test_the_report_shows_what_was_run_and_what_was_not(affinet, calls):
     affinet("reproduce", "gl2.canonicalizer", "--validation")
     affinet("reproduce", "gl2.full", "--seeds", "0,1", "--report", "docs/results.md")
     page = Path("docs/results.md").read_text(encoding="utf-8")
-    assert (
-        "| Baseline: full augmentation | 1.52 ± 0.08 | 1.50 ± 0.71 (2 seeds) | no recipe |" in page
-    )
-    assert "| Canonicalizer | 1.32 ± 0.08 | not run | not run | not run |" in page
+    tables, _, rest = page.partition("## What was not run")
+    assert "| Baseline: full augmentation | 1.52 ± 0.08 | 1.50 ± 0.71 (2 seeds) |\n" in tables
+    for absent in ("| Canonicalizer |", "| not run", "no recipe", "paper budget", "ICLR Table 2"):
+        assert absent not in tables
+    assert "`gl2.canonicalizer`" in rest
+    assert "`gl2.full`" not in rest
+    assert "Nothing was scored on the real affNIST" in rest
     assert (
         r"| gl2.full (baseline) | cpu | 0, 1 | a \*net\* \| \<b\> | 1,234 | 1.5 | 500 | 1 |" in page
     )
@@ -133,6 +136,14 @@ def test_the_report_shows_what_was_run_and_what_was_not(affinet, calls):
     (picture,) = Path("docs/images").iterdir()
     with Image.open(picture) as plot:
         assert plot.width > plot.height
+
+
+def test_the_report_quotes_affnist_figures_apart_from_the_look_alike(affinet, calls):
+    affinet("reproduce", "mnist-to-affnist.invarlayer", "--report", "results.md")
+    ours, _, quoted = Path("results.md").read_text(encoding="utf-8").partition("are quoted from")
+    assert "| InvarLayer | 1.00 (1 seed) |" in ours
+    assert "1.55" not in ours
+    assert "| InvarLayer | 1.55 ± 0.15 |" in quoted
 
 
 def test_the_long_budget_passes_over_the_runs_of_a_table_that_have_no_recipe(affinet, calls):

@@ -15,7 +15,7 @@ from affinet.models import PoseField, PoseResNet
 from affinet.reproduce import iclr
 from affinet.reproduce.classifying import standardised
 from affinet.reproduce.data.warps import PUBLISHED, random_affine, warp_about_ink
-from affinet.reproduce.iclr import Undo, canonicalizer, view_of
+from affinet.reproduce.iclr import PoseRegression, canonicalizer, view_of
 from affinet.reproduce.leak_free import centroid_errors
 from affinet.reproduce.tables import TABLES
 from affinet.reproduce.trial import Trial
@@ -32,7 +32,7 @@ def test_the_loss_and_its_gradient_are_the_papers():
     pose = torch.einsum("bn,bnij->bji", choice, columns)
     expected = mse_loss(pose @ linear, torch.eye(2).expand(3, 2, 2))
 
-    task = Undo(lambda _: PoseField(columns.mT), torch.empty(0), "gl2")
+    task = PoseRegression(lambda _: PoseField(columns.mT), torch.empty(0), "gl2")
     found = task.loss(torch.zeros(3, 1, 28, 28), linear)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(x, columns) for x in (found, expected)))
@@ -40,7 +40,7 @@ def test_the_loss_and_its_gradient_are_the_papers():
 
 def test_a_pose_times_its_warp_is_the_same_for_every_warp(digits):
     """So the loss can reach 0. With the pose transposed it could not."""
-    task = Undo(PoseResNet(depth=8, shortcut="average"), digits, "gl2").eval()
+    task = PoseRegression(PoseResNet(depth=8, shortcut="average"), digits, "gl2").eval()
     turn = pose_matrix(*torch.tensor([90.0, 1, 0, 0]))
     upright = digits[:4]
     pose, turned = (task.pose(x) for x in (upright, affine(upright, 90, [0, 0], 1, [0, 0])))
@@ -71,7 +71,7 @@ def test_the_long_recipe_is_the_published_one_on_a_whole_shorter_schedule(tmp_pa
     digits = torch.empty(50_000, 0)
     monkeypatch.setattr(Trial, "digits", lambda _, name, part: {"train": (digits, digits)}[part])
     task, _, recipe = iclr._pose_training(Trial("long", 0, tmp_path), "gl2")
-    assert type(task) is Undo
+    assert type(task) is PoseRegression
     assert sum(weight.numel() for weight in task.parameters()) == 387_220
     assert (recipe.optimizer, recipe.batch_size, recipe.steps) == ("adamw", 128, 44 * 391)
     assert recipe.rates[0] == 1

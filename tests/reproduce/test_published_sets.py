@@ -165,12 +165,20 @@ def test_the_turned_set_is_distributed_as_random_affine_makes_it():
     assert max(least_p_value(0, 0.3), least_p_value(180, 0.7)) < 1e-6
 
 
-def test_rs_mnist_has_the_published_mean_and_deviation():
+def test_only_rs_mnist_as_published_has_the_authors_deviation():
     folder = Path(__file__).parents[3] / "shared" / "data" / "mnist"
     if not folder.exists():
         pytest.skip("needs the whole of MNIST")
-    images = rotation_scale_set(folder, 0, (5000, 0, 0)).train[0] / 255
-    assert (images.mean().item(), images.std().item()) == pytest.approx((0.0607, 0.2161), abs=1e-3)
+
+    def moments(warp_last):
+        images = rotation_scale_set(folder, 0, (5000, 0, 0), warp_last=warp_last).train[0] / 255
+        return images.mean().item(), images.std().item()
+
+    as_published, enlarged_first = moments(False), moments(True)
+    assert as_published == pytest.approx((0.0607, 0.2161), abs=1e-3)
+    # The page of results quotes these.
+    assert as_published == pytest.approx((0.0610, 0.2161), abs=1e-4)
+    assert enlarged_first == pytest.approx((0.0605, 0.2068), abs=1e-4)
 
 
 def test_the_look_alike_roams_the_canvas_and_loses_no_ink():

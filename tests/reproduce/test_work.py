@@ -8,7 +8,7 @@ from torch import nn
 
 from affinet.data.sample import sample_digits
 from affinet.reproduce.classifying import Classify
-from affinet.reproduce.trial import Trial, holding
+from affinet.reproduce.trial import Trial, locked
 from affinet.store.checkpoint import write_checkpoint
 from affinet.training.loop import Recipe
 
@@ -65,7 +65,7 @@ def test_a_model_that_another_run_is_training_is_waited_for(tmp_path, monkeypatc
     waiting = threading.Event()
     monkeypatch.setattr("affinet.reproduce.trial.note", lambda *_: waiting.set())
     second = threading.Thread(target=train, args=[tmp_path])
-    with holding(tmp_path / "net-smoke-seed0.state", quiet=True):
+    with locked(tmp_path / "net-smoke-seed0.state", quiet=True):
         second.start()
         assert waiting.wait(60)
         assert not contents(tmp_path)

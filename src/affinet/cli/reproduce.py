@@ -1,4 +1,4 @@
-"""``affinet reproduce``."""
+"""The ``affinet reproduce`` command."""
 
 import re
 import sys
@@ -23,7 +23,7 @@ class Budget(StrEnum):
 
 @reading_options()
 def read_seeds(text: str | None) -> list[int] | None:
-    """``0,1,2`` or ``0-2``."""
+    """Parse a list of seeds, such as ``0,1,2`` or ``0-2``."""
     if text is None:
         return None
     seeds: dict[int, None] = {}
@@ -49,17 +49,15 @@ def _list_names() -> None:
 
 def _print_tables(names: list[str], output: Path, budget: str, part: str) -> None:
     from affinet.reproduce.layout import as_lines, tables_named
-    from affinet.reproduce.results import read_results, shelf
+    from affinet.reproduce.results import read_results, results_folder
 
     records = read_results(output, budget, part)
     for table in tables_named(names, records):
         for line in (*as_lines(table, {budget: records}), ""):
             say(line, sys.stdout)
     scored = "packaged digits that were also trained on" if budget == "smoke" else f"{part} images"
-    say(
-        f"Errors are in %, on {scored}. The results are in {shelf(output, budget, part)}.",
-        sys.stdout,
-    )
+    folder = results_folder(output, budget, part)
+    say(f"Errors are in %, on {scored}. The results are in {folder}.", sys.stdout)
 
 
 def command(

@@ -22,7 +22,7 @@ def recording_for_onnx(opset: int) -> Iterator[None]:
 
 
 def onnx_opset() -> int | None:
-    """That of the file for which a trace is being made."""
+    """Return the opset of the ONNX file that is being traced, or ``None``."""
     return _opset.get() if torch.jit.is_tracing() else None
 
 
@@ -31,12 +31,15 @@ def is_traced() -> bool:
 
 
 def is_eager_cpu(x: Tensor) -> bool:
-    """Looking at values would stall an accelerator, and would be baked into an exported graph."""
+    """Return whether code may branch on the values of ``x``.
+
+    Reading values would stall an accelerator, and would bake them into an exported graph.
+    """
     return x.is_cpu and not is_traced()
 
 
 def smaller(a: Any, b: Any) -> Any:
-    """``min`` of image sides. While tracing they are tensors, and ``min`` would fix its choice."""
+    """Return the smaller image side. Traced sides are tensors; ``min`` would freeze its choice."""
     return torch.minimum(a, b) if isinstance(a, Tensor) else min(a, b)
 
 
@@ -49,7 +52,7 @@ def without_autocast(device: torch.device) -> AbstractContextManager:
 
 
 def on_device(x: Tensor, device: torch.device) -> Tensor:
-    """``x`` on a device, in float32 if it is float64 and the device has none."""
+    """Move ``x`` to a device. float64 becomes float32 if the device does not support it."""
     return x.to(device, finest_dtype(device) if x.dtype == torch.float64 else x.dtype)
 
 
@@ -79,9 +82,14 @@ def _areas(table: Tensor) -> Tensor:
 
 
 def split_table(padded: Tensor) -> Tensor:
-    """Both parts, ``(B, 2 C, H, W)``, for images whose first row and column are zeros."""
+    """Build a summed-area table that is accurate in float32, for devices without float64.
+
+    A large image's totals reach millions, where one float32 step exceeds a pixel's value. So the
+    ``(B, 2 C, H, W)`` table has a coarse part, whose differences are exact, and a small remainder.
+    The first row and column of ``padded`` must be zeros.
+    """
     rough = padded.detach().cumsum(-1).cumsum_(-2)
-    # Multiples of a power of two, with bits to spare for adding four of them.
+    # The coarse values are multiples of a power of two, with spare bits for adding four of them.
     largest = rough.abs().amax((-2, -1), keepdim=True).clamp_min(1e-20)
     step = torch.exp2(largest.log2().ceil() - 20)
     coarse = (rough / step).round_() * step
@@ -95,10 +103,10 @@ def split_table_sums(table: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 def gathered_sums(table: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """The ``(B, C, h, w)`` sums over boxes with ``(B, h, w, 2)`` corners, in (x, y) on the table.
+    """Return ``(B, C, h, w)`` sums over boxes whose ``(B, h, w, 2)`` corners are table (x, y).
 
-    Interpolating the table would round its large entries. So each box is made of 3 x 3 rectangles
-    with whole corners, which are summed first and weighted after.
+    Interpolating the table would round its large entries. So each box is split into 3 x 3
+    rectangles with integer corners, which are summed first and then weighted.
     """
     ends, shares = [], []
     for axis, side in enumerate((table.shape[-1], table.shape[-2])):

@@ -19,8 +19,12 @@ MAX_RANK = 6
 
 
 class Kind(NamedTuple):
-    """One field's law: ``s ** -weight * sign(det A) ** parity``, with ``s = sqrt|det A|``, times
-    ``upper`` copies of ``A`` and then ``lower`` copies of its inverse transpose."""
+    """The transformation law of one field.
+
+    Its components are multiplied by ``s ** -weight * sign(det A) ** parity``, with
+    ``s = sqrt|det A|``, then by ``upper`` copies of ``A`` and ``lower`` copies of its inverse
+    transpose.
+    """
 
     upper: int = 0
     lower: int = 0
@@ -126,7 +130,7 @@ class FieldType:
     """
 
     blocks: tuple[tuple[int, Kind], ...]
-    """Runs of like fields, as ``(count, kind)``."""
+    """Runs of fields of the same kind, as ``(count, kind)``."""
 
     def __init__(self, fields: str | int | FieldType) -> None:
         if isinstance(fields, bool) or not isinstance(fields, str | Integral | FieldType):
@@ -195,8 +199,8 @@ class FieldType:
             matrix: ``(2, 2)`` or ``(B, 2, 2)``; of a 3 x 3 affine matrix, the linear part counts.
 
         Example:
-            >>> zoom = 2 * torch.eye(2)
-            >>> FieldType("1 scalar + 1 covector").act(zoom, torch.ones(1, 3)).tolist()
+            >>> scaling = 2 * torch.eye(2)
+            >>> FieldType("1 scalar + 1 covector").act(scaling, torch.ones(1, 3)).tolist()
             [[1.0, 0.5, 0.5]]
         """
         matrix = on_device(_linear_part(matrix), features.device)
@@ -224,5 +228,5 @@ def _linear_part(matrix: Tensor) -> Tensor:
 
 
 def as_field_type(fields: str | int | FieldType) -> FieldType:
-    """Read the type arguments that layers take. A whole number means so many scalars."""
+    """Convert a layer's type argument to a ``FieldType``. An integer is a number of scalars."""
     return fields if isinstance(fields, FieldType) else FieldType(fields)

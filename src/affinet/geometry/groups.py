@@ -30,14 +30,14 @@ def _exact(generator: Any) -> Entries:
         ) from None
     if not all(map(math.isfinite, (a, b, c, d))):
         raise ValueError(f"generators must be finite, but one is {rows!r}")
-    # A generator's size is immaterial, and small fractions undo the rounding of 0.1 or 1 / 3.
+    # A generator's scale does not matter, and small fractions undo the rounding of 0.1 or 1 / 3.
     size = max(map(abs, (a, b, c, d))) or 1.0
     w, x, y, z = (Fraction(entry / size).limit_denominator(10_000) for entry in (a, b, c, d))
     return w, x, y, z
 
 
 def _reduced(matrices: Iterable[Sequence[Fraction | int]]) -> Basis:
-    """The span's reduced row echelon basis, so that equal algebras compare equal."""
+    """Return the span's reduced row echelon basis, so that equal algebras compare equal."""
     rest = [[Fraction(entry) for entry in matrix] for matrix in matrices]
     basis: list[list[Fraction]] = []
     for column in range(4):
@@ -55,7 +55,7 @@ def spans(basis: Basis, matrix: Sequence[Fraction | int]) -> bool:
 
 
 def commutators(basis: Basis) -> Basis:
-    """A basis of the span of all ``X Y - Y X``."""
+    """Return a basis of the span of all ``X Y - Y X``."""
     return _reduced(
         (b * g - c * f, (a - d) * f - b * (e - h), c * (e - h) - (a - d) * g, c * f - b * g)
         for (a, b, c, d), (e, f, g, h) in combinations(basis, 2)
@@ -63,7 +63,7 @@ def commutators(basis: Basis) -> Basis:
 
 
 def lie_algebra(generators: Iterable[Any]) -> Basis:
-    """The smallest Lie algebra that holds the generators."""
+    """Return the smallest Lie algebra that contains the generators."""
     basis = _reduced(map(_exact, generators))
     if not basis:
         raise ValueError("generators must hold at least one 2 x 2 matrix that is not zero")
@@ -96,7 +96,7 @@ class Group:
         if self.name == "scale" and self.reflections:
             raise ValueError(
                 "the scale group has no reflections, since it singles out no mirror line; "
-                'for zooms and mirrors use group="similarity" with reflections=True'
+                'for scaling and reflection use group="similarity" with reflections=True'
             )
 
     def __str__(self) -> str:
@@ -145,10 +145,10 @@ class Group:
         dtype: torch.dtype = torch.float32,
     ) -> Tensor:
         """Draw well-conditioned elements, ``(*shape, 2, 2)``; half are mirrored if they may be."""
-        angle, zoom, stretch, shear, mirror = (
+        angle, scaling, stretch, shear, mirror = (
             2 * torch.rand(5, *shape, generator=generator, dtype=dtype) - 1
         )
-        size = (0.5 * zoom * self.scales).exp()
+        size = (0.5 * scaling * self.scales).exp()
         stretch = (0.4 * stretch * (self.shears and self.rotates)).exp()
         height = (mirror.sign() if self.reflections else 1) / stretch
         upper = matrix2(stretch, 0.7 * shear * self.shears, torch.zeros_like(shear), height)
@@ -175,7 +175,8 @@ class Group:
             flip = sign * handedness
             poses = matrix2(flip * a, flip * b, c, d)
         else:
-            # The mean of what each row says, so a pose near the group stays near itself.
+            # Averaging the two rows' estimates keeps a pose that is near the group almost
+            # unchanged.
             cos, sin = (handedness * a + d) / 2, (c - handedness * b) / 2
             poses = matrix2(handedness * cos, -handedness * sin, sin, cos)
         return poses if self.scales else poses / det2(poses).abs().sqrt()[..., None, None]
@@ -241,7 +242,7 @@ class GeneratedGroup(Group):
 
 
 def as_group(group: str | Group, reflections: bool = False) -> Group:
-    """Read the ``group`` and ``reflections`` arguments that layers and tasks take."""
+    """Convert the ``group`` and ``reflections`` arguments of layers and tasks to a ``Group``."""
     if isinstance(group, Group):
         return replace(group, reflections=True) if reflections and not group.reflections else group
     return Group(group, reflections)

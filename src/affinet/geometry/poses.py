@@ -12,14 +12,14 @@ from affinet.geometry.matrices import det2, entries, matrix2, multiply, polar_an
 
 
 def pose_matrix(angle: Tensor, scale: Tensor, shear_x: Tensor, shear_y: Tensor) -> Tensor:
-    """Shear along x, then along y, then turn clockwise and zoom. Angles are in degrees."""
+    """Shear along x, then along y, then rotate clockwise and scale. Angles are in degrees."""
     p, q = shear_x.deg2rad().tan(), shear_y.deg2rad().tan()
     sheared = matrix2(torch.ones_like(p), -p, -q, 1 + p * q)
     return scale[..., None, None] * multiply(rotation(angle.deg2rad()), sheared)
 
 
 def rotation_degrees(poses: Tensor) -> Tensor:
-    """Degrees by which maps turn clockwise on screen, once any left-right mirror is taken off."""
+    """Return each map's clockwise rotation on screen, after undoing any left-right reflection."""
     a, b, c, d = entries(poses)
     mirror = torch.where(det2(poses) < 0, -1.0, 1.0)
     return polar_angle(matrix2(mirror * a, mirror * b, c, d)) * (180 / math.pi)
@@ -29,12 +29,12 @@ def check_symmetry(symmetry: int, group: Group) -> int:
     if isinstance(symmetry, bool) or not isinstance(symmetry, Integral) or not 1 <= symmetry <= 360:
         raise ValueError(f"symmetry must be a whole number from 1 to 360, got {symmetry!r}")
     if symmetry > 1 and not group.rotates:
-        raise ValueError(f"a symmetry is one of turns, and the group {group} has none")
+        raise ValueError(f"symmetry above 1 needs rotations, but the group {group} has none")
     return int(symmetry)
 
 
 def symmetry_correction(poses: Tensor, symmetry: int) -> Tensor:
-    """The multiple of ``360 / symmetry`` degrees after which each map has turned least."""
+    """Return the rotation by a multiple of ``360 / symmetry`` that minimises each map's angle."""
     step, poses = 360 / symmetry, poses.detach()
     excess = (rotation_degrees(poses) / step).round() * math.radians(step)
     return rotation(torch.where(det2(poses) < 0, excess, -excess))
@@ -49,8 +49,8 @@ class PoseRanges:
     """Independent uniform ranges of pose. The defaults are the GL+(2) ranges of Li et al., 2025.
 
     Args:
-        angle: Largest turn either way, in degrees.
-        scale: Smallest and largest zoom.
+        angle: Largest rotation either way, in degrees.
+        scale: Smallest and largest scale factor.
         shear: Largest shear angle either way, on each axis, in degrees.
         shift: Largest shift either way, on each axis, as a share of the image's shorter side.
     """
@@ -81,11 +81,11 @@ class PoseRanges:
         """Draw ``(count, 2, 2)`` linear maps, leaving out whatever ``group`` lacks."""
         group = group or Group("affine")
         draws = torch.rand(5, count, generator=generator, device=device)
-        angle, zoom, shear_x, shear_y, mirror = 2 * draws - 1
+        angle, scaling, shear_x, shear_y, mirror = 2 * draws - 1
         low, high = self.scale if group.scales else (1.0, 1.0)
         poses = pose_matrix(
             angle * self.angle * group.rotates,
-            low + (high - low) * (zoom + 1) / 2,
+            low + (high - low) * (scaling + 1) / 2,
             shear_x * self.shear * group.shears,
             shear_y * self.shear * (group.shears and group.rotates),
         )
@@ -94,7 +94,7 @@ class PoseRanges:
         return poses
 
     def stretch_limits(self, group: Group | None = None) -> tuple[float, float]:
-        """The least and the most that any of these poses stretches a length."""
+        """Return the smallest and largest factor by which any of these poses scales a length."""
         group = group or Group("affine")
         p = math.tan(math.radians(self.shear)) * group.shears
         q = p * group.rotates

@@ -1,4 +1,4 @@
-"""The first step of a canonicalizer: from an image of any size to the network's small input."""
+"""The first step of a canonicalizer, which reduces an image of any size to the network's input."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Centred(NamedTuple):
         image: ``(B, c, s, s)``, the pose network's input.
         centre: ``(B, 2)``, the input pixel that lies in the middle of ``image``.
         linear: ``(B, 2, 2)``, from offsets in the input to offsets in ``image``.
-        unit: The zoom that makes ``unit * vote @ linear`` a pose.
+        unit: The scale factor that makes ``unit * vote @ linear`` a pose.
         resize: View pixels per input pixel when the pose is the identity.
         anchor: Where the object's centre goes, as (x, y) pixels from the view's middle.
         fill: ``(B, C)``, the colour beyond the input's edge.
@@ -62,24 +62,23 @@ def _resample(images: Tensor, linear: Tensor, centre: Tensor, side: int) -> Tens
 
 
 class Whitening(Configured):
-    """For an object on a plain background: centre its ink and make its covariance round.
+    """Centres an object on a plain background, and makes its covariance isotropic.
 
     That removes translation, scale and shear exactly, and leaves a rotation or reflection. It
     needs the whole object in view, and no clutter. Past 8 megapixels it works on a reduced copy.
 
     Args:
-        side: Of the network's input, in pixels.
-        channels: With 1 the network sees the ink alone, light or dark. With more, it sees the ink
-            and then that many colours, as differences from the background.
-        spread: The ink's standard deviation in the network's input; ``0.186 * side`` if ``None``.
+        side: The side of the network's input, in pixels.
+        channels: With 1 the network sees only the foreground, light or dark. With more, it sees the
+            foreground and then that many colours, as differences from the background.
+        spread: The foreground's standard deviation in the network's input; ``0.186 * side`` if
+            ``None``.
         view_spread: The same for a typical upright object in the view; ``spread`` if ``None``.
         anchor: Where the centroid goes, as (x, y) pixels from the view's middle.
-        isotropic: Only zoom, for groups that cannot stretch.
-        clears: First even out the light, and leave out what comes in from the edge, such as a rail
-            or the next object. Images with a side under 64 pixels are taken as they are.
+        isotropic: Only rescale, for groups that cannot stretch.
+        clears: First even out the lighting, and remove whatever enters from the edge, such as a
+            rail or the next object. Images with a side under 64 pixels are used as they are.
     """
-
-    clears = False  # For older pickles.
 
     def __init__(
         self,
@@ -118,32 +117,34 @@ class Whitening(Configured):
     def _whiten(self, images: Tensor) -> Centred:
         images = clean_background(images) if self.clears else images
         background = background_of(images)
-        ink = find_foreground(images, background)
-        centroid, covariance = foreground_moments(ink.mass)
+        foreground = find_foreground(images, background)
+        centroid, covariance = foreground_moments(foreground.mass)
         if self.isotropic:
             area = det2(covariance).clamp_min(1e-4).sqrt()[:, None, None]
             inverse_root = eye_like(covariance) / area.sqrt()
         else:
             inverse_root = inverse_root2(covariance)
-        seen = ink.mass
+        seen = foreground.mass
         if self.channels > 1:
             colours = with_channels(images - background[..., None, None], self.channels)
-            seen = torch.cat([seen, colours / ink.contrast], 1)
+            seen = torch.cat([seen, colours / foreground.contrast], 1)
         linear = self.spread * inverse_root
         image = _resample(seen, linear, centroid, self.side)
         unit = self.view_spread / self.spread
-        return Centred(image, centroid, linear, unit, 1.0, self.anchor, background, ink.clarity)
+        return Centred(
+            image, centroid, linear, unit, 1.0, self.anchor, background, foreground.clarity
+        )
 
 
 class CentreCrop(Configured):
-    """For a cluttered picture that its subject fills: look at the middle, resized.
+    """Resizes the centre of a cluttered image that its subject fills.
 
     Args:
-        side: Of the network's input, in pixels.
-        channels: Of the network's input. Grey is repeated, and colour averaged, to match.
-        window: Show only a disc whose diameter is this share of the picture's shorter side, less
-            its mean colour and fading out at the rim, so that no corner or border gives the pose
-            away. ``None`` shows the central square as it is.
+        side: The side of the network's input, in pixels.
+        channels: The network's input channels. Grey is repeated, and colour averaged, to match.
+        window: Show only a disc whose diameter is this share of the image's shorter side. Its mean
+            colour is subtracted and its rim fades out, so that no corner or border reveals the
+            pose. ``None`` shows the central square as it is.
     """
 
     def __init__(self, side: int = 32, channels: int = 3, *, window: float | None = None) -> None:
@@ -155,9 +156,9 @@ class CentreCrop(Configured):
 
     def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
         shorter = smaller(*images.shape[-2:])
-        zoom = self.side / (shorter * (self.window or 1))
+        scale = self.side / (shorter * (self.window or 1))
         centre = centre_of(images.shape[-2:], images).expand(images.shape[0], 2)
-        linear = zoom * torch.eye(2, dtype=images.dtype, device=images.device)
+        linear = scale * torch.eye(2, dtype=images.dtype, device=images.device)
         linear = linear.expand(images.shape[0], 2, 2)
         seen = with_channels(images, self.channels)
         matrix = between(linear, centre, centre_of((self.side, self.side), centre))
@@ -171,7 +172,7 @@ class CentreCrop(Configured):
             detail if self.window else image,
             centre,
             linear,
-            unit=1 / zoom,
+            unit=1 / scale,
             resize=min(view_size) / shorter,
             anchor=(0.0, 0.0),
             fill=background_of(images),

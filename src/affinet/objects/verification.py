@@ -15,7 +15,7 @@ from affinet.objects.centring import Centred
 from affinet.store.architecture import Configured
 
 
-def _nearest_turn(poses: Tensor) -> Tensor:
+def _nearest_rotation(poses: Tensor) -> Tensor:
     a, b, c, d = entries(poses)
     # The offset keeps the zero pose of a blank image finite.
     cos, sin = a + d + 1e-12, c - b
@@ -23,17 +23,17 @@ def _nearest_turn(poses: Tensor) -> Tensor:
 
 
 class Judge(Configured):
-    """Chooses among a pose network's likeliest poses, by turning the image to each.
+    """Chooses among a pose network's likeliest poses, by classifying the image in each.
 
-    The candidates turn with the image, so the choice is invariant whatever the network is. An
-    ordinary CNN, which then sees only aligned images, learns details that tell a 6 from a turned 9.
+    The candidates rotate with the image, so the choice is invariant for any network. An ordinary
+    CNN then sees only aligned images, and learns the details that tell a 6 from a rotated 9.
 
-    The confidence becomes the probability that the view reads as the right kind of object. It is
-    low for a doubtful 6, and high for a 0 that may be upside down.
+    The confidence becomes the probability that the view shows the right class of object. It is low
+    for an ambiguous 6, and high for a 0 that may be upside down.
 
     Args:
-        network: Maps the centred copy, turned to a candidate, to ``(B, kinds)`` logits. One softmax
-            over all candidates and kinds says which is upright, and what it shows.
+        network: Maps the centred copy, rotated to a candidate, to ``(B, kinds)`` logits. One
+            softmax over all candidates and kinds says which is upright, and what it shows.
         modes: How many of the pooling's poses are candidates.
         half_turns: How many of those are also tried upside down.
         trust: The weight of the pooling's own confidence; with 0 the network decides alone.
@@ -52,18 +52,18 @@ class Judge(Configured):
         self.network, self.modes, self.half_turns, self.trust = network, modes, half_turns, trust
 
     def read(self, image: Tensor, poses: Tensor, centres: Tensor | None = None) -> Tensor:
-        """The ``(B, K, kinds)`` logits of a centred copy, turned as ``(B, K, 2, 2)`` poses turn."""
+        """Return ``(B, K, kinds)`` logits for the image, rotated by ``(B, K, 2, 2)`` poses."""
         size, count = image.shape[-2:], poses.shape[1]
         middle = centre_of(size, image)
         about = middle if centres is None else middle + centres.flatten(0, 1)
-        matrix = between(_nearest_turn(poses).flatten(0, 1), about, middle)
+        matrix = between(_nearest_rotation(poses).flatten(0, 1), about, middle)
         copies = image[:, None].expand(-1, count, -1, -1, -1).flatten(0, 1)
-        turned = warp(copies, matrix, size, mode="bicubic", antialias=False)
+        rotated = warp(copies, matrix, size, mode="bicubic", antialias=False)
         weight = next(self.network.parameters(), image)
-        return self.network(turned.to(weight.dtype)).to(image.dtype).unflatten(0, (-1, count))
+        return self.network(rotated.to(weight.dtype)).to(image.dtype).unflatten(0, (-1, count))
 
     def forward(self, image: Tensor, modes: list[Pooled], count: int = 1) -> list[Pooled]:
-        """The best ``count`` candidates; there must be that many modes."""
+        """Return the best ``count`` candidates. There must be at least that many modes."""
         opposites = [
             Pooled(-mode.pose, mode.centre, mode.confidence * self._HALF_TURN_ODDS)
             for mode in modes[: self.half_turns]
@@ -91,10 +91,10 @@ class Judge(Configured):
 
 
 class Screen(Configured):
-    """Gives the probability that an image shows a known kind of object, as a factor of confidence.
+    """Estimates the probability that an image shows a known kind of object.
 
-    A pose network and a judge choose among poses, so they choose confidently for anything. A screen
-    is trained against things that are not the object. It changes no pose.
+    A pose network and a judge only choose among poses, so they can be confident about any image. A
+    screen is trained against other objects. It multiplies the confidence and changes no pose.
 
     Args:
         network: Maps the centred copy, with one more channel, to ``(B, 1)`` log odds. That channel
@@ -124,23 +124,26 @@ class Screen(Configured):
 
 
 _MOST_GROUPS, _FEWEST_IMAGES = 12, 15
-_CAUTION = 1.28  # Standard errors: the true share is lower one time in ten.
-_RANKING = 0.005  # The raw score's part in the result, so that no two scores become one.
+_Z_SCORE = 1.28  # This is in standard errors. The true share is lower one time in ten.
+_RANKING = 0.005  # This much of the raw score is mixed in, so that distinct scores stay distinct.
 
 
-def _at_least(share: float, count: float) -> float:
-    """The lower end of Wilson's interval."""
-    pull = _CAUTION**2 / count
+def _wilson_lower_bound(share: float, count: float) -> float:
+    """Return the lower end of Wilson's interval."""
+    pull = _Z_SCORE**2 / count
     spread = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return max(share + pull / 2 - spread, 0) / (1 + pull)
 
 
 class Calibration(Configured):
-    """A rising map of confidences: straight lines from (0, 0) through some points, then level.
+    """Maps a raw confidence to the probability that the pose is right.
+
+    The map is increasing and piecewise linear, from (0, 0) through the given points, and is
+    constant after the last one.
 
     Args:
-        scores: Rising raw confidences, above 0.
-        shares: The share of poses that were right at each.
+        scores: Increasing raw confidences, above 0.
+        shares: The share of poses that were right at each score.
 
     Example:
         >>> round(Calibration([0.5, 0.9], [0.1, 0.3])(torch.tensor([0.7])).item(), 2)
@@ -162,16 +165,17 @@ class Calibration(Configured):
 
     @classmethod
     def measured(cls, scores: Tensor, right: Tensor, images: int) -> "Calibration":
-        """From held-out trials, on so many distinct images. It errs low where they are few."""
+        """Fit held-out trials on ``images`` distinct images. It is conservative if few."""
         groups: list[Tensor] = []
         count = min(max(images // _FEWEST_IMAGES, 1), _MOST_GROUPS)
 
         def point(group: Tensor) -> tuple[float, float]:
             share = right[group].float().mean().item()
-            # An equivariant network answers alike for every pose of an image, so those count once.
+            # An equivariant network gives the same answer for all poses of an image, so they count
+            # once.
             evidence = images * len(group) / len(scores)
             score = max(round(scores[group].median().item(), 5), 1e-5)
-            return score, round(_at_least(share, evidence), 4)
+            return score, round(_wilson_lower_bound(share, evidence), 4)
 
         def rises(before: Tensor, after: Tensor) -> bool:
             return all(a < b for a, b in zip(point(before), point(after), strict=True))

@@ -1,4 +1,4 @@
-"""From the network's votes on one frame to a part's exact placement, and how sure that is."""
+"""Refines the network's votes on one frame to a part's exact placement and a confidence."""
 
 import math
 from functools import cache
@@ -13,11 +13,12 @@ from affinet.parts.patches import correlations, refined, smoothed
 from affinet.parts.template import Template, score_of
 
 _CANDIDATES = 8
-_BANDWIDTH = 0.22  # Radii by which votes for one placement may differ.
-# Shares of the patches that match, at which the confidence starts to rise and reaches 1.
-_HOPELESS, _CERTAIN = 0.45, 0.85
-_SHARP = 0.82  # The share of edges that must be sharp too, or some may be a shadow's.
-_AMBIGUOUS = 0.75  # The factor of confidence where that fails, or a look-alike may be right.
+_BANDWIDTH = 0.22  # Votes for one placement may differ by this share of the part's radius.
+# The confidence rises from 0 to 1 between these two shares of matching patches.
+_NO_MATCH, _FULL_MATCH = 0.45, 0.85
+_SHARP = 0.82  # This share of the edges must also be sharp, or some may belong to a shadow.
+# This scales the confidence if too few are sharp, or if a near symmetry may be right.
+_AMBIGUOUS = 0.75
 
 
 class Votes(NamedTuple):
@@ -27,7 +28,7 @@ class Votes(NamedTuple):
     weights: Tensor
 
     def away_from(self, placement: Tensor) -> "Votes":
-        """Without those for the part that lies there."""
+        """Return the votes with zero weight for those near ``placement``."""
         gaps = (self.placements[:, :2, 2] - placement[:2, 2]).norm(dim=1)
         return self._replace(weights=self.weights * (gaps > 0.3 * placement[:2, :2].norm()))
 
@@ -38,10 +39,10 @@ class Match(NamedTuple):
 
 
 def candidates_of(votes: Votes) -> Tensor:
-    """The means of the densest clusters, best first."""
+    """Return the means of the densest clusters of votes, best first."""
     weights, best = votes.weights.topk(min(96, len(votes.weights)))
     placements = votes.placements[best].flatten(1)
-    # Then a distance is about the typical displacement of the part's points.
+    # With these weights, a distance is about the typical displacement of the part's points.
     places = placements[:, :6] * placements.new_tensor([0.5, 0.5, 1] * 2)
     radius = placements[:, [0, 1, 3, 4]].norm(dim=1).median() / math.sqrt(2)
     near = (
@@ -57,7 +58,7 @@ def candidates_of(votes: Votes) -> Tensor:
 
 
 class Search:
-    """On one frame's pyramid, for a part that is about ``2 ** octave`` times the reference's."""
+    """Searches one frame's pyramid for a part of about ``2 ** octave`` times the reference size."""
 
     def __init__(
         self, template: Template, pyramid: list[Tensor], octave: int, symmetry: int
@@ -65,7 +66,7 @@ class Search:
         self.template, self.octave, self.symmetry = template, octave, symmetry
         self._smoothed = cache(lambda level: smoothed(pyramid[level]))
         self.finest = min(max(0, -octave), template.top)
-        self.telling = max(template.telling, self.finest)
+        self.distinctive = max(template.distinctive, self.finest)
 
     def _frame(self, level: int) -> tuple[Tensor, int]:
         level = max(level + self.octave, 0)
@@ -76,60 +77,68 @@ class Search:
 
     def __call__(self, placements: Tensor) -> Match:
         top = self.template.top
-        for level in range(top, self.telling - 1, -1):
-            steps = 5 if level == top else 3 if level > self.telling else 2
-            placements, alike = self._refined(level, placements, steps, 1 if level == top else 2)
-            scores, order = score_of(alike).sort(descending=True)
-            keep = 1 if level == self.telling else 4 if level == top else 2
+        for level in range(top, self.distinctive - 1, -1):
+            steps = 5 if level == top else 3 if level > self.distinctive else 2
+            placements, similarity = self._refined(
+                level, placements, steps, 1 if level == top else 2
+            )
+            scores, order = score_of(similarity).sort(descending=True)
+            keep = 1 if level == self.distinctive else 4 if level == top else 2
             placements = placements[order[:keep][scores[:keep] >= 0.7 * scores[0]]]
-        placement, is_clear = self._among_look_alikes(placements)
-        placement, alike = self._refined(self.telling, self._least_turned(placement), 3, 2)
-        matched = float(((alike - 0.75) / 0.04).sigmoid().mean())
-        confidence = min(max((matched - _HOPELESS) / (_CERTAIN - _HOPELESS), 0), 1)
+        placement, is_clear = self._resolve_near_symmetry(placements)
+        placement, similarity = self._refined(
+            self.distinctive, self._reduce_by_symmetry(placement), 3, 2
+        )
+        matched = float(((similarity - 0.75) / 0.04).sigmoid().mean())
+        confidence = min(max((matched - _NO_MATCH) / (_FULL_MATCH - _NO_MATCH), 0), 1)
         if not confidence > 0:
             return Match(placement[0], 0.0)
-        placement, sharp = self._exactly(placement)
-        if sharp < _SHARP and self.template.shears and self.telling == self.template.telling:
+        placement, sharp = self._refine_finely(placement)
+        if (
+            sharp < _SHARP
+            and self.template.shears
+            and self.distinctive == self.template.distinctive
+        ):
             placement, sharp = max(
-                (placement, sharp), self._off_shadows(placement), key=lambda x: x[1]
+                (placement, sharp), self._refit_without_shadows(placement), key=lambda x: x[1]
             )
         return Match(placement[0], confidence * (1 if is_clear and sharp >= _SHARP else _AMBIGUOUS))
 
-    def _exactly(self, placement: Tensor) -> tuple[Tensor, float]:
-        """The last steps, and the share of the part's edges that then lie on sharp ones."""
-        alike = torch.ones(1)
-        for level in range(self.template.telling, self.finest - 1, -1):
+    def _refine_finely(self, placement: Tensor) -> tuple[Tensor, float]:
+        """Refine to the finest level, and also return the share of edges that match sharp ones."""
+        similarity = torch.ones(1)
+        for level in range(self.template.distinctive, self.finest - 1, -1):
             steps = 8 if level == self.finest else 3
-            patches = self.template.exacting[level]
-            placement, alike = refined(patches, *self._frame(level), placement, steps, 4)
-        return placement, float((alike > 0.6).float().mean())
+            patches = self.template.strict[level]
+            placement, similarity = refined(patches, *self._frame(level), placement, steps, 4)
+        return placement, float((similarity > 0.6).float().mean())
 
-    def _off_shadows(self, placement: Tensor) -> tuple[Tensor, float]:
-        """A dark part can be stretched over its own shadow. So pull in each side in turn."""
+    def _refit_without_shadows(self, placement: Tensor) -> tuple[Tensor, float]:
+        """Retry with each side pulled in, as a dark part can be stretched over its shadow."""
         angles = torch.arange(12).to(placement) * (math.tau / 12)
         sides = torch.stack([angles.cos(), angles.sin()], 1).repeat(3, 1)
         pulls = placement.new_tensor([0.025, 0.05, 0.08]).repeat_interleave(12)[:, None] * sides
         stretches = torch.eye(2).to(placement) - pulls[:, :, None] * sides[:, None]
         starts = multiply(placement, affine(stretches, -0.75 * pulls))
-        patches = self.template.exacting[self.telling]
-        starts, alike = refined(patches, *self._frame(self.telling), starts, 4, 2)
-        return self._exactly(starts[score_of(alike).argmax()][None])
+        patches = self.template.strict[self.distinctive]
+        starts, similarity = refined(patches, *self._frame(self.distinctive), starts, 4, 2)
+        return self._refine_finely(starts[score_of(similarity).argmax()][None])
 
-    def _among_look_alikes(self, placement: Tensor) -> tuple[Tensor, bool]:
-        """The one that the telling patches favour, and whether they leave no doubt."""
-        moves, exact, _, telling = self.template.look_alikes
-        turns = rotation_degrees(moves[:, :2, :2]).abs()
-        is_declared = (turns * self.symmetry / 360 + 0.5).frac().sub(0.5).abs() * 360
+    def _resolve_near_symmetry(self, placement: Tensor) -> tuple[Tensor, bool]:
+        """Choose among the near symmetries, and also return whether the choice is unambiguous."""
+        moves, exact, _, distinctive = self.template.near_symmetries
+        rotations = rotation_degrees(moves[:, :2, :2]).abs()
+        is_declared = (rotations * self.symmetry / 360 + 0.5).frac().sub(0.5).abs() * 360
         is_declared = is_declared < 1.5 * self.symmetry
         is_clear = bool((is_declared | ~exact).all())
-        if (exact | is_declared).all() or self.telling != self.template.telling:
+        if (exact | is_declared).all() or self.distinctive != self.template.distinctive:
             return placement, is_clear
         options = multiply(placement, moves)
-        scores = score_of(correlations(telling, *self._frame(self.telling), options))
-        options, _ = self._refined(self.telling, options[scores.topk(2).indices], 2, 2)
-        scores = score_of(correlations(telling, *self._frame(self.telling), options))
+        scores = score_of(correlations(distinctive, *self._frame(self.distinctive), options))
+        options, _ = self._refined(self.distinctive, options[scores.topk(2).indices], 2, 2)
+        scores = score_of(correlations(distinctive, *self._frame(self.distinctive), options))
         return options[scores.argmax()][None], is_clear and float(scores.max()) > 0.6
 
-    def _least_turned(self, placement: Tensor) -> Tensor:
+    def _reduce_by_symmetry(self, placement: Tensor) -> Tensor:
         back = symmetry_correction(placement[0, :2, :2], self.symmetry)
         return multiply(placement, affine(back, back.new_zeros(2)))

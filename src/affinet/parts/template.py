@@ -20,35 +20,35 @@ from affinet.geometry.matrices import (
 )
 from affinet.parts.patches import Patches, correlations, patches_of, pyramid_of, refined, smoothed
 
-SMALLEST_RADIUS = 10  # In pixels, as is the next.
-_COARSEST_RADIUS, _TELLING_RADIUS = 19, 80
-_MOST_PATCHES = {"coarse": 70, "telling": 320, "fine": 240}
-_TURNS_TRIED, _TELLING_PATCHES = 120, 24
-_ALIKE, _APART = 0.5, 0.035
+SMALLEST_RADIUS = 10  # All of these radii are in pixels.
+_COARSEST_RADIUS, _DISTINCTIVE_RADIUS = 19, 80
+_MOST_PATCHES = {"coarse": 70, "distinctive": 320, "fine": 240}
+_ROTATIONS_TRIED, _DISTINCTIVE_PATCHES = 120, 24
+_MIN_SIMILARITY, _APART = 0.5, 0.035
 
 
-def score_of(alike: Tensor) -> Tensor:
-    return alike.clamp_min(0).pow(4).mean(0)
+def score_of(similarity: Tensor) -> Tensor:
+    return similarity.clamp_min(0).pow(4).mean(0)
 
 
-class LookAlikes(NamedTuple):
-    """Placements of the part on itself that nearly fit, as a gear's next tooth does.
+class NearSymmetries(NamedTuple):
+    """Near symmetries of the part, such as the rotation of a gear by one tooth.
 
     Attributes:
         moves: ``(K, 3, 3)``, the identity first.
-        exact: ``(K,)``: nothing tells it from the identity.
-        coarsely: ``(K,)``: nothing does at the pose network's size.
-        telling: The patches that tell the others apart.
+        exact: ``(K,)``, true where the move cannot be distinguished from the identity.
+        coarsely: ``(K,)``, the same at the pose network's resolution.
+        distinctive: The patches that distinguish the other moves.
     """
 
     moves: Tensor
     exact: Tensor
     coarsely: Tensor
-    telling: Patches
+    distinctive: Patches
 
 
 def extent_of(mask: Tensor) -> tuple[Tensor, float, Tensor]:
-    """A part's centroid, its radius, and its covariance."""
+    """Return a part's centroid, radius and covariance."""
     points = (mask > 0.5).cpu().nonzero().flip(1).double()  # MPS has no float64.
     offsets = points - points.mean(0)
     radius = float(offsets.norm(dim=1).max()) if len(points) else 0.0
@@ -59,91 +59,103 @@ def extent_of(mask: Tensor) -> tuple[Tensor, float, Tensor]:
 
 
 class Template:
-    """The part's patches by level of the pyramid, and its look-alikes.
+    """Holds the part's patches at each level of the pyramid, and its near symmetries.
 
     Args:
-        plain: The background beside the part may be compared too.
-        stretch: The most that two poses can differ in their ratio of sides.
+        plain: The background is plain, so the pixels next to the part may be compared too.
+        stretch: The largest factor by which two poses can differ in aspect ratio.
     """
 
     def __init__(self, grey: Tensor, mask: Tensor, plain: bool, group: Group, stretch: float):
         self.centre, self.radius, covariance = extent_of(mask)
         self.shears = group.shears
         self.to_reference = affine(self.radius * eye_like(covariance), self.centre)
-        self.top, self.telling = (
+        self.top, self.distinctive = (
             max(0, math.ceil(math.log2(self.radius / radius)))
-            for radius in (_COARSEST_RADIUS, _TELLING_RADIUS)
+            for radius in (_COARSEST_RADIUS, _DISTINCTIVE_RADIUS)
         )
         images = [smoothed(image) for image in pyramid_of(grey, self.top + 1)]
         self.rough: dict[int, Patches] = {}
-        self.exacting: dict[int, Patches] = {}
+        self.strict: dict[int, Patches] = {}
         for level, inside in enumerate(pyramid_of(mask, self.top + 1)):
             pitch = 2**level * eye_like(covariance)
             to_pixels = affine(pitch, (pitch.diagonal() - 1) / 2)
             to_part = multiply(invert_affine(self.to_reference), to_pixels)
             usable = torch.ones_like(inside) if plain else smoothed(inside).square()
-            kind = "coarse" if level > self.telling else "fine"
-            most = _MOST_PATCHES["telling" if level == self.telling else kind]
+            kind = "coarse" if level > self.distinctive else "fine"
+            most = _MOST_PATCHES["distinctive" if level == self.distinctive else kind]
             cut = partial(patches_of, images[level], inside, usable, to_part, group, most)
-            if level >= self.telling:
-                self.rough[level] = cut(exacting=False)
-            if level <= self.telling:
-                self.exacting[level] = cut(exacting=True)
-        self.look_alikes = self._look_alikes(images, covariance if group.shears else None, stretch)
-        # No gear's pitch divides all of these.
-        turns = rotation(self.centre.new_tensor([0.37, 1.0, 2.1]))
-        placements = multiply(self.to_reference, affine(turns, torch.zeros_like(turns[..., 0])))
-        on_level = self.rough[self.telling], images[self.telling], 2**self.telling
+            if level >= self.distinctive:
+                self.rough[level] = cut(strict=False)
+            if level <= self.distinctive:
+                self.strict[level] = cut(strict=True)
+        self.near_symmetries = self._near_symmetries(
+            images, covariance if group.shears else None, stretch
+        )
+        # No gear's tooth angle divides all of these angles.
+        rotations = rotation(self.centre.new_tensor([0.37, 1.0, 2.1]))
+        placements = multiply(
+            self.to_reference, affine(rotations, torch.zeros_like(rotations[..., 0]))
+        )
+        on_level = self.rough[self.distinctive], images[self.distinctive], 2**self.distinctive
         self._is_round = bool(correlations(*on_level, placements).min() > 0.7)
 
-    def _look_alikes(
+    def _near_symmetries(
         self, images: list[Tensor], covariance: Tensor | None, stretch: float
-    ) -> LookAlikes:
-        angles = torch.arange(_TURNS_TRIED, device=self.centre.device) * (math.tau / _TURNS_TRIED)
-        turns = rotation(angles)
-        if covariance is not None:  # A rectangle is a turned copy of itself once it is stretched.
+    ) -> NearSymmetries:
+        angles = torch.arange(_ROTATIONS_TRIED, device=self.centre.device) * (
+            math.tau / _ROTATIONS_TRIED
+        )
+        rotations = rotation(angles)
+        if covariance is not None:  # After whitening, a rectangle has the symmetries of a square.
             whitening = inverse_root2(covariance[None])
-            turns = torch.cat([turns, multiply(inverse2(whitening), multiply(turns, whitening))])
-        placements = multiply(self.to_reference, affine(turns, torch.zeros_like(turns[..., 0])))
-        for level in range(min(self.top, self.telling + 1), self.telling - 1, -1):
+            rotations = torch.cat(
+                [rotations, multiply(inverse2(whitening), multiply(rotations, whitening))]
+            )
+        placements = multiply(
+            self.to_reference, affine(rotations, torch.zeros_like(rotations[..., 0]))
+        )
+        for level in range(min(self.top, self.distinctive + 1), self.distinctive - 1, -1):
             on_level = self.rough[level], images[level], 2**level
-            placements, alike = refined(*on_level, placements, 5, 2)
-            promising = score_of(alike) > (0.6 if level > self.telling else 1) * _ALIKE
-            placements, alike = placements[promising], alike[:, promising]
+            placements, similarity = refined(*on_level, placements, 5, 2)
+            promising = (
+                score_of(similarity) > (0.6 if level > self.distinctive else 1) * _MIN_SIMILARITY
+            )
+            placements, similarity = placements[promising], similarity[:, promising]
         moves = multiply(invert_affine(self.to_reference), placements)
         sides = _stretches(moves)
         possible = (sides[:, 0] < 1.05 * stretch * sides[:, 1]) & (sides.prod(1).log().abs() < 0.1)
         apart = max(_APART, 1.5 / self.radius)
         close = (distances(moves.flatten(1), moves.flatten(1)) < apart * math.sqrt(2)).tolist()
         kept = [0]
-        for index in score_of(alike).argsort(descending=True).tolist():
+        for index in score_of(similarity).argsort(descending=True).tolist():
             if possible[index] and not any(close[index][other] for other in kept):
                 kept.append(index)
 
         misfit = (0.9 - correlations(*on_level, placements[kept])).clamp(0, 0.5)
         exact = (misfit > 0.2).sum(0) == 0
         coarse = correlations(self.rough[self.top], images[-1], 2**self.top, placements[kept])
-        telling = self.rough[self.telling].only(_covering(misfit[:, ~exact]))
-        return LookAlikes(moves[kept], exact, score_of(coarse) > 0.7, telling)
+        distinctive = self.rough[self.distinctive].only(_covering(misfit[:, ~exact]))
+        return NearSymmetries(moves[kept], exact, score_of(coarse) > 0.7, distinctive)
 
     @property
     def symmetry(self) -> int:
-        """How many turns leave the part looking the same; 360 for one that is round."""
-        moves, exact, *_ = self.look_alikes
+        """The order of the part's rotational symmetry, which is 360 for a round part."""
+        moves, exact, *_ = self.near_symmetries
         rigid = _stretches(moves)[:, 0] < 1.02
         return 360 if self._is_round else int((exact.cpu() & rigid).sum())
 
 
 def _stretches(moves: Tensor) -> Tensor:
-    """Their singular values, on the CPU, since MPS has no SVD."""
+    """Return the moves' singular values. They are computed on the CPU, since MPS has no SVD."""
     return torch.linalg.svdvals(moves[:, :2, :2].cpu())
 
 
 def _covering(misfit: Tensor) -> Tensor:
-    """A few of the rows, among which every column has some large entries."""
+    """Greedily choose a few rows so that every column has some large entries among them."""
     misfit, chosen = misfit.clone(), []
     covered = torch.zeros_like(misfit[0])
-    for _ in range(min(_TELLING_PATCHES, len(misfit))):
+    for _ in range(min(_DISTINCTIVE_PATCHES, len(misfit))):
         chosen.append(best := (misfit @ (-3 * covered).softmax(0)).argmax())
         covered += misfit[best]
         misfit[best] = -1

@@ -21,7 +21,7 @@ from affinet.geometry.warp import between, centre_of, warp
 from affinet.store.architecture import Configured
 
 _WEIGHTS, _CONFIG, _PROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
-_DEPTHS = (2 / 3, 5 / 6, 1)  # Earlier blocks of DINOv2 knew less of which way is up.
+_DEPTHS = (2 / 3, 5 / 6, 1)  # Earlier blocks of DINOv2 carried less information about orientation.
 _PATCHES, _USUAL_SIDE = 10, 160
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 # For older checkpoints, which have no hash of the normalisation. These are DINOv2-small's weights.
@@ -33,7 +33,7 @@ class _Opened(NamedTuple):
 
     Attributes:
         digest: The SHA-256 of its weights.
-        stated: Its files state the normalisation, which is otherwise ImageNet's.
+        stated: Whether its files state the normalisation. If not, ImageNet's is used.
     """
 
     model: Any
@@ -56,18 +56,18 @@ class _Snapshot(NamedTuple):
 
 
 class Backbone(Configured):
-    """Features of pictures, from a model of the Hugging Face hub, timm's included.
+    """Extracts image features with a model from the Hugging Face hub, including timm's.
 
-    Its weights are no parameters of this module: they are never trained, copied or saved, and a
-    process holds them once. :meth:`named` makes one.
+    Its weights are not parameters of this module: they are never trained, copied or saved, and each
+    process loads them once. Create a backbone with :meth:`named`.
 
     Args:
         name: A repository, or a folder with ``config.json`` and ``model.safetensors``.
         revision: The repository's commit.
-        sha256: Of ``model.safetensors``. Other weights are refused.
-        side: Of the pictures that it is shown.
-        normalisation_sha256: Of the mean and standard deviation that its input is normalised
-            with. Others are refused. If it is None, it is set when the backbone is first opened.
+        sha256: The hash of ``model.safetensors``. Other weights are refused.
+        side: The side of its input images, in pixels.
+        normalisation_sha256: The hash of the mean and standard deviation that normalise its input.
+            Others are refused. If it is None, it is set when the backbone is first opened.
 
     Attributes:
         folder: A local copy to read in place of ``name``. It is not saved.
@@ -88,12 +88,12 @@ class Backbone(Configured):
 
     @classmethod
     def named(cls, name: str | os.PathLike[str]) -> Self:
-        """From a folder, a timm name, or a repository as ``owner/name[@revision]``."""
+        """Create one from a folder, a timm name or a repository, ``owner/name[@revision]``."""
         revision, complete = None, True
         if (local := Path(name).expanduser()).is_dir():
             name = str(folder := local.resolve())
         elif not isinstance(name, str) or name.startswith((".", "/", "~")) or name.count("/") > 1:
-            raise FileNotFoundError(f"the backbone {os.fspath(name)!r} is no folder")
+            raise FileNotFoundError(f"the backbone {os.fspath(name)!r} is not a folder")
         else:
             name, _, pin = name.partition("@")
             name = name if "/" in name else _timm_repository(name)
@@ -106,7 +106,7 @@ class Backbone(Configured):
         return cls(name, revision, opened.digest, side, opened.normalisation_digest)
 
     def open(self, device: torch.device | str = "cpu") -> _Opened:
-        """Fetch and read the weights, if this process has not yet."""
+        """Download and read the weights, unless this process has already done so."""
         if self.folder is None and self.revision is not None:
             folder, complete = _fetched(self.name, self.revision)
         else:
@@ -128,7 +128,7 @@ class Backbone(Configured):
         return opened
 
     def _unrecorded_normalisation(self, opened: _Opened, folder: Path, complete: bool) -> str:
-        """The hash for a checkpoint that has none. A commit pins the files, but a folder cannot."""
+        """Return a hash if the checkpoint has none. A commit pins files; a folder does not."""
         if self.sha256 in _KNOWN_LEVELS:
             return _digest_of(_levels(_KNOWN_LEVELS[self.sha256]))
         if self.revision is not None and not (complete or opened.stated):
@@ -148,12 +148,12 @@ class Backbone(Configured):
         return opened.normalisation_digest
 
     def closer_side(self, device: torch.device) -> int:
-        """Half as large again, if the model takes other sizes."""
+        """Return 1.5 times ``side`` for a closer look, unless the model's size is fixed."""
         return _fixed_side(self.open(device).model.config) or self.side * 3 // 2
 
     @torch.no_grad()
     def forward(self, pictures: Tensor, shown: Tensor | float = 1.0) -> Tensor:
-        """``(N, F)`` from ``(N, 3, side, side)`` in [0, 1], of which ``shown`` masks the rest."""
+        """Map ``(N, 3, side, side)`` in [0, 1], masked by ``shown``, to ``(N, F)`` features."""
         model, mean, std, *_ = self.open(pictures.device)
         stretches = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         states = model(
@@ -169,7 +169,7 @@ class Backbone(Configured):
 
 
 def _pooled(state: Tensor) -> Tensor:
-    """The mean of a map; or a transformer's class token, and the mean of its other tokens."""
+    """Average a feature map, or join a transformer's class token to the mean of the others."""
     tokens = state.flatten(2).mT if state.ndim == 4 else state
     tokens = layer_norm(tokens, tokens.shape[-1:])
     if state.ndim == 4:
@@ -192,7 +192,7 @@ def _timm_repository(name: str) -> str:
     known = require("timm", "vision").models.get_pretrained_cfg(name)
     if known is None or not known.hf_hub_id:
         raise FileNotFoundError(
-            f"the backbone {name!r} is no folder, no model of timm's, and no repository such as "
+            f"the backbone {name!r} is not a folder, a timm model, or a repository such as "
             "facebook/dinov2-small"
         )
     return known.hf_hub_id
@@ -215,11 +215,12 @@ def _fetched(name: str, revision: str | None) -> _Snapshot:
         complete = True
         try:
             hub.hf_hub_download(name, _PROCESSOR, revision=folder.name)
-        except hub.errors.LocalEntryNotFoundError:  # Offline, only the cache can say it is absent.
+        # When offline, only the cache can confirm that the file does not exist.
+        except hub.errors.LocalEntryNotFoundError:
             complete = bool(hub.try_to_load_from_cache(name, _PROCESSOR, revision=folder.name))
         except hub.errors.EntryNotFoundError:  # timm's repositories have none.
             pass
-    except Exception as error:  # The client's errors share no class.
+    except Exception as error:  # The client's errors have no common base class.
         raise FileNotFoundError(
             f"the backbone {name} could not be fetched from the Hugging Face hub "
             f"({type(error).__name__}). Check the name and the connection; or copy its {_CONFIG}, "
@@ -230,7 +231,7 @@ def _fetched(name: str, revision: str | None) -> _Snapshot:
 
 
 def _stated_levels(folder: Path, config: Any) -> dict[str, Any]:
-    """The preprocessor's settings over timm's. It is empty if the folder has neither."""
+    """Merge the preprocessor's settings over timm's. The result is empty if there are neither."""
     stated = dict(getattr(config, "pretrained_cfg", {}))
     if (folder / _PROCESSOR).is_file():
         settings = json.loads((folder / _PROCESSOR).read_bytes())
@@ -243,14 +244,14 @@ def _levels(stated: dict[str, Any]) -> list[Tensor]:
 
 
 def _digest_of(levels: list[Tensor]) -> str:
-    """Of the values, so that it does not depend on which file states them, or how."""
+    """Hash the values themselves, so that it does not matter which file states them, or how."""
     values = [part.float().flatten().tolist() for part in levels]
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
 
 
 @contextmanager
 def _silent(logging: Any) -> Iterator[None]:
-    """Loading draws a bar, and lists the classifier's weights that go unused."""
+    """Hide the progress bar and the list of unused classifier weights that loading prints."""
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -284,7 +285,7 @@ def _opened(folder: Path, device: torch.device) -> _Opened:
             model: nn.Module = transformers.AutoModel.from_pretrained(
                 folder, config=config, use_safetensors=True, trust_remote_code=False
             )
-    except Exception as error:  # Each architecture raises its own.
+    except Exception as error:  # Each architecture raises its own errors.
         cause = str(error).strip().partition("\n")[0]
         raise ValueError(f"the backbone in {folder} cannot be opened: {cause}") from error
     model = getattr(model, "vision_model", model)
@@ -296,13 +297,13 @@ def _opened(folder: Path, device: torch.device) -> _Opened:
     return _Opened(model, mean, std, digest, _digest_of(levels), bool(stated))
 
 
-WIDEST = 1.5  # A wider frame is cut to this, since it is squeezed into a square.
+WIDEST = 1.5  # Wider frames are cropped to this aspect ratio, since they are resized to a square.
 
 
 def central_square(images: Tensor, aspect: float, side: int) -> Tensor:
-    """The middle, at most ``aspect`` times as long as wide, as an RGB square of ``side``.
+    """Crop the centre to an aspect ratio of at most ``aspect``, and resize it to an RGB square.
 
-    It is cut evenly from both ends, so it turns exactly with the image.
+    Both ends are cropped equally, so the crop rotates exactly with the image.
     """
     height, width = images.shape[-2:]
     rows, columns = (
@@ -314,7 +315,7 @@ def central_square(images: Tensor, aspect: float, side: int) -> Tensor:
 
 
 def turned(squares: Tensor, degrees: Tensor, side: int) -> Tensor:
-    """Counter-clockwise, and shrunk to ``side``. Only the disc inside is whole."""
+    """Rotate counter-clockwise and resize to ``side``. Only the inscribed disc is complete."""
     linear = rotation(-degrees.deg2rad()) * (side / squares.shape[-1])
     ends = centre_of(squares.shape[-2:], linear), centre_of((side, side), linear)
     return warp(squares, between(linear, *ends), (side, side), fill="edge")
@@ -326,7 +327,10 @@ def disc(side: int, like: Tensor) -> Tensor:
 
 
 def features_of(backbone: Backbone, pictures: Tensor, *, round: bool) -> Tensor:
-    """``(B, 4, F)``, at 0 to 3 quarter turns counter-clockwise; of the disc alone if ``round``."""
+    """Return ``(B, 4, F)`` features at 0, 90, 180 and 270 degrees counter-clockwise.
+
+    If ``round`` is set, the backbone sees only the inscribed disc.
+    """
     turns = torch.stack([pictures.rot90(k, (2, 3)) for k in range(4)], 1).flatten(0, 1)
     shown = disc(backbone.side, pictures) if round else 1.0
     return backbone(turns, shown).unflatten(0, (-1, 4))

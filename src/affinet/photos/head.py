@@ -13,14 +13,17 @@ from torch.nn.functional import conv2d
 
 from affinet.store.architecture import Configured
 
-BINS = 180  # One for each degree of a line's direction.
-_GRAIN = 1.0  # Pixels. Finer detail has the grid's own directions, and JPEG's.
-_LENGTHS = (1.5, 4.0)  # Deviations, in pixels, of the windows in which an edge must be straight.
-_FAINT = 0.01  # A gradient, per pixel, under which an edge counts for less.
-_SPREADS = (0.7, 2.0, 6.0)  # Degrees.
+BINS = 180  # There is one bin for each degree of a line's direction.
+_BLUR_SIGMA = (
+    1.0  # This blur, in pixels, removes the directions of the pixel grid and of JPEG blocks.
+)
+# An edge must be straight within windows of these standard deviations, in pixels.
+_LENGTHS = (1.5, 4.0)
+_FAINT = 0.01  # Edges with a smaller gradient per pixel get less weight.
+_SPREADS = (0.7, 2.0, 6.0)  # These are in degrees.
 
 
-def _bell(deviation: float, like: Tensor) -> tuple[Tensor, Tensor]:
+def _gaussian(deviation: float, like: Tensor) -> tuple[Tensor, Tensor]:
     reach = math.ceil(3.5 * deviation)
     steps = torch.arange(-reach, reach + 1).to(like)
     weights = (-((steps / deviation) ** 2) / 2).exp()
@@ -34,19 +37,20 @@ def _filtered(planes: Tensor, across: Tensor, down: Tensor) -> Tensor:
 
 
 def edge_directions(pictures: Tensor) -> Tensor:
-    """How much straight edge in the disc of ``(B, C, s, s)`` runs each way: ``(B, 2, 180)``.
+    """Return ``(B, 2, 180)`` histograms of straight edges in the disc inside ``(B, C, s, s)``.
 
-    Bin ``k`` is ``k`` degrees counter-clockwise from level. Row 0 is of short edges, row 1 of long.
+    Bin ``k`` is ``k`` degrees counter-clockwise from horizontal. Row 0 counts short edges, and row
+    1 long ones.
     """
     grey, side = pictures.mean(1, keepdim=True), pictures.shape[-1]
-    steps, bell = _bell(_GRAIN, grey)
-    slope = steps * bell / _GRAIN**2
+    steps, gaussian = _gaussian(_BLUR_SIGMA, grey)
+    slope = steps * gaussian / _BLUR_SIGMA**2
     places = torch.arange(side).to(grey) - (side - 1) / 2
-    inside = (side / 2 - len(bell) / 2 - torch.hypot(places[:, None], places)).clamp(0, 1)
-    x, y = (inside * _filtered(grey, *pair) for pair in ((slope, bell), (bell, slope)))
+    inside = (side / 2 - len(gaussian) / 2 - torch.hypot(places[:, None], places)).clamp(0, 1)
+    x, y = (inside * _filtered(grey, *pair) for pair in ((slope, gaussian), (gaussian, slope)))
     moments, histograms = torch.cat([y * y - x * x, 2 * x * y, x * x + y * y], 1), []
     for length in _LENGTHS:
-        window = _bell(length, grey)[1]
+        window = _gaussian(length, grey)[1]
         cos, sin, energy = _filtered(moments, window, window).flatten(2).unbind(1)
         straightness = torch.hypot(cos, sin) / (energy + _FAINT**2 / 4)
         weights = straightness**8 * (x * x + y * y).flatten(1).pow(0.25)
@@ -59,7 +63,7 @@ def edge_directions(pictures: Tensor) -> Tensor:
 
 
 class EdgeScores(nn.Module):
-    """From :func:`edge_directions`, the log odds that a photo is turned by each of 360 degrees."""
+    """Maps :func:`edge_directions` to the log odds of each of a photo's 360 possible rotations."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -84,18 +88,19 @@ _GAIN = 4.8
 
 
 class TurnHead(Configured):
-    """Scores each of 360 degrees by which a photo may be turned.
+    """Scores each of the 360 whole degrees by which a photo may be rotated.
 
-    One linear map takes each quarter turn's features to a Fourier series in the angle. The four
-    series are turned back and added, so a quarter turn of the photo shifts the scores exactly.
+    One linear map takes the features at each multiple of 90 degrees to a Fourier series in the
+    angle. The four series are rotated back and added, so rotating the photo by 90 degrees shifts
+    the scores exactly.
 
     Args:
-        features: Of the backbone, for one picture.
+        features: The number of features that the backbone gives for one image.
 
     Attributes:
         edges: Scores the same angles by the photo's straight edges.
-        trust: Factors for the scores of discs and of frames, set on held-out photos so that their
-            softmax is a probability.
+        trust: Inverse temperatures for the scores of discs and of whole frames. They are set on
+            held-out photos, so that the softmax is calibrated.
     """
 
     centre: Tensor
@@ -117,8 +122,9 @@ class TurnHead(Configured):
         self.spreads = torch.stack([part.square().mean((0, 1)).sqrt() + 1e-4 for part in parts])
 
     def forward(self, features: Tensor, dropout: float = 0.0) -> Tensor:
-        """``(B, 360)`` from ``(B, 4, F)``."""
-        # What the turns share tells the tilt within a quarter turn, and the rest which quarter.
+        """Map ``(B, 4, F)`` features to ``(B, 360)`` scores."""
+        # The mean over rotations gives the angle modulo 90 degrees, and the rest gives the
+        # quadrant.
         shared = features.mean(1, keepdim=True)
         parts = (shared - self.centre) / self.spreads[0] + (features - shared) / self.spreads[1]
         series = nn.functional.dropout(parts, dropout) @ self.weight.to(parts)
@@ -128,17 +134,17 @@ class TurnHead(Configured):
         return _GAIN / self.features**0.5 * torch.einsum("bkm,kma->ba", series, waves)
 
 
-NEAR = 20  # Degrees within which a turn counts as right.
-_HAND_HELD = 2.0  # Degrees by which a photo that is meant to be level usually tilts.
+NEAR = 20  # A rotation counts as right within this many degrees.
+_HAND_HELD = 2.0  # A hand-held photo that is meant to be level usually tilts by this many degrees.
 
 
 class Peak(NamedTuple):
-    """One turn of one photo.
+    """One candidate rotation of one photo.
 
     Attributes:
         angle: Degrees counter-clockwise, from -180 to 180.
-        may_be_level: The nearest quarter turn explains the scores as well as all the angles
-            about this one together.
+        may_be_level: The nearest multiple of 90 degrees explains the scores as well as all the
+            angles around this one together.
     """
 
     angle: float
@@ -150,9 +156,9 @@ def _offsets(centre: float | Tensor, period: int = 360) -> Tensor:
     return (torch.arange(360) - centre + period / 2) % period - period / 2
 
 
-def _smoothed(chances: Tensor, degrees: float) -> Tensor:
-    gaps = _offsets(torch.arange(360)[:, None]).to(chances)
-    return chances @ (-((gaps / degrees) ** 2) / 2).softmax(0)
+def _smoothed(probabilities: Tensor, degrees: float) -> Tensor:
+    gaps = _offsets(torch.arange(360)[:, None]).to(probabilities)
+    return probabilities @ (-((gaps / degrees) ** 2) / 2).softmax(0)
 
 
 def _signed(angle: float) -> float:
@@ -160,31 +166,31 @@ def _signed(angle: float) -> float:
 
 
 def tilt_of(scores: Tensor) -> int:
-    """The likeliest turn, less its quarter turns: from -45 to 44 degrees."""
+    """Return the likeliest rotation modulo 90 degrees, from -45 to 44."""
     folded = _smoothed(scores.softmax(0), 3).view(4, 90).sum(0)
     return (int(folded.argmax()) + 45) % 90 - 45
 
 
 def quarter_peaks(scores: Tensor, count: int) -> list[Peak]:
-    """For a photo that is known to lie on one of its four sides."""
-    chances, quarters = scores[::90].softmax(0).sort(descending=True, stable=True)
-    pairs = zip(quarters.tolist(), chances.tolist(), strict=True)
-    peaks = [Peak(_signed(90.0 * quarter), chance, True) for quarter, chance in pairs]
+    """Return the likeliest rotations of a photo that is known to be off by a multiple of 90."""
+    probabilities, quarters = scores[::90].softmax(0).sort(descending=True, stable=True)
+    pairs = zip(quarters.tolist(), probabilities.tolist(), strict=True)
+    peaks = [Peak(_signed(90.0 * quarter), probability, True) for quarter, probability in pairs]
     return (peaks + [Peak(0.0, 0.0, True)] * count)[:count]
 
 
 def peaks_of(scores: Tensor, count: int, period: int = 360) -> list[Peak]:
-    """With a ``period`` of 90, a turn counts as right whichever quarter it is in."""
+    """Return the likeliest rotations. With ``period=90``, the confidence ignores the quadrant."""
     left, peaks = scores.double().softmax(0), []
     for _ in range(count):
         near = left * (_offsets(int(_smoothed(left, NEAR / 2).argmax())).abs() <= NEAR)
-        # The top of the peak, between the whole degrees. Its flanks are often lopsided.
+        # Only the top of the peak is interpolated, because its flanks are often asymmetric.
         offsets = _offsets(top := int(_smoothed(near, 1.5).argmax()))
         crest = near * (offsets.abs() <= 3)
         angle = top + float((crest * offsets).sum() / crest.sum().clamp_min(1e-300))
         confidence = float(left[_offsets(angle, period).abs() <= NEAR].sum())
         level = float(_smoothed(left, _HAND_HELD)[90 * round(angle / 90) % 360])
-        # Half of all photos are taken to lie level, and the rest at any angle.
+        # The prior is that half of all photos are level, and the rest are at any angle.
         may_be_level = 90 * level > float(near.sum()) and abs(math.remainder(angle, 90)) <= NEAR
         peaks.append(Peak(_signed(angle), min(confidence, 1.0), may_be_level))
         left = left * (_offsets(angle).abs() > 2 * NEAR)

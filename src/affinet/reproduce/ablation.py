@@ -1,4 +1,4 @@
-"""One change at a time to a short training of the digit canonicalizer, without its judge."""
+"""Ablations of a short training of the digit canonicalizer, without its judge."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from affinet.objects.training.task import PoseTask
 from affinet.reproduce.classifying import outcome_of, quick_recipe, scored_digits
 from affinet.reproduce.leak_free import (
     RANGES,
-    behind,
+    canonicalized_reader,
     pose_task,
     posed_errors,
     upright_classifier,
@@ -80,6 +80,6 @@ def ablate(trial: Trial, change: str) -> Outcome:
     seconds = trial.train(f"ablation.{change}", task, recipe)
 
     scored = scored_digits(trial, 2_500 if trial.budget == "cpu" else None)
-    read = behind(canon, upright_classifier(trial)[0])
+    read = canonicalized_reader(canon, upright_classifier(trial)[0])
     scores = posed_errors(trial, read, ["leak-free", "wide"], scored)
     return outcome_of(scores, CHANGES[change], canon, recipe, seconds, len(scored[1]))

@@ -1,6 +1,6 @@
-"""Our entries for the published tables, which normalise moments and then classify.
+"""Our baselines for the published tables, which normalise moments and then classify.
 
-All keep to the papers' training sets, and to fewer parameters than their smallest network.
+All use the papers' training sets, and have fewer parameters than their smallest network.
 """
 
 from dataclasses import dataclass
@@ -34,19 +34,19 @@ _SIDE = 28
 _LONGER = 10
 
 
-def zoomed(images: Tensor, radius: float, recentre: bool = True) -> Tensor:
+def rescaled(images: Tensor, radius: float, recentre: bool = True) -> Tensor:
     """Scale light objects on black to a root mean square ``radius`` in pixels."""
     centroid, covariance = foreground_moments(images)
-    zoom = radius / (covariance[:, 0, 0] + covariance[:, 1, 1]).sqrt()
+    scale = radius / (covariance[:, 0, 0] + covariance[:, 1, 1]).sqrt()
     about = centroid if recentre else centre_of(images.shape[2:], images)
-    linear = eye_like(covariance) * zoom[:, None, None]
+    linear = eye_like(covariance) * scale[:, None, None]
     matrix = between(linear, about, centre_of((_SIDE, _SIDE), images))
     return warp(images, matrix, (_SIDE, _SIDE), mode="bicubic", antialias=False)
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """How one data set is read. ``radius`` is that of :func:`zoomed`, or ``None`` to whiten."""
+    """The settings for one data set. ``radius`` goes to :func:`rescaled`; ``None`` whitens."""
 
     radius: float | None
     steps: int
@@ -57,7 +57,7 @@ class _Plan:
     def view(self, images: Tensor) -> Tensor:
         if self.radius is None:
             return Whitening(_SIDE)(images / 255, (_SIDE, _SIDE)).image
-        return zoomed(images / 255, self.radius, self.recentre)
+        return rescaled(images / 255, self.radius, self.recentre)
 
     def training_view(self, images: Tensor) -> Tensor:
         if self.warps is None:
@@ -71,14 +71,14 @@ class _Plan:
         return "Zoom by moments, about the " + ("centroid" if self.recentre else "image's middle")
 
 
-_ANY_TURN = PoseRanges(scale=(0.93, 1.07), shear=6.0)
+_ANY_ROTATION = PoseRanges(scale=(0.93, 1.07), shear=6.0)
 PLANS = {
     "scale-mnist.centred": _Plan(6.8, 900),
     "scale-fashion.centred": _Plan(9.0, 900),
     "scale-fashion-0.7.centred": _Plan(9.0, 900),
     "rs-mnist.centred": _Plan(6.8, 500),
     "rs-fashion.centred": _Plan(8.2, 500),
-    "rs-mnist.augmented": _Plan(6.8, 1200, _ANY_TURN, 0.012, recentre=False),
+    "rs-mnist.augmented": _Plan(6.8, 1200, _ANY_ROTATION, 0.012, recentre=False),
     "rs-fashion.augmented": _Plan(8.2, 1200, PoseRanges(scale=(0.96, 1.04), shear=2.0)),
     "mnist-to-affnist.centred": _Plan(None, 800),
     "mnist-to-affnist.augmented": _Plan(None, 1400, PoseRanges(28.0, (0.97, 1.03), 2.0), 0.008),
@@ -91,7 +91,7 @@ def _recipe(trial: Trial, steps: int) -> Recipe:
 
 
 def centred_classifier(trial: Trial, run: str) -> Outcome:
-    """A row of the CVPR tables. Only the plans that name ``warps`` train on added ones."""
+    """Run a baseline for the CVPR tables. Only plans that set ``warps`` use augmentation."""
     data, plan = run.rpartition(".")[0], PLANS[run]
     problem = problem_of(trial, data)
     model: nn.Module = trial.build(
@@ -106,33 +106,33 @@ def centred_classifier(trial: Trial, run: str) -> Outcome:
 
 
 def polar_classifier(trial: Trial, protocol: str) -> Outcome:
-    """A classifier for the rotating ICLR protocols. Its centred grid sees the centroid leak."""
+    """Run a baseline for the ICLR protocols with rotation. It can exploit the centroid leak."""
     model = trial.build(lambda: PolarCNN(invariant=True))
 
-    def turned(digits: Tensor) -> tuple[Tensor, Tensor]:
+    def rotated(digits: Tensor) -> tuple[Tensor, Tensor]:
         images, linear = random_affine(digits / 255, PUBLISHED[protocol])
         return images, polar_angle(linear)
 
     recipe, scored = _recipe(trial, 1800), scored_digits(trial)
-    task = JudgeTask(model, training_digits(trial), turned)
+    task = JudgeTask(model, training_digits(trial), rotated)
     seconds = trial.train(f"{protocol}.polar", task, recipe)
     scores = published_errors(trial, model, [protocol], scored)
     what = "PolarCNN, trained on the protocol's warps and their angles"
     return outcome_of(scores, what, model, recipe, seconds, len(scored[1]))
 
 
-def zoomed_classifier(trial: Trial) -> Outcome:
-    """A classifier for the ICLR scale protocol, which must learn digits that are clipped."""
+def rescaled_classifier(trial: Trial) -> Outcome:
+    """Run a baseline for the ICLR scale protocol, where enlarged digits are clipped."""
     model = trial.build(CompactCNN)
 
     def show(digits: Tensor) -> Tensor:
-        view = zoomed(warped(digits, "scale"), 6.8)
+        view = rescaled(warped(digits, "scale"), 6.8)
         slight = PoseRanges(8.0, (0.95, 1.05), 5.0)
         return pose_images(view, slight, Group("affine"), distortion=0.008).images
 
     recipe, scored = _recipe(trial, 2500), scored_digits(trial)
     task = Classify(model, training_digits(trial), show, smoothing=0.1)
     seconds = trial.train("scale.centred", task, recipe)
-    scores = published_errors(trial, lambda x: model(zoomed(x, 6.8)), ["scale"], scored)
+    scores = published_errors(trial, lambda x: model(rescaled(x, 6.8)), ["scale"], scored)
     what = "Zoom by moments, then a CompactCNN trained on the protocol's warps and mild ones"
     return outcome_of(scores, what, model, recipe, seconds, len(scored[1]))

@@ -18,7 +18,7 @@ from affinet.training.loop import Recipe, Task
 Show = Callable[[Tensor], Tensor]
 """Converts a batch of stored uint8 images to a model's input."""
 
-_WATCHED = 200
+_MONITORED_IMAGES = 200
 _SCORED_AT_ONCE = 100
 
 
@@ -47,7 +47,7 @@ class Classify(Task):
         return cross_entropy(*self._batch(indices), label_smoothing=self.smoothing)
 
     def validate(self) -> dict[str, float]:
-        logits, labels = self._batch(torch.arange(min(self.examples, _WATCHED)))
+        logits, labels = self._batch(torch.arange(min(self.examples, _MONITORED_IMAGES)))
         return {"training_accuracy": (logits.argmax(1) == labels).float().mean().item()}
 
 
@@ -63,7 +63,7 @@ class ClassifyHardFirst(Classify):
         drawn, weights = self.model.draw(len(indices))
         logits, labels = self._batch(drawn.cpu())
         losses = cross_entropy(logits, labels, reduction="none")
-        # Smoothed labels leave this much loss on an image that is read perfectly.
+        # Label smoothing leaves this much loss on an image that is classified perfectly.
         self.model.record(drawn, losses + math.log(1 - self.smoothing))
         return weights @ cross_entropy(
             logits, labels, reduction="none", label_smoothing=self.smoothing
@@ -71,8 +71,8 @@ class ClassifyHardFirst(Classify):
 
 
 @torch.no_grad()
-def answers(trial: Trial, answer: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-    """``answer`` of every image, a batch at a time."""
+def predict_in_batches(trial: Trial, answer: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """Apply ``answer`` to all images in batches, and concatenate the results."""
     found = []
     with counting("Scoring", len(images), trial.quiet) as advance:
         for batch in images.split(_SCORED_AT_ONCE):
@@ -86,11 +86,11 @@ def percent(wrong: Tensor) -> float:
 
 
 def error_of(trial: Trial, logits_of: Callable[[Tensor], Tensor], scored: Labelled) -> float:
-    return percent(answers(trial, logits_of, scored[0]).argmax(1) != scored[1])
+    return percent(predict_in_batches(trial, logits_of, scored[0]).argmax(1) != scored[1])
 
 
 def scored_digits(trial: Trial, count: int | None = None) -> Labelled:
-    """MNIST's test or validation digits; only a few in a smoke run."""
+    """Return MNIST's test or validation digits. A smoke run gets only a few."""
     images, labels = trial.digits("mnist", trial.part)
     count = 8 if trial.budget == "smoke" else count
     return images[:count], labels[:count]
@@ -99,7 +99,7 @@ def scored_digits(trial: Trial, count: int | None = None) -> Labelled:
 def quick_recipe(
     trial: Trial, steps: int, paper_steps: int | None = None, **changes: float
 ) -> Recipe:
-    """Muon and one cycle, which learn in minutes. A smoke run takes two small steps."""
+    """Return a Muon one-cycle recipe, which learns in minutes. Smoke runs take two small steps."""
     steps = paper_steps if paper_steps and trial.budget == "paper" else steps
     recipe = replace(Recipe(steps, learning_rate=1e-2, seed=trial.seed), **changes)  # type: ignore[arg-type]
     return replace(recipe, steps=2, batch_size=4) if trial.budget == "smoke" else recipe
@@ -114,7 +114,7 @@ def published_recipe(
     weight_decay: float,
     optimizer: str = "adamw",
 ) -> Recipe:
-    """One epoch for each of ``rates``, with no warm-up and no clipping."""
+    """Return a recipe with one epoch for each of ``rates``, without warm-up or clipping."""
     steps = len(rates) * math.ceil(examples / batch_size)
     settings = (batch_size, learning_rate, weight_decay, trial.seed, optimizer)
     return Recipe(steps, None, *settings, rates=tuple(rates), clip=math.inf)
@@ -141,7 +141,7 @@ def outcome_of(
     seconds: float,
     count: int,
 ) -> Outcome:
-    """The outcome of one model, trained by one recipe and scored on ``count`` images."""
+    """Describe one model that was trained by ``recipe`` and scored on ``count`` images."""
     settings = {
         "summary": f"{what}; {schedule_of(recipe)}",
         "learning_rate": recipe.learning_rate,
@@ -165,11 +165,13 @@ class _WithCurve(nn.Module):
         self.register_buffer("scores", torch.zeros(points, measures))
 
 
-class Watched(Task):
-    """Trains as ``task`` does, and keeps a point for every ``every`` of its ``steps``.
+class CurveRecorder(Task):
+    """Trains ``task`` and records a point of its learning curve every ``every`` steps.
+
+    The curve is saved with the model's state, so it survives a resume.
 
     Args:
-        measure: Gives the scores called ``names``. It must draw no global random numbers.
+        measure: Returns the scores called ``names``. It must not use the global random generator.
     """
 
     model: _WithCurve
@@ -197,7 +199,7 @@ class Watched(Task):
 
     def forward(self, indices: Tensor) -> Tensor:
         point, within = divmod(int(self.model.steps), self.every)
-        # A stretch's last update is made only after its last forward pass has returned.
+        # An interval's last weight update happens only after its last forward pass has returned.
         if point and not within:
             self._score(point - 1)
         loss = self.task(indices)

@@ -1,4 +1,4 @@
-"""Memory, arithmetic and time of one layer, by the image's side (ICLR Table 7)."""
+"""Measures one layer's memory, arithmetic and time at several image sizes (ICLR Table 7)."""
 
 import weakref
 from statistics import median
@@ -29,7 +29,7 @@ def _flops(operator: Any, arguments: tuple[Any, ...], result: Tensor) -> int:
 
 
 class Meter(TorchDispatchMode):
-    """Counts the arithmetic done within it, and the most bytes that its results held at once."""
+    """Counts the operations run in its context, and the peak size of their live results."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -73,7 +73,7 @@ def _affnist(trial: Trial, warped: bool, few: int | None) -> Problem:
 def problem_of(
     trial: Trial, name: str, *, few: int | None = None, enlarge: bool = False
 ) -> Problem:
-    """A data set by its name in the runs.
+    """Load the data set that the runs call ``name``.
 
     Args:
         few: Score only this many images.
@@ -116,7 +116,7 @@ def _published(method: str, group: str) -> tuple[nn.Module, str]:
 
 
 def _narrow(method: str, group: str) -> tuple[nn.Module, str, int]:
-    """A network that learns something in a minute, its description, and that minute's steps."""
+    """Return a small network, its description, and the steps that it can take in a minute."""
     net: nn.Module
     if method == "pdes":
         net = InvarPDEsNet(
@@ -130,22 +130,22 @@ def _narrow(method: str, group: str) -> tuple[nn.Module, str, int]:
 
 
 def published_network(trial: Trial, data: str, method: str) -> Outcome:
-    """``method`` is ``pdes``, ``invarlayer``, ``published-stencils``, or the plain ``resnet``."""
-    turned, as_published = data in ROTATION_SCALE_SETS, trial.budget == "paper"
-    group = "scale" if data in SCALE_SETS else "similarity" if turned else "affine"
+    """Train and score ``pdes``, ``invarlayer``, ``published-stencils`` or a plain ``resnet``."""
+    rotated, as_published = data in ROTATION_SCALE_SETS, trial.budget == "paper"
+    group = "scale" if data in SCALE_SETS else "similarity" if rotated else "affine"
     problem = problem_of(trial, data, few=None if as_published else _FEW, enlarge=as_published)
     if as_published:
         model, what = trial.build(lambda: _published(method, group))
         epochs, rate = (90, 1e-3) if group == "affine" else (60, 2e-3)
-        rate = 8e-3 if turned and method != "pdes" else rate
+        rate = 8e-3 if rotated and method != "pdes" else rate
         recipe = published_recipe(trial, len(problem.training[1]), cosine(epochs), 32, rate, 1e-6)
     else:
         model, what, steps = trial.build(lambda: _narrow(method, group))
         recipe = quick_recipe(trial, steps, batch_size=32)
-        what += ", at 28 px" * (turned and not data.endswith("56"))
+        what += ", at 28 px" * (rotated and not data.endswith("56"))
 
     def show(images: Tensor) -> Tensor:
-        return standardised(images / 255, 0.0607, 0.2161) if turned else images / 255
+        return standardised(images / 255, 0.0607, 0.2161) if rotated else images / 255
 
     name = f"{data}.{method}.{problem.score}"
     seconds = trial.train(name, Classify(model, problem.training, show), recipe)

@@ -21,13 +21,13 @@ from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import CompactCNN, EquivarCNN, PoseResNet, ResNet
 from affinet.reproduce.classifying import (
     Classify,
-    Watched,
-    answers,
+    CurveRecorder,
     cosine,
     error_of,
     outcome_of,
     parameters_of,
     percent,
+    predict_in_batches,
     published_recipe,
     quick_recipe,
     scored_digits,
@@ -51,7 +51,10 @@ class Trained(NamedTuple):
 
 
 def training_digits(trial: Trial) -> Labelled:
-    """The paper says 50,000, and its code uses all 60,000. That leaves none to validate on."""
+    """Return the training digits. The paper says 50,000, but its code uses all 60,000.
+
+    The paper budget follows the code, unless the validation digits are to be scored.
+    """
     everything = trial.budget == "paper" and trial.part == "test"
     return trial.digits("mnist", "all-train" if everything else "train")
 
@@ -77,7 +80,7 @@ def published_errors(
 
 
 def pretrained_resnet(file: Path | None = None) -> ResNet:
-    """An ImageNet ResNet-50 with a new stride-1 stem, no max pool and a new last layer.
+    """Load an ImageNet ResNet-50 with a new stride-1 stem, no max pool and a new last layer.
 
     Args:
         file: A state dict with torchvision's names, in place of the download.
@@ -134,13 +137,13 @@ def plain_classifier(trial: Trial, protocol: str) -> Trained:
 
 
 def baseline(trial: Trial, protocol: str) -> Outcome:
-    """A plain classifier trained on ``upright``, on ``mild``, or on a test protocol in full."""
+    """Train and score a plain classifier on ``upright``, ``mild`` or a full test protocol."""
     tested = [protocol] if protocol in GROUPS else list(GROUPS)
     return _report(trial, plain_classifier(trial, protocol), tested)
 
 
 def invariant_classifier(trial: Trial, protocol: str) -> Outcome:
-    """Tables 4 to 6: a ResNet of InvarLayers, with mild augmentation."""
+    """Train and score a ResNet of InvarLayers with mild augmentation (Tables 4 to 6)."""
     as_published = trial.budget == "paper"
     depth = 50 if as_published else 8
     model = trial.build(
@@ -153,7 +156,7 @@ def invariant_classifier(trial: Trial, protocol: str) -> Outcome:
 
 
 def typed_classifier(trial: Trial, types: str) -> Outcome:
-    """Table 8, for which the paper gives no widths, optimiser or augmentation.
+    """Run a row of Table 8, for which the paper gives no widths, optimiser or augmentation.
 
     Its errors under GL+(2) are too low for upright training, so this trains on that protocol.
     """
@@ -170,12 +173,12 @@ def typed_classifier(trial: Trial, types: str) -> Outcome:
 
 LONG_EPOCHS = 44
 _SIDE = 28
-_WATCHED = 1000
+_MONITORED_IMAGES = 1000
 _MEASURES = ("median_degrees", "mean_degrees", "over_90_degrees_percent")
 
 
-class Undo(Task):
-    """The paper's loss: the mean squared entry of ``P M - I``, for the pose that pooling picks."""
+class PoseRegression(Task):
+    """Trains with the paper's loss: the mean squared entry of ``P M - I`` for the pooled pose."""
 
     def __init__(self, model: nn.Module, digits: Tensor, protocol: str) -> None:
         super().__init__()
@@ -201,8 +204,8 @@ class Undo(Task):
         return {"training_loss": self(torch.arange(min(self.examples, 64))).item()}
 
 
-class _UndoAsMixture(Undo):
-    """A loss for short runs with rotations, where the paper's loss shrinks all poses to 0."""
+class _MixturePoseRegression(PoseRegression):
+    """Uses a mixture loss, since in short runs with rotations the paper's shrinks poses to 0."""
 
     def loss(self, images: Tensor, linear: Tensor) -> Tensor:
         field = scored_by_area(self.model(standardised(images)))
@@ -210,7 +213,7 @@ class _UndoAsMixture(Undo):
 
 
 def view_of(images: Tensor, pose: Tensor) -> Tensor:
-    """The pose applied as it is, bilinearly and about the middle, onto 28 px."""
+    """Apply the pose unchanged, bilinearly and about the image centre, to give a 28 px view."""
     size = (_SIDE, _SIDE)
     matrix = between(pose, centre_of(images.shape[2:], images), centre_of(size, images))
     return warp(images, matrix, size, antialias=False).nan_to_num()
@@ -229,15 +232,15 @@ def _fast_learning_network(group: str) -> PoseResNet:
     return network
 
 
-def _pose_training(trial: Trial, protocol: str) -> tuple[Undo, str, Recipe]:
+def _pose_training(trial: Trial, protocol: str) -> tuple[PoseRegression, str, Recipe]:
     digits, group = training_digits(trial)[0], GROUPS[protocol]
-    kind, what = Undo, "PoseResNet-8"
+    kind, what = PoseRegression, "PoseResNet-8"
     if trial.budget in ("long", "paper"):
         network, what = (
             trial.build(lambda: PoseResNet(group=group, published=True)),
             "PoseResNet-32",
         )
-        # The paper's learning rate, and for the shorter schedule the higher one of its code.
+        # The paper budget uses the paper's learning rate, and the long one its code's higher rate.
         epochs, rate = (200, 1e-3) if trial.budget == "paper" else (LONG_EPOCHS, 2e-3)
         recipe = published_recipe(trial, len(digits), cosine(epochs), 128, rate, 0.01)
     elif protocol == "scale":
@@ -245,23 +248,25 @@ def _pose_training(trial: Trial, protocol: str) -> tuple[Undo, str, Recipe]:
         recipe = quick_recipe(trial, 400, batch_size=32)
     else:
         network = trial.build(lambda: _fast_learning_network(group))
-        kind, what = _UndoAsMixture, "PoseResNet-8 with sigma 1.1 and a mixture loss,"
+        kind, what = _MixturePoseRegression, "PoseResNet-8 with sigma 1.1 and a mixture loss,"
         recipe = quick_recipe(trial, 1200, batch_size=32)
     return kind(network, digits, protocol), what, recipe
 
 
-def _watched(trial: Trial, task: Undo, recipe: Recipe) -> Watched:
+def _with_curve(trial: Trial, task: PoseRegression, recipe: Recipe) -> CurveRecorder:
     """Record a learning curve with a point for each epoch, on fixed validation digits."""
-    digits = trial.digits("mnist", "validation")[0][:_WATCHED]
+    digits = trial.digits("mnist", "validation")[0][:_MONITORED_IMAGES]
     images, linear = random_affine(digits / 255, task.ranges, trial.generator())
 
     def measure() -> dict[str, float]:
-        degrees = _angle_error(answers(replace(trial, quiet=True), task.pose, images), linear)
+        degrees = _angle_error(
+            predict_in_batches(replace(trial, quiet=True), task.pose, images), linear
+        )
         found = degrees.median().item(), degrees.mean().item(), percent(degrees > 90)
         return dict(zip(_MEASURES, found, strict=True))
 
     assert recipe.steps is not None
-    return Watched(task, recipe.steps, recipe.steps // LONG_EPOCHS, _MEASURES, measure)
+    return CurveRecorder(task, recipe.steps, recipe.steps // LONG_EPOCHS, _MEASURES, measure)
 
 
 def _leak_free(digits: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -293,7 +298,9 @@ def leak_scores(
     for name, make in sets.items():
         images, linear = make(digits, trial.generator())
         answer_of = partial(answer, images=images, linear=linear)
-        found, ideal, far = answers(trial, answer_of, torch.arange(len(labels))).unbind(1)
+        found, ideal, far = predict_in_batches(trial, answer_of, torch.arange(len(labels))).unbind(
+            1
+        )
         scores[name] = percent(found != labels)
         scores[f"{name}-true-pose"] = percent(ideal != labels)
         scores[f"{name}-over-90"] = percent(far)
@@ -301,13 +308,13 @@ def leak_scores(
 
 
 def canonicalizer(trial: Trial, protocol: str) -> Outcome:
-    """Det-Pooling's pose before the frozen mild classifier, which other runs share."""
+    """Train the pose network, and score it in front of the shared, frozen mild classifier."""
     long = trial.budget == "long"
     if trial.budget == "paper":
         # Missing weights should raise an error now, not after 200 epochs.
         pretrained_resnet(trial.resnet50)
     task, what, recipe = _pose_training(trial, protocol)
-    watched = _watched(trial, task, recipe) if long else None
+    watched = _with_curve(trial, task, recipe) if long else None
     seconds = trial.train(f"{protocol}.canonicalizer", watched or task, recipe)
     classifier = plain_classifier(replace(trial, budget="cpu") if long else trial, "mild")
 

@@ -1,4 +1,4 @@
-"""InvariantNet with no added warps, beside plain convolutions behind the same frame."""
+"""Compares InvariantNet, trained without added warps, with plain CNNs in the same moment frame."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -43,8 +43,10 @@ class _Plan:
     images: int | None = None
     any_turn: bool = True
     hard_steps: int = 0
-    """The steps of a second schedule at half the rate, which favours the hard images. Alone it
-    gains nothing, but it errs on other images, so both schedules end in a member."""
+    """The steps of a second schedule, at half the learning rate, that oversamples hard images.
+
+    It gains nothing alone but makes different errors, so each schedule gives an ensemble member.
+    """
     fading: bool = False
     """The shading fades away over the second half, so that training ends on real images."""
 
@@ -59,12 +61,12 @@ PLANS = {
     "scale-mnist": _Plan("scale", 5_000),
     "mnist-to-affnist": _Plan("affine", 5_000, any_turn=False),
 }
-# Factors of a plan's steps, which make the training times about equal.
+# These multiply a plan's steps, so that the training times are about equal.
 TRUNKS = {"invariant": 1.0, "framed-cnn": 1.1, "framed-cnn-augmented": 1.1}
 
 
 class _Augmented(InvariantNet):
-    """The frame undoes warps of the input, so it is the view that is warped in training."""
+    """Augments the view, because the moment frame would undo any warp of the input."""
 
     def view(self, images: Tensor) -> Tensor:
         view = super().view(images)
@@ -76,10 +78,10 @@ class _Augmented(InvariantNet):
 
 
 class _Faded(Classify):
-    """Shades less and less over the second half of ``steps``."""
+    """Fades out the shading augmentation over the second half of ``steps``."""
 
     def __init__(self, model: InvariantNet, training: Labelled, shading: float, steps: int) -> None:
-        # In a holder's buffer, the count is saved with the state and survives a resume.
+        # The step count is a buffer, so it is saved with the state and survives a resume.
         holder = nn.Sequential(model)
         holder.register_buffer("taken", torch.zeros(()))
         super().__init__(holder, training, self._shaded, _SMOOTHING)
@@ -101,7 +103,7 @@ class Trained(NamedTuple):
 def _trained(
     trial: Trial, data: str, trunk: str, training: Labelled, repeated: Labelled | None = None
 ) -> Trained:
-    """``repeated`` stands for ``training`` in the first schedule."""
+    """Train one network. If ``repeated`` is given, the first schedule uses it as its data."""
     plan = PLANS[data]
     kind = _Augmented if trunk.endswith("augmented") else InvariantNet
     shape = (plan.group, plan.widths, plan.depths)

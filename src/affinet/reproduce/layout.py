@@ -1,7 +1,8 @@
-"""Tables and results as rows of text, for a terminal or a page."""
+"""Lays out tables and results as rows of text, for a terminal or a Markdown page."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import mean, stdev
 
 from affinet.reproduce.published import WARPS, Cell, Table
@@ -36,20 +37,25 @@ def best_budget(cell: Cell, results: ByBudget) -> str | None:
     return next((b for b in reversed(BUDGETS) if scores_of(cell, results.get(b, ()))), None)
 
 
+def _with_scores(cells: Iterable[Cell], records: Sequence[Record]) -> list[Cell]:
+    return [cell for cell in cells if scores_of(cell, records)]
+
+
 def headline(results: ByBudget) -> Rows:
-    """The papers' networks, each at the best budget that has a result."""
+    """List the papers' networks that were run, each at its largest budget."""
     rows = [["Table", "Test set", "Network", "Published", "Ours", "Budget"]]
     for source, cell in HEADLINE:
-        budget = best_budget(cell, results)
-        ours = _ours(cell, results[budget]) if budget else NOT_RUN
-        shown = "cpu: a small network" if budget == "cpu" else budget or NOTHING
+        if not (budget := best_budget(cell, results)):
+            continue
+        ours = _ours(cell, results[budget])
+        shown = "cpu: a small network" if budget == "cpu" else budget
         source += " (recipe guessed)" * (source in _GUESSED)
         rows.append([source, cell.column, cell.method, str(cell.published), ours, shown])
     return rows
 
 
 def _grid(cells: Iterable[Cell], headings: Sequence[str], text: Callable[[Cell], str]) -> Rows:
-    """Methods against test sets, with the longer of the two running down."""
+    """Tabulate methods against test sets. The longer of the two lists gives the rows."""
     texts = {(cell.method, cell.column): text(cell) for cell in cells}
     methods, columns = (list(dict.fromkeys(keys)) for keys in zip(*texts, strict=True))
     rows = [[m, *(texts.get((m, column), NOTHING) for column in columns)] for m in methods]
@@ -58,37 +64,52 @@ def _grid(cells: Iterable[Cell], headings: Sequence[str], text: Callable[[Cell],
     return [[headings[0], *columns], *rows]
 
 
-def blocks(table: Table, results: ByBudget) -> list[str | Rows]:
-    """A table's captions and grids, in order."""
+def blocks(table: Table, results: ByBudget, *, only_run: bool = False) -> list[str | Rows]:
+    """Return a table's captions and grids, in order.
+
+    Args:
+        only_run: Leave out the rows, columns and budgets that have no result.
+    """
     rerun = [cell for cell in table.cells if cell.run]
-    if len(results) > 1 and not set(table.runs) & set(LONG_RUNS):
-        results = {budget: records for budget, records in results.items() if budget != "long"}
+    quoted = [cell for cell in table.cells if not cell.run]
+    if only_run:
+        missing = [cell for cell in rerun if not best_budget(cell, results)]
+        rerun = [cell for cell in rerun if cell not in missing]
+        results = {b: found for b, found in results.items() if _with_scores(rerun, found)}
+        columns = {cell.column for cell in quoted}
+        quoted += [cell for cell in missing if cell.published and cell.column in columns]
+
+    def ours(budget: str, cell: Cell) -> str:
+        text = _at(budget, cell, results[budget])
+        return NOTHING if only_run and text in (NOT_RUN, NO_RECIPE) else text
+
     parts: list[str | Rows] = []
     if any(cell.published for cell in rerun):
         header = [*table.headings[::-1], "Published", *(f"Here, {b} budget" for b in results)]
         rows = [
-            [cell.column, cell.method, cell.published or NOTHING]
-            + [_at(budget, cell, records) for budget, records in results.items()]
+            [cell.column, cell.method, cell.published or NOTHING, *(ours(b, cell) for b in results)]
             for cell in rerun
         ]
         parts.append([header, *rows])
     else:
         for budget, records in results.items():
-            if any(scores_of(cell, records) for cell in rerun):
-                text = {cell: _ours(cell, records) for cell in rerun}.__getitem__
-                parts += [f"At the {budget} budget:", _grid(rerun, table.headings, text)]
+            if scored := _with_scores(rerun, records):
+                grid = _grid(scored if only_run else rerun, table.headings, partial(ours, budget))
+                parts += [f"At the {budget} budget:", grid]
             else:
-                parts.append(f"At the {budget} budget: {_at(budget, rerun[0], records)}.")
+                parts.append(f"At the {budget} budget: {ours(budget, rerun[0])}.")
     if any(cell.method.endswith(WARPS) for cell in rerun):
-        parts.append(f"{WARPS.strip()} Trains on added warps, which the CVPR paper's rows do not.")
-    if quoted := [cell for cell in table.cells if not cell.run]:
-        parts.append("Other authors' methods, as that table of Li et al. lists them; not rerun:")
+        parts.append(
+            f"{WARPS.strip()} This baseline trains on added warps; the paper's rows do not."
+        )
+    if quoted:
+        parts.append("These figures are quoted from the same table of Li et al., not rerun:")
         parts.append(_grid(quoted, table.headings, lambda cell: cell.published or NOTHING))
     return parts
 
 
 def tables_named(names: Sequence[str], records: Sequence[Record]) -> list[Table]:
-    """For the name of a single run, a table of its own cells and any other scores that it gave."""
+    """Return the named tables. A single run gets a table of all the scores that it gave."""
     tables = []
     for name in dict.fromkeys(n for one in names for n in (TABLES if one == "all" else [one])):
         if name in TABLES:

@@ -19,10 +19,10 @@ from affinet.objects.training.examples import pose_images
 from affinet.objects.training.task import PoseTask
 from affinet.reproduce.classifying import (
     Classify,
-    answers,
     outcome_of,
     parameters_of,
     percent,
+    predict_in_batches,
     quick_recipe,
     schedule_of,
     scored_digits,
@@ -45,11 +45,11 @@ CASES: dict[str, dict[str, Any]] = {
     )
 }
 RANGES = PoseRanges(scale=(0.75, 1.2), shear=12.0)
-# The disc that holds MNIST's foreground, as a share of the side.
+# This is the diameter of the disc that holds MNIST's foreground, as a share of the side.
 EXTENT = 0.95
 _CROP = 36
 Reader = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""From images in [0, 1] to logits and confidences."""
+"""Maps images in [0, 1] to logits and confidences."""
 
 
 def _answer(digits: Tensor, read: Reader, case: str, poses: torch.Generator) -> Tensor:
@@ -64,11 +64,11 @@ def _answer(digits: Tensor, read: Reader, case: str, poses: torch.Generator) -> 
 def posed_errors(
     trial: Trial, read: Reader, cases: Iterable[str], scored: Labelled
 ) -> dict[str, float]:
-    """The error in each case: ``upright``, a key of ``CASES``, or a published protocol."""
+    """Score each case, which is ``upright``, a key of ``CASES`` or a published protocol."""
     scores = {}
     for case in cases:
         answer = partial(_answer, read=read, case=case, poses=trial.generator())
-        verdicts, confidence = answers(trial, answer, scored[0]).unbind(1)
+        verdicts, confidence = predict_in_batches(trial, answer, scored[0]).unbind(1)
         wrong = verdicts != scored[1]
         scores[case] = percent(wrong)
         if case == "leak-free":
@@ -77,7 +77,7 @@ def posed_errors(
     return scores
 
 
-def behind(canon: Canonicalizer, classifier: Callable[[Tensor], Tensor]) -> Reader:
+def canonicalized_reader(canon: Canonicalizer, classifier: Callable[[Tensor], Tensor]) -> Reader:
     def read(images: Tensor) -> tuple[Tensor, Tensor]:
         view = canon(images)
         return classifier(view.image), view.confidence
@@ -103,7 +103,7 @@ def whitening() -> Whitening:
 
 
 class _Floats:
-    """uint8 digits, where a task expects an image bank."""
+    """Presents uint8 digits as the image bank that a task expects."""
 
     def __init__(self, digits: Tensor, device: torch.device) -> None:
         self.digits = digits.to(device)
@@ -123,7 +123,7 @@ def pose_task(trial: Trial, canon: Canonicalizer, kind: type[PoseTask] = PoseTas
 
 
 def upright_classifier(trial: Trial) -> tuple[nn.Module, float]:
-    """A plain classifier, with mild augmentation and shifts of a pixel."""
+    """Train a plain classifier with mild augmentation and shifts of one pixel."""
     model = trial.build(CompactCNN)
 
     def show(digits: Tensor) -> Tensor:
@@ -140,16 +140,16 @@ def judge_task(
     """Return the task that trains a judge for digits that are whitened to 28 px."""
     centring = whitening()
 
-    def turned(upright: Tensor) -> tuple[Tensor, Tensor]:
+    def rotated(upright: Tensor) -> tuple[Tensor, Tensor]:
         posed = pose_images(upright / 255, ranges, Group("affine"), extent=EXTENT, distortion=0.014)
         centred = centring(posed.images, (28, 28))
         return centred.image, polar_angle(multiply(centred.linear, posed.linear))
 
-    return JudgeTask(network, digits, turned, bfloat16)
+    return JudgeTask(network, digits, rotated, bfloat16)
 
 
 def train_judge(trial: Trial) -> tuple[Judge, str, float]:
-    """The judge, its schedule, and its seconds."""
+    """Train the judge, and return it with its schedule and its CPU seconds."""
     network = trial.build(PolarCNN)
     recipe = quick_recipe(
         trial, 7_000, 50_000, batch_size=96, learning_rate=6e-3, weight_decay=0.05
@@ -160,7 +160,7 @@ def train_judge(trial: Trial) -> tuple[Judge, str, float]:
 
 
 def judged(trial: Trial) -> Outcome:
-    """A pose network, a judge and a classifier, all from scratch."""
+    """Train a pose network, a judge and a classifier from scratch, and score them together."""
     judge, judging, seconds = train_judge(trial)
     classifier, more = upright_classifier(trial)
     canon = Canonicalizer(trial.build(PoseNet), whitening(), ranges=RANGES)
@@ -169,7 +169,7 @@ def judged(trial: Trial) -> Outcome:
     canon.judge = judge
     scored = scored_digits(trial)
     cases = ["upright", "leak-free", "leak-free-bicubic", "leak-free-off-centre", "wide"]
-    scores = posed_errors(trial, behind(canon, classifier), cases, scored)
+    scores = posed_errors(trial, canonicalized_reader(canon, classifier), cases, scored)
     what = f"Whitening, a PolarCNN judge ({judging}), a mild CompactCNN, and a PoseNet"
     outcome = outcome_of(scores, what, canon, recipe, seconds, len(scored[1]))
     outcome.parameters = parameters_of(canon, classifier)
@@ -177,7 +177,7 @@ def judged(trial: Trial) -> Outcome:
 
 
 def full_augmentation(trial: Trial) -> Outcome:
-    """A plain classifier trained on the leak-free protocol, for as long as :func:`judged` takes."""
+    """Train a plain classifier on the leak-free protocol for as long as :func:`judged` takes."""
     model = trial.build(lambda: CompactCNN(side=_CROP, widths=(32, 64, 128, 128)))
 
     def show(digits: Tensor) -> Tensor:
@@ -203,11 +203,11 @@ class _Summed(nn.ModuleList):
 
 
 def shipped(trial: Trial, judge_votes: bool = False, advised: bool = False) -> Outcome:
-    """``digits`` before ``digits-classifier``. Nothing is trained.
+    """Score ``digits`` followed by ``digits-classifier``. Nothing is trained.
 
     Args:
-        judge_votes: Add the logits that the judge's network gives the view to the classifier's.
-        advised: Add those of ``digits-invariant`` to the judge's, before it picks a pose.
+        judge_votes: Add the judge's logits for the view to the classifier's.
+        advised: Add the logits of ``digits-invariant`` to the judge's before it picks a pose.
     """
     canon, classifier = (load(name).to(trial.device) for name in ("digits", "digits-classifier"))
     if advised:
@@ -218,7 +218,7 @@ def shipped(trial: Trial, judge_votes: bool = False, advised: bool = False) -> O
         return classifier(views) + canon.judge.network(canon.centring(views, canon.size).image)
 
     scored = scored_digits(trial)
-    read = behind(canon, both if judge_votes else classifier)
+    read = canonicalized_reader(canon, both if judge_votes else classifier)
     cases = ["leak-free", "wide"] if advised else [*CASES, *GROUPS]
     scores = posed_errors(trial, read, ["upright", *cases], scored)
     what = "the judge's logits added" if judge_votes else "their cards give the training"

@@ -8,14 +8,14 @@ from decimal import Decimal
 
 REAL_AFFNIST = "affnist"
 BASELINE = "Baseline: "
-"""Begins the name of every method that is a plain CNN."""
+"""This prefix starts the name of every method that is a plain CNN."""
 WARPS = " †"
-"""Marks a system that trains on added warps, in a table whose other systems do not."""
+"""This suffix marks a method that trains on added warps, where the table's others do not."""
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One figure. Without a ``run`` it is quoted, not rebuilt."""
+    """One figure of a table. If it has no ``run``, it is only quoted from the paper."""
 
     method: str
     column: str
@@ -27,7 +27,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """``paper_seeds`` is how many seeds the paper budget runs by default."""
+    """A table of figures. The paper budget runs ``paper_seeds`` seeds by default."""
 
     title: str
     note: str
@@ -67,16 +67,20 @@ _SETS = {
 }
 _BOTH_RANGES = (
     "The paper says that Fashion is scaled by 0.3 to 1, but the generator that it points to uses "
-    "0.7 to 1, so its figure stands beside both."
+    "0.7 to 1, so its figure is shown for both."
 )
 _BOTH_ORDERS = (
-    "The authors' files have 56 x 56 pixels, but the generator that they point to makes 28 x 28. "
-    "We enlarge its images, or else warp enlarged ones, which is an easier set. Their figure "
-    "stands beside both."
+    "The paper gives the order of the steps: rotate and rescale, pad to the original size, then "
+    "enlarge to 56 x 56. Only the interpolation is unstated. RS-MNIST and RS-Fashion follow that "
+    "order, and our networks miss the published figures on them. The sets warped at 56 px "
+    "enlarge first, which departs from the paper's text and makes them easier; our networks "
+    "match the published figures only there. The authors normalise by a mean of 0.0607 and a "
+    "deviation of 0.2161. RS-MNIST as published has 0.0610 and 0.2161, and the set warped at 56 "
+    "px has 0.0605 and 0.2068."
 )
 LOOK_ALIKE = (
-    "The look-alike is made from MNIST after affNIST's description. It is another test set, and "
-    "its scores are not affNIST scores."
+    "The look-alike is generated from MNIST by following affNIST's description. It is a "
+    "different test set, and its scores are not affNIST scores."
 )
 
 
@@ -134,7 +138,7 @@ _CVPR_2 = Table(
     paper_seeds=6,
 )
 _CVPR_3 = Table(
-    "CVPR Table 3: turned and scaled images",
+    "CVPR Table 3: rotated and scaled images",
     f"{_FROM_ACCURACY} With tuning that it does not describe, the paper takes InvarLayer to "
     f"{_error('93.40')} and {_error('76.08')}. The two InvarLayer rows of RS-MNIST differ only in "
     f"their stencils: ours are corrected unless a row says otherwise. {_BOTH_ORDERS}",
@@ -183,8 +187,8 @@ _CVPR_4 = Table(
 )
 _CVPR_5 = Table(
     "CVPR Table 5: trained and tested on affNIST",
-    f"From the review version, which has no code and no training size. {_FROM_ACCURACY} "
-    f"{LOOK_ALIKE}",
+    "This table is from the paper's review version, which gives no code or training set size. "
+    f"{_FROM_ACCURACY} {LOOK_ALIKE}",
     (
         *_affnist(
             "affnist",
@@ -205,8 +209,8 @@ COLUMNS = {
     "leak-free": "leak-free",
     "leak-free-bicubic": "leak-free, Pillow's bicubic",
     "leak-free-off-centre": "leak-free, off centre",
-    "leak-free-surest": "leak-free, least sure tenth left out",
-    "leak-free-swaps": "leak-free, swaps of 6 and 9 alone",
+    "leak-free-surest": "leak-free, least confident tenth left out",
+    "leak-free-swaps": "leak-free, confusions of 6 and 9 only",
     "wide": "wide",
     "wide-bicubic": "wide, Pillow's bicubic",
     "wide-off-centre": "wide, off centre",
@@ -217,7 +221,7 @@ COLUMNS = {
 
 
 def _digits(key: str, *rows: tuple[str, str, str | None, str | None]) -> tuple[Cell, ...]:
-    """Rows of (method, run, published on upright digits, published on warped ones)."""
+    """Make cells from rows of (method, run, published upright error, published warped error)."""
     return (
         *(Cell(method, COLUMNS[key], figure, run, key) for method, run, _, figure in rows),
         *(Cell(method, "upright", figure, run, "upright") for method, run, figure, _ in rows),
@@ -236,7 +240,7 @@ def _canonicalization(
     return Table(
         f"ICLR Table {number}: canonicalization on {COLUMNS[key]}",
         f"The {ours} CNN is not in the paper. Like the canonicalizer, it trains on these warps"
-        + ("." if key == "scale" else " and can read the centroid leak."),
+        + ("." if key == "scale" else " and can exploit the centroid leak."),
         _digits(
             key,
             (f"{BASELINE}no augmentation", "mnist.vanilla", "0.87 ± 0.07", vanilla),
@@ -251,7 +255,8 @@ def _canonicalization(
 def _invariant(number: int, key: str, upright: str, warped: str, *quoted: Cell) -> Table:
     return Table(
         f"ICLR Table {number}: an invariant classifier on {COLUMNS[key]}",
-        "Trained with mild augmentation. The paper has no code for it, so the recipe is a guess.",
+        "The network trains with mild augmentation. The paper has no code for it, so the recipe "
+        "is a guess.",
         (*_digits(key, ("InvarLayer", f"{key}.invarlayer", upright, warped)), *quoted),
     )
 
@@ -264,10 +269,10 @@ _COSTS = {
 }
 _ICLR_7 = Table(
     "ICLR Table 7: the cost of one layer",
-    "One affine layer from a scalar to two covectors, on one image. The paper used torchstat and "
-    "an RTX 3090, and gives no width. Ours counts the peak of live tensors, and every convolution, "
-    "product, pointwise step and reduction, on the reference back end; it is timed on the default "
-    "one. So compare the growth with the side, not the sizes.",
+    "This measures one affine layer from a scalar to two covectors, on one image. The paper used "
+    "torchstat and an RTX 3090, and gives no width. We count the peak size of live tensors, and "
+    "every convolution, product, pointwise step and reduction, on the reference back end. We "
+    "time the default back end. So compare how the figures grow with the side, not their values.",
     tuple(
         Cell(quantity, str(side), figure, "cost", f"{key}-{side}", form)
         for (quantity, key, form), figures in _COSTS.items()
@@ -278,9 +283,9 @@ _ICLR_7 = Table(
 )
 _ICLR_8 = Table(
     "ICLR Table 8: types of hidden fields",
-    "Three-layer affine classifiers. The digits give the types of the input, two hidden maps and "
-    "the output: 0 is scalar, 1 is vector. The paper has no code, widths or optimiser for them, "
-    "so the recipe is a guess.",
+    "These are three-layer affine classifiers. The four digits give the types of the input, two "
+    "hidden maps and the output: 0 is scalar, 1 is vector. The paper has no code, widths or "
+    "optimiser for them, so the recipe is a guess.",
     _digits(
         "gl2",
         ("Types 0000", "types.0000", "0.96 ± 0.07", "8.07 ± 0.28"),

@@ -42,7 +42,7 @@ RECIPES: dict[str, Callable[[Trial], Outcome]] = {
     },
     "gl2.polar": partial(centred.polar_classifier, protocol="gl2"),
     "rs.polar": partial(centred.polar_classifier, protocol="rs"),
-    "scale.centred": centred.zoomed_classifier,
+    "scale.centred": centred.rescaled_classifier,
     "leak-free.judged": leak_free.judged,
     "leak-free.full": leak_free.full_augmentation,
     "leak-free.shipped": leak_free.shipped,

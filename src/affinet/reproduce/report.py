@@ -1,4 +1,4 @@
-"""The page of results, generated from the result files."""
+"""Generates the Markdown page of results from the result files."""
 
 import os
 import re
@@ -32,26 +32,32 @@ _PLOT_MARK = "affinet reproduce --report"
 _INTRODUCTION = """\
 # Results
 
-The networks of Li et al. (CVPR 2024 and ICLR 2025): the published test error in %, and ours at the
-best budget that has a result."""
+This table lists the networks of Li et al. (CVPR 2024 and ICLR 2025) that were run. It gives the
+published test error in %, and ours at the largest budget that has a result."""
 _BUDGETS = """\
-- `paper`: the published network, data and schedule.
-- `long`: the published pose network and loss on a shorter schedule, before a small classifier.
-- `cpu`: a small network of the same kind, after minutes of training. It tests no published figure.
+- `paper` uses the published network, data and schedule.
+- `long` trains the published pose network and loss on a shorter schedule, with a small classifier.
+- `cpu` trains a small network of the same kind for minutes. It does not test the published figure.
 
-On this page figures are test errors in % unless a table says otherwise; lower is better. Ours are
-the mean over seeds, with the sample standard deviation where there are several. A method marked
-"Baseline" is a plain CNN, with none of this library's layers. [The last table](#what-was-trained)
-says what each run trained and on how many images it was scored.
-[Reproducing the papers](reproduce.md) explains the command, the departures from the papers, the
-recipes that are guesses, and what the figures show."""
+RS-MNIST and RS-Fashion are built as the paper describes. The sets "warped at 56 px" depart from its
+text and are easier, so matching a published figure on them does not reproduce it.
+
+Figures on this page are test errors in % unless a table says otherwise; lower is better. Ours are
+means over seeds, with the sample standard deviation if there are several. A method marked
+"Baseline" is a plain CNN, with none of this library's layers. A dash means no figure.
+
+The last two sections say [what was not run](#what-was-not-run) and
+[what each run trained](#what-was-trained). [Reproducing the papers](reproduce.md) explains the
+command, the departures from the papers and the recipes that are guesses. [Layers](layers.md)
+describes the networks, and [Benchmarks](benchmarks.md) has the figures for pages, photos and
+parts."""
 _CURVE = """\
-The pose network at the `long` budget: its mean training loss in each epoch, and its angle error on
-validation digits after it."""
+The next plot shows the pose network at the `long` budget: its mean training loss in each epoch, and
+its angle error on validation digits after that epoch."""
 
 
 def _plain(text: str) -> str:
-    """Text that Markdown shows as it is."""
+    """Escape text so that Markdown shows it literally."""
     return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", printable(text))
 
 
@@ -87,6 +93,23 @@ def _training_row(name: str, records: Sequence[Record], machines: list[str]) -> 
     ]
 
 
+def _not_run(results: ByBudget) -> str:
+    """List what has no result, which the tables leave out."""
+    records = [record for found in results.values() for record in found]
+    done, in_full = ({r["run"] for r in found} for found in (records, results.get("paper", ())))
+    lines = []
+    if rest := [run for run in RUNS if run not in in_full]:
+        lines.append(
+            f"Of the {len(RUNS)} runs that `affinet reproduce --list` shows, {len(rest)} were not "
+            "run at the `paper` budget."
+        )
+    if not any(REAL_AFFNIST in record["scores"] for record in records):
+        lines.append("Nothing was scored on the real affNIST.")
+    if never := [f"`{run}`" for run in RUNS if run not in done]:
+        lines.append(f"These have no result at any budget: {', '.join(never)}.")
+    return "\n".join(f"- {line}" for line in lines) or "Every run has a result."
+
+
 def _training(results: ByBudget) -> list[str]:
     records = [record for found in results.values() for record in found]
     if not records:
@@ -108,7 +131,7 @@ def _training(results: ByBudget) -> list[str]:
 
 
 def _plots(results: ByBudget) -> dict[str, Callable[[], Any]]:
-    """How to draw each plot that has anything to show."""
+    """Return a drawing function for each plot that has results to show."""
     plots: dict[str, Callable[[], Any]] = {
         name: partial(draw, TABLES[name], results)
         for name in PLOTTED
@@ -127,7 +150,7 @@ def _picture(stem: str, name: str) -> str:
 
 
 def reported_results(output: Path) -> ByBudget:
-    """Smoke runs and validation scores are not reported."""
+    """Read the results to report, which exclude smoke runs and validation scores."""
     return {budget: read_results(output, budget) for budget in BUDGETS}
 
 
@@ -137,12 +160,22 @@ def page(results: ByBudget, stem: str = "results") -> str:
     def plot(name: str, text: str = "A plot of the table above") -> str:
         return f"![{text}]({quote(_picture(stem, name))})" * (name in plots)
 
-    parts = [_MARK, _INTRODUCTION, _markdown(headline(results)), _BUDGETS, plot("papers")]
+    summary = headline(results)
+    parts = [
+        _MARK,
+        _INTRODUCTION,
+        _markdown(summary) * (len(summary) > 1),
+        _BUDGETS,
+        plot("papers"),
+    ]
     for name, table in TABLES.items():
+        if not any(best_budget(cell, results) for cell in table.cells):
+            continue
         parts += [f"## {table.title}", f"`affinet reproduce {name}`", _plain(table.note)]
-        parts += [*map(_markdown, blocks(table, results)), plot(name)]
+        parts += [*map(_markdown, blocks(table, results, only_run=True)), plot(name)]
         if name == "iclr-1" and "curve" in plots:
             parts += [_CURVE, plot("curve", "The learning curve")]
+    parts += ["## What was not run", _not_run(results)]
     parts += ["## What was trained", *_training(results)]
     return "\n\n".join(filter(None, parts)) + "\n"
 

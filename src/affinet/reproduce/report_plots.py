@@ -22,7 +22,7 @@ _Points = dict[str, dict[str, list[float]]]
 
 
 def _points(table: Table, results: ByBudget) -> _Points:
-    """Rows that were not run are left out."""
+    """Collect the scores of the rows that were run."""
     methods, columns = {c.method for c in table.cells}, {c.column for c in table.cells}
     compared = any(cell.published for cell in table.cells)
     rows: _Points = {}
@@ -48,7 +48,7 @@ def _figure(height: float) -> Any:
 
 
 def _dots(rows: _Points, labels: dict[str, str]) -> Any:
-    """A dot for each mean error, on a line from the best seed to the worst. Baselines are grey."""
+    """Plot each mean error as a dot, with a line over its seeds' range. Baselines are grey."""
     figure = _figure(1.3 + 0.26 * len(rows))
     panel = figure.subplots()
     names = dict.fromkeys(name for row in rows.values() for name in row)
@@ -81,7 +81,7 @@ def _dots(rows: _Points, labels: dict[str, str]) -> Any:
 
 
 def _against_images(table: Table, results: ByBudget) -> Any:
-    """A line for each method, where the table's columns are counts of training images."""
+    """Plot a line for each method against the number of training images."""
     lines: dict[str, dict[int, float]] = {}
     for cell in table.cells:
         if budget := best_budget(cell, results):
@@ -122,7 +122,7 @@ def draw_headline(results: ByBudget) -> Any:
 
 
 def draw_curves(records: Sequence[Record]) -> Any:
-    """The loss and the angle error against the step, in a colour for each seed."""
+    """Plot the loss and the angle error against the step, in one colour for each seed."""
     figure = _figure(3.2)
     losses, angles = figure.subplots(1, 2)
     lines = (losses, "loss", "-"), (angles, "median_degrees", "-"), (angles, "mean_degrees", "--")

@@ -24,8 +24,8 @@ _NEEDED: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def shelf(output: Path, budget: str, part: str) -> Path:
-    """The folder of one budget's results. Validation scores have one of their own."""
+def results_folder(output: Path, budget: str, part: str) -> Path:
+    """Return the folder of one budget's results. Validation scores have their own folder."""
     return output / (budget if part == "test" else f"{budget}-{part}")
 
 
@@ -76,7 +76,7 @@ def _read_result(path: Path, budget: str, part: str) -> Record:
 
 
 def read_results(output: Path, budget: str, part: str = "test") -> list[Record]:
-    paths = sorted(shelf(output, budget, part).glob("[!.]*-seed*.json"))
+    paths = sorted(results_folder(output, budget, part).glob("[!.]*-seed*.json"))
     return [_read_result(path, budget, part) for path in paths]
 
 

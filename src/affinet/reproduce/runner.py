@@ -14,7 +14,7 @@ import torch
 
 from affinet import __version__
 from affinet._progress import note
-from affinet.reproduce.results import read_results, result_name, shelf, write_result
+from affinet.reproduce.results import read_results, result_name, results_folder, write_result
 from affinet.reproduce.tables import AFFNIST_RUNS, LONG_RUNS, RUNS, TABLES
 from affinet.reproduce.trial import Outcome, Trial
 
@@ -22,7 +22,7 @@ _CHECKOUT = Path(__file__).resolve().parents[3]
 
 
 def commit(checkout: Path = _CHECKOUT) -> str | None:
-    """The commit that this code came from, or ``None`` if it was installed from a wheel."""
+    """Return the commit of this code, or ``None`` if it was installed from a wheel."""
     if stated := os.environ.get("AFFINET_COMMIT"):
         return stated
     if not ((checkout / ".git").exists() and (checkout / "src" / "affinet").is_dir()):
@@ -59,7 +59,7 @@ Recipes = Mapping[str, Callable[[Trial], Outcome]]
 
 
 def runs_named(names: Sequence[str], recipes: Recipes) -> list[str]:
-    """The runs that these names of tables and runs stand for, each once."""
+    """Expand names of tables and runs to a list of runs, without duplicates."""
     known = {run: [run] for run in (*RUNS, *recipes)}
     known |= {name: table.runs for name, table in TABLES.items()} | {"all": list(RUNS)}
     for name in names:
@@ -82,12 +82,12 @@ def _with_long_recipes(runs: list[str], names: Sequence[str], quiet: bool) -> li
             f"there is no long recipe for {', '.join(refused)}. {only}; use --budget cpu or paper"
         )
     if lacking:
-        note(f"Passing over the runs with no long recipe. {only}.", quiet)
+        note(f"Skipping the runs with no long recipe. {only}.", quiet)
     return [run for run in runs if run in LONG_RUNS]
 
 
 def command_line(run: str, trial: Trial) -> str:
-    """The command that repeats a trial, with placeholders for its folders."""
+    """Return the command that repeats a trial, with placeholders for its folders."""
     words = [f"affinet reproduce {run} --budget {trial.budget} --seeds {trial.seed}"]
     for option in ("mnist", "fashion", "affnist", "resnet50"):
         if getattr(trial, option) is not None:
@@ -112,10 +112,10 @@ def _trials(runs: list[str], seeds: Sequence[int] | None, base: Trial) -> list[t
 def reproduce(
     names: Sequence[str], recipes: Recipes, base: Trial, output: Path, seeds: Sequence[int] | None
 ) -> None:
-    """Run whatever ``output`` lacks of the named tables and runs.
+    """Run those of the named tables and runs that have no result in ``output`` yet.
 
     Args:
-        base: The settings of every trial, but for its seed.
+        base: The settings that all trials share; only the seed differs.
         seeds: By default seed 0, and at the paper budget as many as the paper used.
     """
     runs = runs_named(names, recipes)
@@ -123,7 +123,7 @@ def reproduce(
         runs = _with_long_recipes(runs, names, base.quiet)
     trials = _trials(runs, seeds, base)
     # Anything that would prevent saving a result should fail before training starts.
-    folder = shelf(output, base.budget, base.part)
+    folder = results_folder(output, base.budget, base.part)
     folder.mkdir(parents=True, exist_ok=True)
     read_results(output, base.budget, base.part)
     origin = {"version": __version__, "commit": commit(), "hardware": hardware(base.device)}
@@ -151,6 +151,6 @@ def reproduce(
             "cpu_seconds": round(time.process_time() - cpu, 1),
         }
         if not write_result(path, record):
-            note(f"{title}: {path} has appeared meanwhile, and is kept as it is", trial.quiet)
+            note(f"{title}: {path} was created during the run, and is kept as it is", trial.quiet)
         scores = ", ".join(f"{key} {value:.4g}" for key, value in outcome.scores.items())
         note(f"{title}: {scores}", trial.quiet)

@@ -40,11 +40,11 @@ _BEST = Table(
 )
 _LEAK = Table(
     "The centroid leak",
-    "MNIST centres its ink on pixel 14.0, and the published warps turn about 13.5. So the ink's "
-    "centroid swings round the middle like the hand of a clock, and a network can read the angle "
-    "off it without looking at the digit. The guess here uses the centroid alone; chance is 50% "
-    "and 90°. The leak-free protocol centres the ink, shifts it by up to 1.5 px on each axis, and "
-    "then applies the same ranges, bilinearly, on a canvas that loses no ink.",
+    "MNIST centres each digit on pixel 14.0, but the published warps rotate about 13.5. So the "
+    "centroid's offset from the image centre rotates with the digit, and a network can read the "
+    "angle from it without looking at the shape. The estimate here uses only the centroid; "
+    "chance is 50% and 90°. The leak-free protocol centres the digit, shifts it by up to 1.5 px "
+    "on each axis, and then applies the same ranges, bilinearly, on a canvas that clips nothing.",
     tuple(
         Cell(method, column, None, "leak", f"{protocol}-{score}", ".1f")
         for method, protocol in (("MNIST-GL+(2)", "published"), ("leak-free", "leak-free"))
@@ -55,10 +55,11 @@ _LEAK = Table(
 )
 _ICLR_LEAK = Table(
     "The published canonicalizer without the leak",
-    "One set of weights, trained on MNIST-GL+(2). Warping about the ink's centroid takes away the "
-    "leak and nothing else. The leak-free set also shifts and smooths the digits; the network "
-    "sees its middle 28 px. The true pose shows what the classifier alone loses on each set. The "
-    "cpu budget trains by another loss, and gives only the first figure.",
+    "All rows of a table use the same weights, trained on MNIST-GL+(2). Warping about the "
+    "digit's centroid removes the leak and changes nothing else. The leak-free set also shifts "
+    "and smooths the digits, and the network sees its central 28 px. The error with the true "
+    "pose is the classifier's own. The cpu budget trains with another loss, and measures only "
+    "the first figure.",
     tuple(
         Cell(method, column, None, "gl2.canonicalizer", name + suffix)
         for method, name in (
@@ -76,10 +77,10 @@ _ICLR_LEAK = Table(
 )
 _LEAK_FREE = Table(
     "Without the leak",
-    "The wide protocol is the leak-free one with zooms of 0.7 to 2 and shears of up to 40°. The "
-    "last three sets are the published ones, on which none of these systems was trained. Where the "
-    "judge votes, its logits for the view are added to the classifier's. Where it is advised, "
-    "those of `digits-invariant` are added to its own before it picks a pose.",
+    "The wide protocol is the leak-free one with scales of 0.7 to 2 and shears of up to 40°. The "
+    "last three sets are the published ones, on which none of these systems was trained. Where "
+    "the judge votes, its logits for the view are added to the classifier's. Where it is "
+    "advised, the logits of digits-invariant are added to its own before it picks a pose.",
     tuple(
         Cell(method, column, None, f"leak-free.{run}", score)
         for method, run in (
@@ -99,11 +100,11 @@ _TRUNKS = {
 }
 _INVARIANT = Table(
     "InvariantNet, with no added warps",
-    "All three systems have the same frame, widths, depths and random shading, and train for "
-    "about the same time. Only the augmented one sees added warps: its views are turned, stretched "
-    "and bent. The first four sets are MNIST's test digits, after training on the 60,000 upright "
-    "ones. The others have the CVPR paper's training sets, and each network has fewer parameters "
-    f"than that paper's smallest. {LOOK_ALIKE}",
+    "All three systems have the same moment frame, widths, depths and random shading, and train "
+    "for about the same time. Only the augmented one sees added warps: its views are rotated, "
+    "stretched and elastically distorted. The first four sets are MNIST's test digits, after "
+    "training on the 60,000 upright ones. The others use the CVPR paper's training sets, and "
+    f"each network has fewer parameters than that paper's smallest. {LOOK_ALIKE}",
     tuple(
         Cell(method, column, None, f"{data}.{trunk}", score)
         for trunk, method in _TRUNKS.items()
@@ -121,8 +122,8 @@ _INVARIANT = Table(
 )
 _FEW = Table(
     "InvariantNet, with few training images",
-    "The same systems on the wide protocol, by the number of upright digits that they train on. "
-    "Below 60,000 the networks are smaller, and have one member.",
+    "The same systems are scored on the wide protocol, after training on different numbers of "
+    "upright digits. Below 60,000 the networks are smaller, and are not ensembles.",
     tuple(
         Cell(method, f"{count:,}", None, f"{data}.{trunk}", "wide")
         for trunk, method in _TRUNKS.items()

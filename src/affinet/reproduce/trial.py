@@ -19,30 +19,30 @@ from affinet.store.atomic import atomic_path
 from affinet.store.checkpoint import CheckpointError, read_checkpoint
 from affinet.training.loop import Recipe, Task, train
 
-_LONGEST_LEDGER = 64
+_LONGEST_TIME_LOG = 64
 
 
-class Ledger(NamedTuple):
+class TimeLog(NamedTuple):
     seconds: float = 0.0
     done: bool = False
 
 
-def read_ledger(path: Path) -> Ledger:
+def read_time_log(path: Path) -> TimeLog:
     if not (path.exists() or path.is_symlink()):
-        return Ledger()
-    short = path.is_file() and path.stat().st_size <= _LONGEST_LEDGER
+        return TimeLog()
+    short = path.is_file() and path.stat().st_size <= _LONGEST_TIME_LOG
     entry = re.fullmatch(rb"(\d+\.\d) (done|unfinished)\s*", path.read_bytes()) if short else None
     if entry is None:
         raise ValueError(
             f"{path} is cut short, damaged, or not a log of CPU time. Move it away: training "
             "then goes on from its state, and its time is counted from 0"
         )
-    return Ledger(float(entry[1]), entry[2] == b"done")
+    return TimeLog(float(entry[1]), entry[2] == b"done")
 
 
-def write_ledger(path: Path, ledger: Ledger) -> None:
+def write_time_log(path: Path, log: TimeLog) -> None:
     with atomic_path(path) as partial:
-        partial.write_text(f"{ledger.seconds:.1f} {'done' if ledger.done else 'unfinished'}\n")
+        partial.write_text(f"{log.seconds:.1f} {'done' if log.done else 'unfinished'}\n")
 
 
 def check_state(path: Path) -> None:
@@ -62,7 +62,7 @@ def check_state(path: Path) -> None:
 
 
 @contextmanager
-def holding(state: Path, quiet: bool) -> Iterator[None]:
+def locked(state: Path, quiet: bool) -> Iterator[None]:
     """Lock the state, so that only one process trains this model."""
     state.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(state.with_name(f".{state.name}.lock"))
@@ -78,7 +78,7 @@ def holding(state: Path, quiet: bool) -> Iterator[None]:
 
 
 def sample_folder(work: Path) -> Path:
-    """The packaged digits, under the names of both the training and the test files of MNIST."""
+    """Copy the packaged digits to a folder, as both the training and the test files of MNIST."""
     folder = work / "sample"
     for path in (Path(sample.__file__).parent / "samples").glob("t10k-*"):
         content = path.read_bytes()
@@ -100,7 +100,7 @@ T = TypeVar("T")
 
 @dataclass
 class Outcome:
-    """Errors in %, and what it took to reach them. ``settings["summary"]`` says so in one line."""
+    """A run's errors in % and its cost. ``settings["summary"]`` describes the run in one line."""
 
     scores: dict[str, float]
     settings: dict[str, Any] = field(default_factory=dict)
@@ -135,13 +135,13 @@ class Trial:
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.budget]
 
     def folder(self, name: str) -> Path:
-        """The IDX files of ``mnist`` or ``fashion-mnist``; for a smoke run, the packaged digits."""
+        """Return the IDX folder of ``mnist`` or ``fashion-mnist``, or in a smoke run the sample."""
         if self.budget == "smoke":
             return sample_folder(self.work)
         return dataset_folder(name, self.mnist if name == "mnist" else self.fashion)
 
     def digits(self, name: str, part: str) -> Labelled:
-        """A part as :func:`read_mnist` names them."""
+        """Read one part of a data set, by the name that :func:`read_mnist` gives it."""
         if self.budget == "smoke":
             return sample.sample_digits()
         return read_mnist(self.folder(name), part)
@@ -157,21 +157,21 @@ class Trial:
             return make()
 
     def train(self, name: str, task: Task, recipe: Recipe) -> float:
-        """Train, resume or just load the model called ``name``; return its CPU seconds in all."""
+        """Train, resume or load the model called ``name``, and return its total CPU seconds."""
         stem = self.work / f"{name}-{self.budget}-seed{self.seed}"
-        state, ledger = Path(f"{stem}.state"), Path(f"{stem}.seconds")
+        state, log = Path(f"{stem}.state"), Path(f"{stem}.seconds")
         # A schedule cannot be stretched once it has begun.
         task.identity = {**task.identity, "steps": recipe.steps}
-        with holding(state, self.quiet):
+        with locked(state, self.quiet):
             check_state(state)
-            before = read_ledger(ledger)
-            before = before if state.exists() else Ledger()
+            before = read_time_log(log)
+            before = before if state.exists() else TimeLog()
             done, started = before.done, process_time()
             try:
                 train(task.to(self.device), recipe, state=state, quiet=self.quiet)
                 done = True
             finally:
                 seconds = before.seconds + (0 if before.done else process_time() - started)
-                write_ledger(ledger, Ledger(seconds, done))
+                write_time_log(log, TimeLog(seconds, done))
         task.eval()
         return seconds

@@ -1,4 +1,4 @@
-"""``Transform``, and what it does to each kind of data."""
+"""The ``Transform`` class, and how it applies to each kind of data."""
 
 from affinet.geometry.transform.transform import Transform
 

@@ -13,7 +13,7 @@ from affinet.geometry.transform.inputs import Maps, check_batch, plain, rewrap, 
 
 # The coordinate of the top-left pixel's centre.
 _ORIGINS = {"centre": 0.0, "center": 0.0, "corner": 0.5}
-_UPRIGHT_FORMATS = ("xyxy", "xywh", "cxcywh")
+_AXIS_ALIGNED_FORMATS = ("xyxy", "xywh", "cxcywh")
 
 
 def _read(transform: Maps, x: Tensor, what: str) -> Tensor:
@@ -23,12 +23,12 @@ def _read(transform: Maps, x: Tensor, what: str) -> Tensor:
 
 
 def _finish(transform: Maps, result: Tensor, x: Tensor) -> Tensor:
-    # Whole-number coordinates come back as floats, since rounding would move them.
+    # Integer coordinates are returned as floats, since rounding would move them.
     return rewrap(result.to(x.dtype) if x.is_floating_point() else result, x, transform)
 
 
 def _matrix_for(transform: Maps, rows: Tensor) -> Tensor:
-    """The matrices, shaped to broadcast over all but the last axis of ``rows``."""
+    """Return the matrices, shaped to broadcast over all but the last axis of ``rows``."""
     matrix = transform.matrix.to(rows)
     return matrix[0] if rows.ndim == 1 else matrix[:, *[None] * (rows.ndim - 2)]
 
@@ -63,11 +63,11 @@ def map_polygons(transform: Maps, x: Tensor, origin: str | None) -> Tensor:
     return map_points(transform, x.reshape(-1, 2), origin).flatten()
 
 
-def _upright_boxes(transform: Maps, boxes: Tensor, format: str, clip: bool) -> Tensor:
+def _axis_aligned_boxes(transform: Maps, boxes: Tensor, format: str, clip: bool) -> Tensor:
     first, second = boxes[..., :2], boxes[..., 2:]
     extent = second - first if format == "xyxy" else second
     centre = _move(transform, first if format == "cxcywh" else first + extent / 2, "corner")
-    # The farthest of the four corners, along each axis.
+    # This is the distance to the farthest of the four corners, along each axis.
     reach = apply(_matrix_for(transform, boxes)[..., :2, :2].abs(), extent.abs() / 2)
     low, high = centre - reach, centre + reach
     if clip:
@@ -79,7 +79,7 @@ def _upright_boxes(transform: Maps, boxes: Tensor, format: str, clip: bool) -> T
 
 
 def _rotated_boxes(transform: Maps, boxes: Tensor, like: Any, clip: bool) -> Tensor:
-    """The rectangle around each mapped box that keeps the direction of its first edge."""
+    """Return the rectangle around each mapped box that keeps the direction of its first edge."""
     functional = require("torchvision.transforms.v2.functional", "vision")
     eight = type(like.format).XYXYXYXY
     corners = functional.convert_bounding_box_format(boxes, like.format, eight).unflatten(
@@ -106,21 +106,21 @@ def map_boxes(transform: Maps, x: Any, format: str, clip: bool) -> Tensor:
     boxes = _read(transform, x, "boxes")
     if tv_kind(x) == "BoundingBoxes":
         format = x.format.name.lower()
-        if format not in _UPRIGHT_FORMATS:
+        if format not in _AXIS_ALIGNED_FORMATS:
             return _finish(transform, _rotated_boxes(transform, boxes, x, clip), x)
         clip = clip or x.clamping_mode is not None
-    if format not in _UPRIGHT_FORMATS:
+    if format not in _AXIS_ALIGNED_FORMATS:
         raise ValueError(
-            f"format must be one of {', '.join(_UPRIGHT_FORMATS)}, got {format!r}; "
+            f"format must be one of {', '.join(_AXIS_ALIGNED_FORMATS)}, got {format!r}; "
             "pass rotated boxes as torchvision's BoundingBoxes, or their corners as polygons"
         )
     if boxes.shape[-1:] != (4,):
         raise ValueError(f"{format} boxes must end in an axis of 4, got shape {tuple(x.shape)}")
-    return _finish(transform, _upright_boxes(transform, boxes, format, clip), x)
+    return _finish(transform, _axis_aligned_boxes(transform, boxes, format, clip), x)
 
 
 def map_relative_boxes(transform: Maps, x: Tensor) -> Tensor:
-    """Boxes as Hugging Face's detectors have them: (cx, cy, w, h) in shares of the sides."""
+    """Map boxes in Hugging Face's detector format: (cx, cy, w, h) as shares of the sides."""
     boxes = _read(transform, x, "boxes")
     before, after = (
         torch.stack([boxes.new_full((), side) for side in size[::-1] * 2])
@@ -129,14 +129,14 @@ def map_relative_boxes(transform: Maps, x: Tensor) -> Tensor:
     return _finish(transform, map_boxes(transform, boxes * before, "cxcywh", True) / after, x)
 
 
-_PLACES = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xy": 2}
-_WIDTHS = _PLACES | {f"{word}n": width for word, width in _PLACES.items()}
+_COORDINATE_WIDTHS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xy": 2}
+_WIDTHS = _COORDINATE_WIDTHS | {f"{word}n": width for word, width in _COORDINATE_WIDTHS.items()}
 _WIDTHS |= {"score": 1, "label": 1, "_": 1}
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What the last axis holds. ``open`` lets more columns follow the words."""
+    """Names the columns of a table's last axis. If ``open`` is set, more columns may follow."""
 
     words: tuple[str, ...]
     open: bool
@@ -163,7 +163,7 @@ class Layout:
 
 
 Layouts = dict[str | None, Layout]
-"""By dict key. None stands for tensors that have no name."""
+"""Layouts by dict key. The key ``None`` applies to tensors that have no name."""
 
 
 def _parsed(text: Any) -> Layout:
@@ -187,7 +187,7 @@ def as_layouts(layout: str | Mapping[Any, Any] | None) -> Layouts:
 
 def layout_for(layouts: Layouts, x: Tensor, key: str | None) -> Layout | None:
     layout = None if tv_kind(x) else layouts.get(key or None)
-    # A tuple holds other things beside the table.
+    # A tuple may hold other tensors as well as the table.
     is_other = key == "" and layout is not None and not (x.ndim in (2, 3) and layout.fits(x))
     return None if is_other else layout
 
@@ -201,7 +201,7 @@ def _map_columns(transform: Maps, x: Tensor, word: str, clip: bool) -> Tensor:
         return _map_columns(transform, x * before, word[:-1], clip) / after
     if word == "xy":
         return map_points(transform, x, "corner")
-    return map_boxes(transform, x, word, clip) if word in _PLACES else x
+    return map_boxes(transform, x, word, clip) if word in _COORDINATE_WIDTHS else x
 
 
 def map_table(transform: Maps, x: Tensor, layout: Layout, clip: bool) -> Tensor:
@@ -212,7 +212,7 @@ def map_table(transform: Maps, x: Tensor, layout: Layout, clip: bool) -> Tensor:
             f'the layout "{layout}" needs a last axis of {layout.width}{" or more" * layout.open}, '
             f"got shape {tuple(x.shape)}. If the rows come last, pass x.mT"
         )
-    # (N, 6) must not pass for one row an image just because N is the batch's length.
+    # An (N, 6) table must not be read as one row per image when N equals the batch size.
     check_batch(transform, x, 2, "tables")
     x = x if x.is_floating_point() else x.to(transform.matrix.dtype)
     widths = [_WIDTHS[word] for word in layout.words]

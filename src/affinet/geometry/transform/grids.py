@@ -1,4 +1,4 @@
-"""What a Transform does to things stored pixel by pixel: images, masks and fields."""
+"""Applies a Transform to data on a pixel grid: images, masks and fields."""
 
 import math
 from functools import partial
@@ -12,12 +12,12 @@ from affinet.geometry.fields import FieldType
 from affinet.geometry.transform.inputs import Maps, check_batch, plain, rewrap
 from affinet.geometry.warp import Fill, in_bands, warp
 
-# PyTorch cannot index the wide unsigned types, so their bits travel as signed ones.
+# PyTorch cannot index the wide unsigned types, so they are viewed as signed ones.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def _planes(transform: Maps, x: Tensor, what: str) -> Tensor:
-    """``x`` as ``(B, planes, H, W)``, where B is the transform's length."""
+    """Reshape ``x`` to ``(B, planes, H, W)``, where B is the transform's length."""
     data = plain(x, what)
     if tuple(data.shape[-2:]) != transform.input_size:
         raise ValueError(
@@ -69,7 +69,7 @@ def map_images(transform: Maps, x: Tensor, mode: str, fill: Any, antialias: bool
 
 
 def mix_components(transform: Maps, x: Tensor, field_type: FieldType) -> Tensor:
-    """Turn and stretch the components of ``(B, C, H, W)`` or ``(C, H, W)`` fields."""
+    """Rotate and scale the components of ``(B, C, H, W)`` or ``(C, H, W)`` fields."""
     data = plain(x, "fields")
     if data.ndim not in (3, 4) or not data.is_floating_point():
         raise ValueError(

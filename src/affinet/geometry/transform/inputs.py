@@ -17,7 +17,7 @@ _TV_KINDS = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
 
 @dataclass(frozen=True, eq=False)
 class Maps:
-    """The fields of a ``Transform``, which is built on these modules."""
+    """The fields of a ``Transform``. They are declared here to avoid an import cycle."""
 
     matrix: Tensor
     input_size: tuple[int, int]
@@ -25,8 +25,8 @@ class Maps:
 
 
 def tv_kind(x: Any) -> str | None:
-    """The name of the tv_tensor class of ``x``, if it has one."""
-    # Whoever holds a tv_tensor has imported torchvision, so it is never imported here.
+    """Return the name of the tv_tensor class of ``x``, if it has one."""
+    # A caller with a tv_tensor has already imported torchvision, so it is never imported here.
     module = sys.modules.get("torchvision.tv_tensors")
     return next((kind for kind in _TV_KINDS if isinstance(x, getattr(module, kind, ()))), None)
 
@@ -49,7 +49,7 @@ def rewrap(result: Tensor, like: Tensor, transform: Maps) -> Tensor:
 
 
 def check_batch(transform: Maps, x: Tensor, item_dims: int, what: str) -> None:
-    """Refuse ``x`` unless it has a batch axis before its last ``item_dims``, or needs none."""
+    """Raise unless ``x`` has a batch axis before its last ``item_dims`` axes, or needs none."""
     count, kind = transform.matrix.shape[0], tv_kind(x)
     item_dims = {"Image": 3, "Video": 4, "BoundingBoxes": x.ndim, "KeyPoints": x.ndim}.get(
         kind or "", item_dims
@@ -68,8 +68,8 @@ def check_batch(transform: Maps, x: Tensor, item_dims: int, what: str) -> None:
         )
 
 
-# Maps one tensor, given the dict key it stands under. That is "" in a tuple, and None if the
-# tensor stands alone or in a list of one an image, and so is surely meant to be mapped.
+# A Leaf maps one tensor, given its dict key. The key is "" inside a tuple. It is None if the tensor
+# stands alone or in a per-image list, in which case it must be mapped.
 Leaf = Callable[[Any, Tensor, str | None], Tensor]
 
 _KINDS = {"Image": "images", "Video": "images", "Mask": "masks"}
@@ -79,12 +79,12 @@ _NAMES |= {"image": "images", "mask": "masks", "bboxes": "boxes", "pred_boxes": 
 
 
 def declared_kind(x: Any, key: str | None) -> str | None:
-    """What ``x`` is, if its type or its key says."""
+    """Return the kind of data that ``x`` holds, if its type or its key declares one."""
     return _KINDS.get(tv_kind(x) or "") or _NAMES.get(key or "")
 
 
 def entries_of(x: Any) -> dict[Any, Any] | None:
-    """The named parts of a dict, dataclass or named tuple, and None for anything else."""
+    """Return the entries of a dict, dataclass or named tuple, or ``None`` for anything else."""
     if isinstance(x, Mapping):
         return dict(x.items())
     if is_dataclass(x) and not isinstance(x, type):
@@ -93,7 +93,7 @@ def entries_of(x: Any) -> dict[Any, Any] | None:
 
 
 def with_entries(x: Any, entries: dict[Any, Any]) -> Any:
-    """A copy of ``x``, of the same type, with other values under the same names."""
+    """Return a copy of ``x``, of the same type, with these values under the same names."""
     if isinstance(x, MutableMapping):
         result = copy.copy(x)
         for key, value in entries.items():
@@ -105,7 +105,7 @@ def with_entries(x: Any, entries: dict[Any, Any]) -> Any:
 
 
 def _covers_batch(item: Any, count: int) -> bool:
-    """Whether a list's item is a whole batch, as the levels of a feature pyramid are."""
+    """Return whether a list's item is a whole batch, as the levels of a feature pyramid are."""
     if isinstance(item, Mapping):
         return "pred_boxes" in item
     return isinstance(item, Tensor) and not tv_kind(item) and item.ndim == 4 and len(item) == count
@@ -126,7 +126,7 @@ def walk(transform: Any, x: Any, leaf: Leaf, key: str | None = None) -> Any:
     if isinstance(x, Tensor):
         return transform._each(x, leaf, key)
     if (entries := entries_of(x)) is not None:
-        # Hugging Face's detectors take targets in the units in which they answer.
+        # Hugging Face's detectors take targets in the same units as their predictions.
         names = {"boxes": "pred_boxes"} if "class_labels" in entries else {}
         return with_entries(
             x, {k: walk(transform, v, leaf, names.get(k, str(k))) for k, v in entries.items()}
@@ -147,19 +147,19 @@ def walk(transform: Any, x: Any, leaf: Leaf, key: str | None = None) -> Any:
 
 
 def coordinate_kind(x: Tensor, key: str | None) -> str | None:
-    """Whether a tensor that is neither named nor on the grid holds points or boxes."""
-    # Beside other things, a table of two or four columns is as likely to be class scores.
+    """Guess whether a tensor that is neither named nor on the grid holds points or boxes."""
+    # Next to other tensors, a table of two or four columns may just as well be class scores.
     if key or x.ndim < (1 if key is None else 3):
         return None
     return {2: "points", 4: "boxes"}.get(int(x.shape[-1]))
 
 
-_PLACES = re.compile(
+_COORDINATE_WORDS = re.compile(
     r"(b?box|(key|land)?(point|mark)|kpt?|pt|corner|poly(gon)?|quad|coord(inate)?|joint|contour"
     r"|cent(er|re|roid)|vert(ex|ic)|rect|det(ection)?|xy(xy|wh)?n?|cxcywh)(e?s)?"
 )
-# The last four mark the inner workings of Hugging Face's detectors.
-_OTHERS = re.compile(
+# The last four words mark internal outputs of Hugging Face's detectors.
+_OTHER_WORDS = re.compile(
     r"(score|conf(idence)?|prob|logit|label|class|id|vis(ible|ibility)?|loss|num|count|weight"
     r"|feature|embedding|name|enc|init|intermediate|reference)(e?s)?"
 )
@@ -167,29 +167,34 @@ _OTHERS = re.compile(
 
 def _looks_like_coordinates(key: str) -> bool:
     words = [word.lower() for word in re.findall(r"[A-Z]+[a-z]*|[a-z]+", key)]
-    return any(map(_PLACES.fullmatch, words)) and not any(map(_OTHERS.fullmatch, words))
+    return any(map(_COORDINATE_WORDS.fullmatch, words)) and not any(
+        map(_OTHER_WORDS.fullmatch, words)
+    )
 
 
-def _unmoved(before: Any, after: Any, key: str) -> Iterator[str]:
+def _unmapped_keys(before: Any, after: Any, key: str) -> Iterator[str]:
     if (entries := entries_of(before)) is not None:
         moved = entries_of(after) or {}
         for name, value in entries.items():
-            yield from _unmoved(value, moved.get(name), str(name))
+            yield from _unmapped_keys(value, moved.get(name), str(name))
     elif isinstance(before, list | tuple):
         if len(before) > 1 and isinstance(before[0], Real):
             yield key
         elif isinstance(after, list | tuple):
             for pair in zip(before, after, strict=True):
-                yield from _unmoved(*pair, key)
+                yield from _unmapped_keys(*pair, key)
     elif before is after and getattr(before, "ndim", 0) > 0 and before.shape[-1] > 1:
         yield key
 
 
 def warn_of_unmapped(before: Any, after: Any, known: Container, frame: str, advice: str) -> None:
-    """``advice`` may hold ``{key}``."""
+    """Warn about entries that look like coordinates but were not mapped, as their key is unknown.
+
+    ``advice`` ends the message, and may contain ``{key}``.
+    """
     if torch.compiler.is_compiling():
         return
-    for key in dict.fromkeys(_unmoved(before, after, "")):
+    for key in dict.fromkeys(_unmapped_keys(before, after, "")):
         if key not in known and _looks_like_coordinates(key):
             warnings.warn(
                 f"{key!r} looks like coordinates, but was left in the {frame}'s frame. "

@@ -30,9 +30,9 @@ Colour = float | Sequence[float] | Tensor | Literal["edge"]
 class Transform(Maps):
     """One affine map for each image of a batch.
 
-    Every method takes a tensor whose first axis is the batch, or a list with one item an image.
-    A transform of length 1 applies to everything it is given, with or without a batch axis.
-    Arguments are never changed.
+    Every method takes a tensor whose first axis is the batch, or a list with one item per image. A
+    transform of length 1 applies to everything it is given, with or without a batch axis. Arguments
+    are never changed.
 
     Args:
         matrix: ``(B, 3, 3)``, taking input pixel (x, y, 1) to output pixel as OpenCV does: x runs
@@ -58,7 +58,7 @@ class Transform(Maps):
         return self.matrix.shape[0]
 
     def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Transform":
-        """The maps of some of the images. An integer gives a transform of length 1."""
+        """Select the maps of some of the images. An integer gives a transform of length 1."""
         chosen = self.matrix[list(index) if isinstance(index, Sequence) else index]
         return Transform(chosen, self.input_size, self.output_size)
 
@@ -85,21 +85,21 @@ class Transform(Maps):
         return Transform(matrix, first.input_size, self.output_size)
 
     def inverse(self) -> "Transform":
-        """The way back, from the output's grid to the input's."""
+        """Return the transform from the output's grid back to the input's."""
         return Transform(invert_affine(self.matrix), self.output_size, self.input_size)
 
     def to(self, *args: Any, **kwargs: Any) -> "Transform":
-        """A copy on another device or in another precision, which is never below float32."""
+        """Return a copy on another device or in another precision, which is never below float32."""
         return Transform(self.matrix.to(*args, **kwargs), self.input_size, self.output_size)
 
     def __call__(self, x: Any) -> Any:
-        """Map whatever ``x`` is, and give it back in the same form.
+        """Map ``x`` according to what it holds, and return it in the same structure.
 
-        torchvision's tv_tensors go by their type. Other tensors on the input's grid are images if
-        float or uint8, and otherwise masks; ``(..., 2)`` are points and ``(..., 4)`` boxes.
-        Lists hold one item an image, and tuples several things for the whole batch. In a dict,
-        ``masks``, ``boxes``, ``points``, ``keypoints`` and ``polygons`` go by their name, and
-        entries with no place in the image, such as labels, are kept.
+        torchvision's tv_tensors are recognised by their type. Other tensors on the input's grid are
+        images if float or uint8, and otherwise masks; ``(..., 2)`` are points and ``(..., 4)``
+        boxes. A list holds one item per image, and a tuple several things for the whole batch. In a
+        dict, ``masks``, ``boxes``, ``points``, ``keypoints`` and ``polygons`` are recognised by
+        name, and entries without a position, such as labels, are kept.
         """
         return walk(self, x, map_tensor)
 
@@ -132,7 +132,7 @@ class Transform(Maps):
         return self._each(x, grids.map_masks, fill)
 
     def fields(self, x: Data, field_type: str | FieldType = "1 vector", **options: Any) -> Data:
-        """Resample ``(B, C, H, W)`` fields, and turn and stretch their components.
+        """Resample ``(B, C, H, W)`` fields, and rotate and scale their components.
 
         Args:
             field_type: What the channels mean. Optical flow, (x, y) in pixels, is ``"1 vector"``;
@@ -143,7 +143,7 @@ class Transform(Maps):
         return self.images(mixed, **options)
 
     def valid_mask(self) -> Tensor:
-        """Bool ``(B, 1, h, w)``: true where an output pixel's centre comes from the input."""
+        """Return bool ``(B, 1, h, w)``, true where a pixel's centre comes from the input."""
         return grids.valid_mask(self)
 
     def points(self, x: Data, *, origin: str | None = None) -> Data:
@@ -167,10 +167,10 @@ class Transform(Maps):
         return self._each(x, coordinates.map_polygons, origin)
 
     def boxes(self, x: Data, *, format: str = "xyxy", clip: bool = False) -> Data:
-        """The upright boxes around the four mapped corners of ``(B, ..., 4)`` boxes.
+        """Return the axis-aligned boxes around the mapped corners of ``(B, ..., 4)`` boxes.
 
-        Boxes count from pixel corners, so ``(0, 0, W, H)`` is the whole image. A box grows
-        under an oblique turn, and mapping it back makes it grow again.
+        Boxes count from pixel corners, so ``(0, 0, W, H)`` is the whole image. A box grows under an
+        oblique rotation, and mapping it back makes it grow again.
 
         Args:
             format: ``xyxy``, ``xywh`` or ``cxcywh``. A ``BoundingBoxes`` knows its own, rotated
@@ -268,7 +268,7 @@ def _shared(sizes: list[tuple[int, int]]) -> tuple[int, int] | None:
 
 
 def joined(transforms: Iterable[Transform]) -> Transform:
-    """One transform for the images of all of these, in order."""
+    """Concatenate transforms into one for all of their images, in order."""
     mixed = MixedTransform([one for transform in transforms for one in transform])
     if mixed.input_size is None or mixed.output_size is None:
         return mixed
@@ -276,7 +276,11 @@ def joined(transforms: Iterable[Transform]) -> Transform:
 
 
 class MixedTransform(Transform):
-    """A size that the images do not share is None, and what cannot be stacked comes as a list."""
+    """The transform of a list of images whose sizes differ.
+
+    A size that the images do not share is ``None``. Results that cannot be stacked are returned as
+    a list.
+    """
 
     parts: list[Transform]
 

@@ -1,1 +1,1 @@
-"""Text that the project writes, sets and wears by itself, to train and test on."""
+"""Generates, typesets and degrades synthetic text, for training and testing."""

@@ -10,7 +10,7 @@ from PIL import Image
 
 from affinet._progress import counting, note
 from affinet.io.finding import has_image_suffix, visible_files
-from affinet.io.reading import BrokenImage, read_picture
+from affinet.io.reading import BrokenImage, read_pages
 from affinet.pages.judge import UNKNOWN_SCRIPT, VERTICAL
 from affinet.pages.rendering.fonts import FONT_SUFFIXES, Fonts
 from affinet.pages.rendering.pictures import as_image, as_ink
@@ -22,25 +22,27 @@ from affinet.pages.rendering.sheets import (
     busy_places,
     graphic_sheet,
     invented_sheet,
-    other_sheet,
+    negative_sheet,
     rendered_sheet,
     sheet_of,
 )
 
 _MOST_FROM_A_SCAN = 200
-# How often each script is rendered: more if it is much used, or has many shapes. Others have 1.5.
+# These weights set how often a script is rendered. Common scripts and those with many shapes get
+# more than the usual 1.5.
 _SHARES = {LATIN: 15, "Cyrl": 5, "Grek": 3, "Arab": 6, "Hebr": 4, "Deva": 3, "Beng": 2, "Thai": 2}
 _SHARES |= {"Hani": 6, "Jpan": 5, "Kore": 4}
 _USUAL_SHARE, _UNKNOWN_SHARE, _INVENTED_SHARE = 1.5, 11, 0.07
-_GRAPHIC_SHARE = 0.2  # Of all sheets, if there are Latin fonts to label them with.
+# This share of all sheets is graphics, if there are Latin fonts for their labels.
+_GRAPHIC_SHARE = 0.2
 
 
 class Corpus:
-    """The files at any depth. A folder named for a script, such as ``Hebr``, says what is in it.
+    """The fonts and scans under a folder. A subfolder's name, such as ``Hebr``, gives the script.
 
     Attributes:
-        fonts: Those of each script. Fonts in no such folder set Latin.
-        scans: The script of each, which may be empty.
+        fonts: The fonts of each script. Fonts outside such a subfolder are used for Latin.
+        scans: The script of each scan, or an empty string if it is not known.
         skipped: Why each file that is left out could not be used.
     """
 
@@ -67,17 +69,17 @@ class Corpus:
 
     @property
     def scripts(self) -> list[str]:
-        """Those that a new judge is to tell apart."""
+        """The scripts that a new judge has to distinguish."""
         named = {fonts.script for fonts in self.fonts if fonts not in self._unknown}
         named |= set(self.scans.values()) - {"", UNKNOWN_SCRIPT}
         square = {script[:4] for script in named} & SQUARE.keys()
         return sorted(named | square | {script + VERTICAL for script in square})
 
     def text_sheets(self, count: int, rng: Random, doubts: bool, quiet: bool) -> list[Sheet]:
-        """About ``count`` sheets, up to a quarter of them from scans if there are fonts too.
+        """Make about ``count`` sheets. If there are fonts, at most a quarter come from scans.
 
         Args:
-            doubts: Include writing whose way up is to be called unknown.
+            doubts: Include writing whose orientation should be reported as unknown.
         """
         sheets = self._scanned(count // 4 if self.fonts else count, rng, quiet)
         shares = [
@@ -93,7 +95,7 @@ class Corpus:
         drawn = rng.choices(self.fonts, shares, k=rest) if shares else []
         total = len(drawn) + invented + len(graphics)
         with counting("Rendering text", total, quiet or not drawn) as advance:
-            # One script at a time, so that few fonts are open together.
+            # Scripts are rendered one at a time, so that few fonts are open at once.
             for fonts, times in Counter(drawn).items():
                 for _ in range(times):
                     sheet = rendered_sheet(fonts, rng)
@@ -115,9 +117,7 @@ class Corpus:
         with counting("Reading scans", len(scans), quiet or not scans) as advance:
             for path in scans:
                 try:
-                    page = read_picture(path).to_array().mean(0)
-                    count = min(wanted // len(scans), _MOST_FROM_A_SCAN)
-                    sheets += (found := list(scan_sheets(page, count, rng, self.scans[path])))
+                    sheets += (found := self._from_pages(path, wanted // len(scans), rng))
                     if not found:
                         note(f"{path} shows no lines of text, and is not used.", quiet)
                 except BrokenImage as error:
@@ -125,22 +125,32 @@ class Corpus:
                 advance(1)
         return sheets
 
+    def _from_pages(self, path: Path, wanted: int, rng: Random) -> list[Sheet]:
+        """Take up to ``wanted`` sheets from one file, evenly from its pages that have text."""
+        pages: list[list[Sheet]] = []
+        for picture in read_pages(path):
+            count = min(-(-wanted // (len(pages) + 1)), _MOST_FROM_A_SCAN)
+            if found := list(scan_sheets(picture.to_array().mean(0), count, rng, self.scans[path])):
+                pages = [*(earlier[:count] for earlier in pages), found]
+        sheets = [sheet for page in pages for sheet in page]
+        return sheets if len(sheets) <= wanted else rng.sample(sheets, wanted)
+
 
 def with_negatives(text: list[Sheet], rng: Random, quiet: bool) -> list[Sheet]:
-    """The sheets, and for every fifth one that has no text."""
+    """Return the sheets, plus one sheet without text for every five of them."""
     sheets, sources = list(text), text[::5]
     with counting("Drawing pictures", len(sources), quiet) as advance:
         for source in sources:
-            sheets.append(other_sheet(source, rng))
+            sheets.append(negative_sheet(source, rng))
             advance(1)
     return sheets
 
 
-_LONGEST_SIDE = 2400  # Of the copy on which text is measured.
+_LONGEST_SIDE = 2400  # Text is measured on a copy whose longer side is at most this.
 
 
 def text_size_of(page: np.ndarray) -> float | None:
-    """The size in pixels of an upright page's text, from the heights of its lines.
+    """Estimate the size in pixels of an upright page's text from the heights of its lines.
 
     Lines are measured in narrow strips, so that columns, pictures and a slight skew do no harm.
     """
@@ -157,25 +167,28 @@ def text_size_of(page: np.ndarray) -> float | None:
     runs = np.sort([height for height in heights if 4 <= height <= max(64, len(page) / 10)])
     if len(runs) < 3:
         return None
-    # Weighted by height, as specks and broken letters make many short runs.
+    # The median is weighted by height, since specks and broken letters make many short runs.
     return float(runs[np.searchsorted(runs.cumsum(), runs.sum() / 2)]) / 0.67
 
 
 def _written(page: np.ndarray) -> np.ndarray:
-    """The (y, x) of cells with strokes both ways, which a page's edges and its rules lack."""
+    """Return (y, x) of cells with strokes along both axes, which page edges and rules lack."""
     slopes = np.abs(np.diff(page, axis=0))[:, 1:], np.abs(np.diff(page, axis=1))[1:]
     detail = np.minimum(*(np.asarray(Image.fromarray(slope).reduce(16)) for slope in slopes))
     return np.argwhere(detail > (np.quantile(detail, 0.99) + np.quantile(detail, 0.2)) / 2) * 16 + 8
 
 
 def scan_sheets(page: np.ndarray, count: int, rng: Random, script: str = "") -> Iterator[Sheet]:
-    """Up to ``count`` sheets from an upright scan of ``(H, W)`` brightness; none if it is blank."""
+    """Cut up to ``count`` sheets from an upright ``(H, W)`` scan, at the rendered text size.
+
+    A blank scan gives none.
+    """
     image = Image.fromarray(np.rot90(page) if script.endswith(VERTICAL) else page)
     step = -(-max(page.shape) // _LONGEST_SIDE)
     image = image.reduce(step)
     if min(image.size) < 8 or (size := text_size_of(np.asarray(image))) is None:
         return
-    size *= 0.76 if script[:4] in SQUARE else 1  # These fill their lines.
+    size *= 0.76 if script[:4] in SQUARE else 1  # Square characters fill the line's whole height.
     shape = [max(2, round(side * TEXT_SIZE / size)) for side in image.size]
     page = as_ink(as_image(np.asarray(image)).resize(shape, Image.Resampling.BICUBIC))
     centres = _written(page)

@@ -18,13 +18,13 @@ from affinet.pages.rendering.pictures import (
 
 
 def show_through(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
-    """The other side of the sheet, at full strength."""
+    """Return the reverse side of the sheet as it shows through, at full strength."""
     shift = (rng.randrange(int(size) + 1), rng.randrange(int(size) + 1))
     return blurred(np.roll(ink[:, ::-1], shift, (0, 1)), size * rng.uniform(0.06, 0.14))
 
 
-def unsteady(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
-    """As if written by hand: no two letters alike, on lines that wander."""
+def as_handwriting(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
+    """Distort text to look handwritten, with irregular letters on wavy lines."""
     shape = (ink.shape[0], ink.shape[1])
     ys, xs = np.indices(shape, np.float32)
     shaky, wavy = size * rng.uniform(0.02, 0.075), size * rng.uniform(0, 0.15)
@@ -36,7 +36,7 @@ def unsteady(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
 
 
 def printed(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
-    """Ink that spreads or thins, comes in dots, or takes unevenly."""
+    """Simulate printing, in which ink spreads, thins, forms dots or fades unevenly."""
     height, width = ink.shape
     if rng.random() < 0.4:
         soft = blurred(ink, size * rng.uniform(0.02, 0.045))
@@ -54,7 +54,7 @@ def printed(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
 
 
 def scanned(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
-    """Brightness in [0, 1], with show-through, dirt, shadow, blur and noise; perhaps 1-bit."""
+    """Return a scan in [0, 1] with show-through, dirt, shadow, blur and noise, sometimes 1-bit."""
     shape = (ink.shape[0], ink.shape[1])
     if rng.random() < 0.25:
         ink = np.maximum(ink, rng.uniform(0.05, 0.3) * show_through(ink, size, rng))
@@ -74,7 +74,7 @@ def scanned(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
 
 
 def coarsely_scanned(ink: np.ndarray, size: float, rng: Random) -> np.ndarray:
-    """Brightness as in a fax or a thumbnail, with 4 to 10 pixels to the type, enlarged again."""
+    """Simulate a fax or thumbnail with a text size of 4 to 10 pixels, and enlarge it again."""
     height, width = ink.shape
     zoom = rng.uniform(4, 10) / size
     grid = (round(width * zoom * rng.choice((1, 1, 1, 2))), round(height * zoom))

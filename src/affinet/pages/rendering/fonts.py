@@ -1,4 +1,4 @@
-"""Fonts, scaled so that one size means the same in all of them."""
+"""Loads fonts, and scales them so that the same size gives similar letter heights in all."""
 
 import unicodedata
 from collections import Counter
@@ -15,16 +15,16 @@ from affinet.io.finding import is_special
 from affinet.pages.rendering.scripts import LATIN, SQUARE, UNSHAPED, Vocabulary, texts_in
 
 FONT_SUFFIXES = frozenset({".ttf", ".otf", ".ttc"})
-# The mean height of "x" and "H", as a share of the size. It is about this in common fonts.
+# In common fonts, the mean height of "x" and "H" is about this share of the size.
 _LETTER_HEIGHT = 0.58
-# In other scripts, the height of the band that holds nine tenths of the ink.
+# For other scripts, this is the height of the band that holds 90% of the foreground.
 _BAND_HEIGHTS = {"Cyrl": 0.5, "Grek": 0.54, "Hebr": 0.56, "Arab": 0.74, "Khmr": 0.8}
 _BAND_HEIGHTS |= dict.fromkeys(SQUARE, 0.8)
 _USUAL_BAND_HEIGHT = 0.66
 
 
 class Glyph(NamedTuple):
-    """Coverage in uint8, and its corner's offset from the pen on the baseline."""
+    """A glyph's uint8 coverage, and the offset of its corner from the origin on the baseline."""
 
     ink: np.ndarray
     left: int
@@ -53,7 +53,7 @@ def _sample(script: str) -> str:
 
 @cache
 def _size_of_type(path: Path | None, script: str) -> float:
-    """The size of a font's letters, as a share of the size that it is opened at."""
+    """Return the size of a font's letters, as a share of its nominal size."""
     if script == LATIN:
         probe = _open(path, 100)
         height = -sum(probe.getbbox(letter, anchor="ls")[1] for letter in "xH") / 200
@@ -64,7 +64,7 @@ def _size_of_type(path: Path | None, script: str) -> float:
 
 
 class Face:
-    """One font at one size. Keeping its glyphs makes a page far quicker than drawing strings."""
+    """One font at one size. It caches glyphs, which is much faster than drawing whole strings."""
 
     def __init__(self, path: Path | None, size: float, script: str = LATIN) -> None:
         self.size = size
@@ -79,7 +79,7 @@ class Face:
         return self._has[letter]
 
     def glyph(self, letter: str) -> Glyph:
-        """Of a letter or a shaped word. What the font lacks loses its accent, or is left out."""
+        """Draw a letter or shaped word. A missing letter loses its accent, or else is left out."""
         if letter not in self._glyphs:
             bare = (x if self.has(x) else unicodedata.normalize("NFD", x)[0] for x in letter)
             self._glyphs[letter] = _draw(self._font, "".join(filter(self.has, bare)) or " ")
@@ -104,9 +104,9 @@ def _check(path: Path | None, script: str) -> None:
 
 
 class Fonts:
-    """Font files of one script to draw from: families equally often, and italics seldom.
+    """Samples the font files of one script: all families equally often, and italics rarely.
 
-    With no files, it holds the one font that Pillow carries.
+    If no files are given, it uses Pillow's built-in font.
 
     Attributes:
         broken: Why each file that is left out could not be used.

@@ -1,4 +1,4 @@
-"""Pages on which text is scarce and scattered: answer sheets, charts, plans and grids of numbers.
+"""Draws pages with sparse, scattered text: answer sheets, charts, plans and grids of numbers.
 
 A model that has only seen running text cannot read these, and would then follow whatever caption
 runs along their margin.
@@ -19,7 +19,7 @@ _CHOICES = ("ABCDE", "ABCDE", "ABCDE", "abcde", "12345", "12345", "TF", "YN", "F
 
 
 class Pen:
-    """Draws lines and shapes in the coordinates of a plane of ink."""
+    """Draws antialiased lines and shapes in the coordinates of a foreground image."""
 
     def __init__(self, shape: tuple[int, ...], width: float) -> None:
         self._image = Image.new("L", (_FINER * shape[1], _FINER * shape[0]))
@@ -36,7 +36,7 @@ class Pen:
         rounding: float,
         fill: int | None = None,
     ) -> None:
-        """A rectangle about (x, y) if ``rounding`` is 0, and an ellipse if it is 1."""
+        """Draw a shape about (x, y): a rectangle if ``rounding`` is 0, an ellipse if it is 1."""
         box = [_FINER * value for value in (x - half[0], y - half[1], x + half[0], y + half[1])]
         if rounding == 1:
             self._draw.ellipse(box, fill, 255, self._width)
@@ -50,7 +50,7 @@ class Pen:
 
 
 class Graphic:
-    """A plane of printed ink, and one of the marks that were made on it afterwards."""
+    """A graphic with one layer for the print, and another for marks that were added afterwards."""
 
     def __init__(self, shape: tuple[int, int], font: Path | None, size: float, rng: Random) -> None:
         self.height, self.width = shape
@@ -69,7 +69,7 @@ class Graphic:
     def write(
         self, text: str, x: float, y: float, anchor: float = 0.5, small: bool = False
     ) -> None:
-        """Centred on ``y``. ``anchor`` is the share of the text that lies to the left of ``x``."""
+        """Write text centred on ``y``, with the share ``anchor`` of it to the left of ``x``."""
         setter = self.small if small else self.text
         setter.write(text, x - anchor * setter.width(text), y + 0.34 * setter.size)
 
@@ -107,7 +107,7 @@ class _Bubbles:
 
 
 def questions(sheet: Graphic) -> None:
-    """Numbered rows of bubbles, which may be empty."""
+    """Draw numbered rows of bubbles, which may be empty."""
     rng, bubbles = sheet.rng, _Bubbles(sheet)
     letters = rng.choice(_CHOICES)[: rng.choice((4, 4, 5))]
     lettered, ruled = rng.random() < 0.65, rng.random() < 0.3
@@ -126,7 +126,7 @@ def questions(sheet: Graphic) -> None:
 
 
 def code_grid(sheet: Graphic) -> None:
-    """Columns of bubbles for the digits of a number, or the letters of a name."""
+    """Draw columns of bubbles for the digits of a number, or the letters of a name."""
     rng, bubbles = sheet.rng, _Bubbles(sheet)
     symbols = rng.choice(("0123456789", "1234567890", "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
     first, ruled, lying = rng.randrange(26), rng.random() < 0.4, rng.random() < 0.2
@@ -139,7 +139,7 @@ def code_grid(sheet: Graphic) -> None:
 
 
 def number_grid(sheet: Graphic) -> None:
-    """Short numbers whose columns are as close as their rows, as in a calendar or a heat map."""
+    """Draw short numbers whose columns are as close as their rows, as in a calendar or heat map."""
     rng, size = sheet.rng, sheet.size
     style, most = rng.choice((("{:.0f}", 9), ("{:.0f}", 99), ("{:.1f}", 9), ("{:.2f}", 1)))
     across = sheet.text.width(style.format(most)) + size * rng.uniform(0.5, 3)
@@ -154,7 +154,7 @@ def number_grid(sheet: Graphic) -> None:
 
 
 def chart(sheet: Graphic) -> None:
-    """The corner of two axes with their tick labels, with bars or curves, and perhaps a legend."""
+    """Draw the corner of two axes with tick labels, bars or curves, and sometimes a legend."""
     rng, size, pen = sheet.rng, sheet.size, sheet.pen
     left = rng.uniform(0.35, 0.7) * sheet.width if rng.random() < 0.7 else -size
     bottom = (
@@ -198,7 +198,7 @@ def chart(sheet: Graphic) -> None:
 
 
 def plan(sheet: Graphic) -> None:
-    """Lone labels and measurements among walls, wires, boxes and arcs."""
+    """Draw isolated labels and measurements among walls, wires, boxes and arcs."""
     rng, size, pen = sheet.rng, sheet.size, sheet.pen
     for _ in range(rng.randint(2, 14)):
         (x, y), (far_x, far_y), draw = sheet.anywhere(), sheet.anywhere(), rng.random()
@@ -231,7 +231,7 @@ GRAPHICS: dict[Callable[[Graphic], None], int] = {
 
 
 def empty_bubbles(shape: tuple[int, int], size: float, rng: Random) -> np.ndarray:
-    """Float ink of an answer sheet's fields alone. They form rows, but are not text."""
+    """Draw an answer sheet's empty fields as float foreground. They form rows, but are not text."""
     sheet = Graphic(shape, None, size, rng)
     bubbles = _Bubbles(sheet)
     rows = sheet.steps(bubbles.down, sheet.height)

@@ -1,7 +1,7 @@
-"""Writing that nobody can read: alphabets drawn at random, and music.
+"""Generates writing in no known script: random alphabets, and sheet music.
 
-The scripts that fonts exist for are few enough to be learned by heart. These never run out, so a
-judge has to learn what the scripts that it knows look like, and to doubt all else.
+A judge could memorise the few scripts that have fonts. Random alphabets are unlimited, so it has to
+learn what the known scripts look like, and to report all others as unknown.
 """
 
 import math
@@ -18,7 +18,7 @@ _BEZIER = np.hstack([math.comb(3, i) * _ALONG**i * (1 - _ALONG) ** (3 - i) for i
 
 
 class InventedFace(Face):
-    """Gives each letter a shape of random strokes, all in one manner."""
+    """A random font, which gives each letter a shape of random strokes in a common style."""
 
     def __init__(self, size: float, rng: Random) -> None:
         self.size, self._rng, self._glyphs = size, rng, {}
@@ -27,7 +27,8 @@ class InventedFace(Face):
         self._pen = size * rng.uniform(0.04, 0.1)
         angle, broad = rng.uniform(0, math.pi), size * rng.choice((0, 0, 0.05, 0.09))
         self._nib = broad * np.array([math.cos(angle), math.sin(angle)])
-        self._bar = rng.choice((None, None, None, 0, 0, 1))  # Joins letters at the foot or head.
+        # A bar may join the letters at the bottom or the top.
+        self._bar = rng.choice((None, None, None, 0, 0, 1))
         self._strokes = rng.randint(2, 4)
 
     def _stroke(self, start: np.ndarray) -> np.ndarray:
@@ -65,7 +66,7 @@ class InventedFace(Face):
 
 
 def staves(shape: tuple[int, int], size: float, rng: Random) -> tuple[np.ndarray, np.ndarray]:
-    """Music as uint8 ink, and the (x, y) places of its notes."""
+    """Draw music as uint8 foreground, and return it with the (x, y) positions of its notes."""
     image, places = Image.new("L", shape[::-1]), []
     draw, gap = ImageDraw.Draw(image), size * rng.uniform(0.28, 0.45)
     thin = max(1, round(gap / 8))

@@ -1,4 +1,4 @@
-"""Whole pages, for validation, benchmarks and the manual's pictures."""
+"""Renders whole pages, for validation, benchmarks and the manual's pictures."""
 
 from itertools import pairwise
 from random import Random
@@ -15,7 +15,7 @@ from affinet.pages.rendering.typesetting import BLOCKS, Box, prose, setter_for, 
 TEXT_KINDS = ("prose", "columns", "illustrated", "table", "form", "boxed", "receipt", "sparse")
 EMPTY_KINDS = ("blank", "picture")
 A4 = (11.69, 8.27)
-_FINEST_GRID = 24  # Smaller type is set large and reduced, as glyphs sit on whole pixels.
+_FINEST_GRID = 24  # Smaller text is rendered large and reduced, since glyphs sit on whole pixels.
 
 
 class Page(NamedTuple):
@@ -43,7 +43,7 @@ def _compose(kind: str, ink: np.ndarray, size: float, fonts: Fonts, rng: Random)
         gutter = size * rng.uniform(1, 2)
         edges = np.linspace(box.left, box.right + gutter, rng.choice((3, 4))).tolist()
         for left_edge, right_edge in pairwise(edges):
-            # The columns' lines do not meet.
+            # The lines of adjacent columns are not aligned.
             start = box.top + rng.uniform(0, setter.leading)
             prose(setter, Box(left_edge, start, right_edge - gutter, box.bottom), english=True)
     elif kind in ("prose", "illustrated"):
@@ -78,13 +78,13 @@ def render_page(
     inches: tuple[float, float] | None = None,
     worn: bool = True,
 ) -> Page:
-    """An upright page in type of 8 to 13 points: its PIL ``image``, and the ``text`` on it.
+    """Render an upright page in 8 to 13 point type, and return its PIL ``image`` and ``text``.
 
     Args:
         kind: ``prose``, ``columns``, ``illustrated``, ``table``, ``form``, ``boxed``, ``receipt``
             or ``sparse``; or, with no text, ``blank`` or ``picture``.
         inches: (height, width); by default A4, or a till roll for a receipt.
-        worn: As if printed and scanned, perhaps with a dark edge, in 1 bit or on tinted paper.
+        worn: Simulate printing and scanning, which may add a dark edge, binarise or tint the page.
     """
     if kind not in TEXT_KINDS + EMPTY_KINDS:
         raise ValueError(f"kind must be one of {', '.join(TEXT_KINDS + EMPTY_KINDS)}; got {kind!r}")
@@ -102,7 +102,7 @@ def render_page(
         ink = plane / np.float32(255)
     if worn:
         ink = printed(ink, size, rng)
-        if rng.random() < 0.3:  # The scanner's bed, beside a sheet that lies a little askew.
+        if rng.random() < 0.3:  # Add scanner background next to a slightly skewed sheet.
             edge = width * np.linspace(rng.uniform(0, 0.04), rng.uniform(0, 0.04), height)
             ink = np.maximum(ink, np.arange(width) < edge[:, None])
     image = as_image(scanned(ink, size, rng) if worn else 1 - ink)

@@ -1,7 +1,7 @@
-"""What pages hold besides text: photographs, textures, drawings, patterns and dirt.
+"""Draws what pages contain besides text: photographs, textures, drawings, patterns and dirt.
 
-Each function returns float32 ink, from 0 for paper to 1. Features are drawn in proportion to
-``grain``, which stands where a text's size would.
+Each function returns float32 foreground, from 0 for paper to 1. Features are drawn in proportion to
+``grain``, which plays the role of the text size.
 """
 
 import math
@@ -30,7 +30,7 @@ def blurred(ink: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def smooth_noise(shape: Shape, cell: float, rng: Random, stretch: float = 1.0) -> np.ndarray:
-    """Of about unit variance, and alike over ``cell`` pixels."""
+    """Return noise of about unit variance that is correlated over ``cell`` pixels."""
     cells = (int(shape[0] / max(cell, 1)) + 2, int(shape[1] / max(cell * stretch, 1)) + 2)
     coarse = Image.fromarray(numpy_rng(rng).standard_normal(cells, np.float32))
     return np.asarray(coarse.resize(shape[::-1], Image.Resampling.BICUBIC))
@@ -72,7 +72,7 @@ def _shapes(shape: Shape, grain: float, rng: Random, outlines: bool) -> np.ndarr
 
 
 def photograph(shape: Shape, grain: float, rng: Random) -> np.ndarray:
-    """Overlapping shapes of all sizes with texture on them, perhaps screened for print."""
+    """Draw overlapping, textured shapes of all sizes, sometimes halftoned for print."""
     share = rng.choice((0.05, 0.2, 0.5, 1))
     ink = (1 - share) * _shapes(shape, grain, rng, False) + share * _texture(shape, grain, rng)
     draw = rng.random()
@@ -85,7 +85,7 @@ def photograph(shape: Shape, grain: float, rng: Random) -> np.ndarray:
 
 
 def _pattern(shape: Shape, grain: float, rng: Random) -> np.ndarray:
-    """Ruled and squared paper, dotted lines, bar codes and matrix codes."""
+    """Draw ruled or squared paper, dotted lines, bar codes or matrix codes."""
     generator, draw = numpy_rng(rng), rng.random()
     ys, xs = (np.arange(n) for n in shape)
 
@@ -117,7 +117,7 @@ def specks(shape: Shape, grain: float, rng: Random, count: int) -> np.ndarray:
 
 
 def _dirt(shape: Shape, grain: float, rng: Random) -> np.ndarray:
-    """Specks, and the ragged edge of a scanner's bed."""
+    """Draw specks, and the ragged edge of the scanner background."""
     ink = specks(shape, grain, rng, int(shape[0] * shape[1] / grain**2 * 2 ** rng.uniform(-4, 2)))
     if rng.random() < 0.5:
         across = (np.arange(shape[0], dtype=np.float32) - shape[0] / 2)[:, None] / grain
@@ -128,7 +128,7 @@ def _dirt(shape: Shape, grain: float, rng: Random) -> np.ndarray:
 
 
 def picture(shape: Shape, grain: float, rng: Random) -> np.ndarray:
-    """Anything but text."""
+    """Draw a random image that contains no text."""
     draw = rng.random()
     if draw < 0.45:
         return photograph(shape, grain, rng)

@@ -45,7 +45,7 @@ def _invented(rng: Random) -> str:
 
 
 def number(rng: Random, kind: int | None = None) -> str:
-    """A price, count, date, time or code. Numbers of one ``kind`` look alike."""
+    """Return a price, count, date, time or code. Numbers of one ``kind`` share a format."""
     n = rng.randrange
     whole = n(10 ** rng.choice((1, 2, 2, 3, 4)))
     forms = (
@@ -65,7 +65,7 @@ def number(rng: Random, kind: int | None = None) -> str:
 
 
 def label(rng: Random, most: int = 3) -> str:
-    """A few words, as in a heading or a table's cell."""
+    """Return a few words, as in a heading or a table cell."""
     words = [
         rng.choice(LARGE_WORDS) if rng.random() < 0.7 else _invented(rng)
         for _ in range(rng.randint(1, most))
@@ -88,12 +88,13 @@ def sentence(rng: Random, english: bool = True) -> list[str]:
 
 
 LATIN = "Latn"
-# Listed, since a folder of fonts may as well be called "Sans" or "Bold".
+# The codes are listed because a font folder may have a similar name, such as "Sans" or "Bold".
 _SCRIPTS = """Adlm Arab Armn Bali Beng Cans Cham Cher Copt Cyrl Deva Ethi Geor Glag Grek Gujr Guru
 Hani Hebr Java Jpan Khmr Knda Kore Lana Laoo Latn Mlym Mong Mtei Mymr Newa Nkoo Olck Orya Sinh Syrc
 Taml Telu Tfng Thaa Thai Tibt Vaii Yiii"""
 SCRIPTS = frozenset(_SCRIPTS.split())
-# Each has square characters that may be set in columns; and the codes of its commonest ones.
+# These scripts have square characters and may be set in columns. The values give the encodings and
+# lead bytes of their commonest characters.
 SQUARE = {
     "Hani": [("gb2312", 0xB0, 0xD6), ("big5", 0xA4, 0xC5)],
     "Jpan": [("euc_jp", 0xB0, 0xCE)],
@@ -104,13 +105,14 @@ UNSPACED = frozenset({"Hani", "Jpan", "Thai", "Laoo", "Khmr", "Mymr"})
 UNSHAPED = frozenset({LATIN, "Cyrl", "Grek", "Armn", "Geor", "Ethi", *SQUARE})
 _ALSO = {"Hani": ("Hans", "Hant"), "Jpan": ("Hira", "Kana")}
 _FOLDER = re.compile(rf"[A-Z][a-z]{{3}}({VERTICAL})?")
-_LONGEST_WORD = 6  # Clusters, in scripts that have no spaces.
+_LONGEST_WORD = 6  # This counts clusters, in scripts that have no spaces.
 
 
 def script_of(path: Path, root: Path) -> tuple[str, bool]:
-    """The script that a file's nearest folder under ``root`` is named for, or an empty name.
+    """Return the script that names a file's nearest folder under ``root``, or an empty string.
 
-    With it comes whether that folder lies in one named ``unknown``, where any code will do.
+    The second value says whether that folder is inside one named ``unknown``, where any code is
+    accepted.
     """
     names = path.relative_to(root).parent.parts
     for outer, name in reversed(list(zip(("", *names), names, strict=False))):
@@ -121,11 +123,11 @@ def script_of(path: Path, root: Path) -> tuple[str, bool]:
 
 @cache
 def _samples() -> dict[str, list[str]]:
-    """For each script, a text in each of its languages."""
+    """Return a sample text in each language, grouped by script."""
     texts: dict[str, list[str]] = {}
     for _, language in sorted(require("gflanguages", "text").LoadLanguages().items()):
         text = " ".join(value for _, value in language.sample_text.ListFields())
-        # Languages with millions of readers stand for the script, where it has any.
+        # Languages with millions of readers get more weight, and Latin uses only those.
         if len(text) > 400 and (language.script != LATIN or language.population > 3e6):
             texts.setdefault(language.script, []).extend(
                 [text] * (5 if language.population > 3e6 else 1)
@@ -134,7 +136,7 @@ def _samples() -> dict[str, list[str]]:
 
 
 def _clusters(word: str) -> list[str]:
-    """Letters, each with its marks and with the consonants that a virama joins to it."""
+    """Split a word into letters, each with its marks and the consonants that a virama joins."""
     clusters: list[str] = []
     for letter in word:
         is_mark = unicodedata.category(letter)[0] in "MC"

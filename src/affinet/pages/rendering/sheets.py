@@ -1,4 +1,4 @@
-"""Small squares of level text, and of anything else, from which training tiles are cut."""
+"""Makes sheets: small squares of horizontal text or other content, to cut training tiles from."""
 
 from random import Random
 from typing import NamedTuple
@@ -8,11 +8,11 @@ from PIL import Image
 
 from affinet.pages.judge import UNKNOWN_SCRIPT, VERTICAL
 from affinet.pages.rendering.degradation import (
+    as_handwriting,
     coarsely_scanned,
     printed,
     scanned,
     show_through,
-    unsteady,
 )
 from affinet.pages.rendering.fonts import Fonts
 from affinet.pages.rendering.graphics import GRAPHICS, Graphic, empty_bubbles
@@ -23,21 +23,21 @@ from affinet.pages.rendering.typesetting import BLOCKS, Box, ScriptSetter, Sette
 
 SIDE = 288
 TEXT_SIZE = 22.0
-_MARGIN = 64  # A tile about a place further in stays on the sheet.
+_MARGIN = 64  # A tile whose centre is at least this far from the edge stays on the sheet.
 _PLACES = 32
 _SHARES = {"prose": 40, "table": 18, "receipt": 17, "form": 7, "boxed": 9, "sparse": 9}
-# Figures are alike in most scripts, so tables of them say little about any but Latin.
+# Digits look alike in most scripts, so tables of numbers are only used for Latin.
 _OTHER_SHARES = {"prose": 85, "form": 5, "boxed": 4, "sparse": 6}
 _COARSE = 0.15
 _BY_HAND = 0.25
 
 
 class Sheet(NamedTuple):
-    """``(SIDE, SIDE)`` uint8 brightness, and (x, y) places on it that are worth a tile.
+    """A ``(SIDE, SIDE)`` uint8 grey image, and the (x, y) positions where tiles may be cut.
 
     Attributes:
-        script: As a judge names it, or empty if that is not known. Vertical text lies on its
-            side, a quarter turn counter-clockwise, so that its lines are level too.
+        script: The judge's name for the script, or empty if it is not known. Vertical text is
+            rotated 90 degrees counter-clockwise, so that its lines are horizontal too.
         is_graphic: Its text does not run in lines, so only the letters' shapes show the pose.
     """
 
@@ -51,7 +51,7 @@ class Sheet(NamedTuple):
 def sheet_of(
     brightness: np.ndarray, places: np.ndarray, is_text: bool, rng: Random, script: str = ""
 ) -> Sheet | None:
-    """None if too few of the places are clear of its edges."""
+    """Make a sheet, or return ``None`` if too few of the positions are clear of its edges."""
     places = places[((places > _MARGIN) & (places < SIDE - _MARGIN)).all(1)]
     if len(places) < 4:
         return None
@@ -60,7 +60,7 @@ def sheet_of(
 
 
 def busy_places(image: np.ndarray) -> np.ndarray:
-    """Where the image changes along both axes."""
+    """Return the positions where the image changes along both axes."""
     dy, dx = (np.abs(np.diff(image, axis=axis, append=0))[:-8, :-8] for axis in (0, 1))
     cells = SIDE // 8 - 1
     busy = np.minimum(*(d.reshape(cells, 8, cells, 8).mean((1, 3)) for d in (dx, dy)))
@@ -85,10 +85,10 @@ def _scan(ink: np.ndarray, rng: Random) -> np.ndarray:
     return (coarsely_scanned if rng.random() < _COARSE else scanned)(ink, TEXT_SIZE, rng)
 
 
-def _worn(plane: np.ndarray, places: np.ndarray, script: str, rng: Random) -> Sheet | None:
+def _degraded(plane: np.ndarray, places: np.ndarray, script: str, rng: Random) -> Sheet | None:
     ink = plane / np.float32(255)
     if rng.random() < _BY_HAND:
-        ink = unsteady(ink, TEXT_SIZE, rng)
+        ink = as_handwriting(ink, TEXT_SIZE, rng)
     ink = printed(ink, TEXT_SIZE, rng)
     if rng.random() < 0.08:
         ink = np.maximum(ink, rng.uniform(0.1, 0.3) * picture((SIDE, SIDE), TEXT_SIZE, rng))
@@ -105,12 +105,12 @@ def rendered_sheet(fonts: Fonts, rng: Random) -> Sheet:
         else:
             setter = ScriptSetter(_blank(), font, TEXT_SIZE, rng, script, in_columns)
             block = _set_block(setter, _OTHER_SHARES)
-        if sheet := _worn(*block, script + VERTICAL * in_columns, rng):
+        if sheet := _degraded(*block, script + VERTICAL * in_columns, rng):
             return sheet
 
 
 def graphic_sheet(fonts: Fonts, rng: Random) -> Sheet:
-    """A part of an answer sheet, chart or plan. Its print may be far paler than its marks."""
+    """Render part of an answer sheet, chart or plan. Its print may be far paler than its marks."""
     while True:
         graphic = Graphic((SIDE, SIDE), fonts.pick(rng), TEXT_SIZE, rng)
         rng.choices(list(GRAPHICS), list(GRAPHICS.values()))[0](graphic)
@@ -119,7 +119,8 @@ def graphic_sheet(fonts: Fonts, rng: Random) -> Sheet:
         paper = np.quantile(brightness[::4, ::4], 0.8)
         letters = graphic.text.ink > 100
         if not letters.any() or np.median(brightness[letters]) > paper - 0.15:
-            continue  # The wear has erased thin type, and nothing else shows the orientation.
+            # The degradation erased the thin text, and nothing else shows the orientation.
+            continue
         brightness = paper + (brightness - paper) * rng.choice((1, 1, rng.uniform(0.25, 0.8)))
         marks = blurred(graphic.marks.ink / np.float32(255), TEXT_SIZE * rng.uniform(0.01, 0.05))
         places = np.array(graphic.text.places).reshape(-1, 2)
@@ -128,7 +129,7 @@ def graphic_sheet(fonts: Fonts, rng: Random) -> Sheet:
 
 
 def invented_sheet(rng: Random) -> Sheet:
-    """Lines that say nothing of which way is up."""
+    """Render lines of writing whose orientation cannot be known."""
     while True:
         if rng.random() < 0.12:
             block = staves((SIDE, SIDE), TEXT_SIZE, rng)
@@ -136,12 +137,12 @@ def invented_sheet(rng: Random) -> Sheet:
             setter = Setter(_blank(), None, TEXT_SIZE, rng)
             setter.face = InventedFace(TEXT_SIZE, rng)
             block = _set_block(setter, {"prose": 1})
-        if sheet := _worn(*block, UNKNOWN_SCRIPT, rng):
+        if sheet := _degraded(*block, UNKNOWN_SCRIPT, rng):
             return sheet
 
 
-def other_sheet(text: Sheet, rng: Random) -> Sheet:
-    """A picture; or ``text`` made too small or too large to read, or seen through the paper."""
+def negative_sheet(text: Sheet, rng: Random) -> Sheet:
+    """Make a negative example: a picture, or ``text`` at an unreadable size or as show-through."""
     while True:
         draw, source = rng.random(), Image.fromarray(text.image)
         if draw < 0.12:

@@ -29,11 +29,11 @@ class Box(NamedTuple):
 
 
 class Setter:
-    """Writes on a uint8 plane of ink, in one font and a random manner.
+    """Writes on a uint8 foreground image, in one font and a random style.
 
     Attributes:
         lines: What was written, in order.
-        places: The (x, y) middle of each letter.
+        places: The (x, y) centre of each letter.
     """
 
     def __init__(self, ink: np.ndarray, font: Path | None, size: float, rng: Random) -> None:
@@ -52,7 +52,7 @@ class Setter:
         return sentence(self.rng, english)
 
     def glyphs(self, text: str) -> list[tuple[str, Glyph]]:
-        """The pieces that a text is set in."""
+        """Split a text into the pieces that are drawn, each with its glyph."""
         return [(letter, self.face.glyph(letter)) for letter in text]
 
     def _cased(self, text: str) -> str:
@@ -67,7 +67,7 @@ class Setter:
         return text
 
     def write(self, text: str, x: float, baseline: float, space: float = 0.0) -> None:
-        """``space`` widens each gap between words."""
+        """Write one line. ``space`` is added to each gap between words."""
         self.lines.append(self._cased(text))
         for letter, glyph in self.glyphs(self.lines[-1]):
             ink, y = glyph.ink, baseline
@@ -170,7 +170,7 @@ def form(setter: Setter, box: Box) -> None:
 
 
 def boxed_form(setter: Setter, box: Box) -> None:
-    """Rows of boxes, each with a caption in its top left corner and perhaps an entry below."""
+    """Draw rows of boxes, each with a caption at its top left and sometimes an entry below."""
     rng, size, top = setter.rng, setter.size, box.top
     while (bottom := top + size * rng.uniform(2.4, 4.5)) < box.bottom:
         left = box.left
@@ -194,7 +194,7 @@ def boxed_form(setter: Setter, box: Box) -> None:
 
 
 def lone_lines(setter: Setter, box: Box) -> None:
-    """One or two lines near the middle, as on a title page."""
+    """Write one or two lines near the centre, as on a title page."""
     rng, room = setter.rng, box.right - box.left
     for row in range(rng.randint(1, 2)):
         words = (
@@ -218,13 +218,13 @@ BLOCKS: dict[str, Callable[[Setter, Box], None]] = {
 
 
 class ScriptSetter(Setter):
-    """Sets a script's words, each shaped as a whole where its letters join or stack.
+    """Typesets words in a non-Latin script, shaping whole words where letters join or stack.
 
     The words mean nothing, so their order on a line is left to right in any script.
 
     Args:
-        in_columns: Lay each character on its side. The plane then shows columns of upright
-            characters once it is turned a quarter clockwise.
+        in_columns: Lay each character on its side, so that rotating the image 90 degrees clockwise
+            gives columns of upright characters.
     """
 
     def __init__(

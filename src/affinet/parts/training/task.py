@@ -22,7 +22,7 @@ class PartTask(Task):
     def __init__(self, model: ReferenceCanonicalizer, identity: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.examples, self.identity, self.stage = model, 1, identity, Stage(model)
-        moves, _, coarsely, _ = model.template.look_alikes
+        moves, _, coarsely, _ = model.template.near_symmetries
         turns = torch.arange(model.symmetry, device=moves.device) * (math.tau / model.symmetry)
         # The network is not asked what it cannot see. The refinement tells those poses apart.
         self.alike = torch.cat([moves[coarsely, :2, :2], rotation(turns)])

@@ -20,8 +20,8 @@ from affinet.geometry.matrices import matrix2, rotation
 from affinet.geometry.warp import between, centre_of, warp
 
 SIDE = 40
-# No warp carries any of a 28 x 28 image off this canvas. It is even, as SIDE is.
-_ROOMY_SIDE = 54
+# This canvas holds any warp of a 28 x 28 image. Its side is even, like SIDE.
+_CANVAS_SIDE = 54
 _IMAGES_AT_ONCE = 256
 
 
@@ -48,7 +48,7 @@ def _read_file(path: Path) -> Labelled:
 
 
 def read_affnist(path: str | os.PathLike[str]) -> Labelled:
-    """uint8 ``(N, 1, 40, 40)`` images and labels, from a ``.mat`` file or a folder of batches."""
+    """Read uint8 ``(N, 1, 40, 40)`` images and labels from a ``.mat`` file or a folder of them."""
     path = Path(path)
     if not path.is_dir():
         return _read_file(path)
@@ -56,7 +56,7 @@ def read_affnist(path: str | os.PathLike[str]) -> Labelled:
     if not files:
         raise FileNotFoundError(f"{path} has no .mat files")
     if len({re.sub(r"\d", "", file.name) for file in files}) > 1:
-        # Joining training.mat to test.mat would spoil a score without a sign.
+        # Concatenating training.mat and test.mat would silently corrupt the score.
         raise ValueError(
             f"{path} must hold numbered batches of one set, but has "
             f"{', '.join(file.name for file in files[-4:])}; name one file"
@@ -73,39 +73,39 @@ def _check(digits: Tensor) -> None:
 
 
 def centred_digits(digits: Tensor) -> Tensor:
-    """uint8 ``(N, 1, 28, 28)`` digits in a black border, as in affNIST's ``just_centered``."""
+    """Pad uint8 ``(N, 1, 28, 28)`` digits with black, as in affNIST's ``just_centered``."""
     _check(digits)
     return pad(digits, [6] * 4)
 
 
-def _window_start(inked: Tensor, draw: Tensor) -> Tensor:
-    """Choose among the windows of SIDE pixels that hold every inked row, or column."""
-    places = torch.arange(inked.shape[1], device=inked.device)
-    latest = torch.where(inked, places, len(places)).amin(1)
-    earliest = torch.where(inked, places, 0).amax(1) - SIDE + 1
+def _window_start(occupied: Tensor, draw: Tensor) -> Tensor:
+    """Choose one of the windows of SIDE pixels that contain every foreground row or column."""
+    places = torch.arange(occupied.shape[1], device=occupied.device)
+    latest = torch.where(occupied, places, len(places)).amin(1)
+    earliest = torch.where(occupied, places, 0).amax(1) - SIDE + 1
     return earliest + (draw * (latest - earliest + 1)).long()
 
 
 def _warp_and_shift(digits: Tensor, draws: Tensor) -> Tensor:
-    turn, shear, tall, wide = (2 * draws[:, :4] - 1).unbind(1)
+    angle, shear, tall, wide = (2 * draws[:, :4] - 1).unbind(1)
     tall, wide = 1 + 0.2 * tall, 1 + 0.2 * wide
     stretch_after_shear = matrix2(wide, torch.zeros_like(wide), tall * 0.2 * shear, tall)
-    linear = stretch_after_shear @ rotation((20 * turn).deg2rad())
-    size = (_ROOMY_SIDE, _ROOMY_SIDE)
+    linear = stretch_after_shear @ rotation((20 * angle).deg2rad())
+    size = (_CANVAS_SIDE, _CANVAS_SIDE)
     matrix = between(linear, centre_of(digits.shape[2:], linear), centre_of(size, linear))
-    roomy = warp(digits.float(), matrix, size, antialias=False)[:, 0].round().byte()
+    canvas = warp(digits.float(), matrix, size, antialias=False)[:, 0].round().byte()
 
-    top = _window_start(roomy.amax(2) > 0, draws[:, 4]) + SIDE
-    left = _window_start(roomy.amax(1) > 0, draws[:, 5]) + SIDE
-    windows = pad(roomy, [SIDE] * 4).unfold(1, SIDE, 1).unfold(2, SIDE, 1)
+    top = _window_start(canvas.amax(2) > 0, draws[:, 4]) + SIDE
+    left = _window_start(canvas.amax(1) > 0, draws[:, 5]) + SIDE
+    windows = pad(canvas, [SIDE] * 4).unfold(1, SIDE, 1).unfold(2, SIDE, 1)
     return windows[torch.arange(len(digits), device=digits.device), top, left][:, None]
 
 
 def look_alike(digits: Tensor, generator: torch.Generator | None = None) -> Tensor:
-    """Warp uint8 ``(N, 1, 28, 28)`` digits onto uint8 ``(N, 1, 40, 40)`` in affNIST's manner.
+    """Warp uint8 ``(N, 1, 28, 28)`` digits to uint8 ``(N, 1, 40, 40)``, as affNIST does.
 
-    Each is turned by up to 20 degrees, sheared by up to 0.2, stretched by 0.8 to 1.2 on each axis,
-    and shifted by whole pixels to any place where it loses no ink.
+    Each digit is rotated by up to 20 degrees, sheared by up to 0.2, scaled by 0.8 to 1.2 on each
+    axis, and shifted by whole pixels to any position where it is not clipped.
     """
     _check(digits)
     drawn_on = None if generator is None else generator.device

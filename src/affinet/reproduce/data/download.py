@@ -1,4 +1,4 @@
-"""Finding MNIST and Fashion-MNIST: in a folder that the user names, or else downloaded once."""
+"""Finds MNIST and Fashion-MNIST in a folder that the user names, or downloads them once."""
 
 import gzip
 import hashlib
@@ -65,7 +65,7 @@ DATA_SETS = {
 
 
 def _fault(path: Path, digest: str) -> str | None:
-    """What is wrong with a file, if anything."""
+    """Return what is wrong with a file, or ``None`` if it is intact."""
     with path.open("rb") as file:
         packed = file.read(2) == b"\x1f\x8b"
         file.seek(0)
@@ -142,7 +142,7 @@ def _checked(data_set: DataSet, folder: Path) -> Path:
 
 
 def dataset_folder(name: str, folder: Path | None = None, *, quiet: bool = False) -> Path:
-    """A folder with a data set's four IDX files, whose checksums are right.
+    """Return a folder that holds a data set's four IDX files, after verifying their checksums.
 
     Args:
         name: ``mnist`` or ``fashion-mnist``.

@@ -1,7 +1,6 @@
-"""Scale-MNIST and RS-MNIST, and their Fashion twins, as Li et al., CVPR 2024 use them.
+"""Scale-MNIST, RS-MNIST and their Fashion-MNIST versions, as in Li et al., CVPR 2024.
 
-Every image of the pool has its place and its warp fixed by the seed alone, so asking for fewer
-images gives the start of the same splits.
+The seed alone fixes each image's position and warp, so smaller splits are prefixes of larger ones.
 """
 
 from collections.abc import Callable
@@ -29,7 +28,7 @@ class Splits(NamedTuple):
 
 
 def _pool(folder: Path, sizes: Sizes) -> Labelled:
-    """The folder's training and test images together."""
+    """Return the folder's training and test images together."""
     if len(sizes) != 3 or min(sizes) < 0:
         raise ValueError(f"sizes must be counts of (train, validation, test), got {sizes}")
     parts = ("all-train", "test") if find_idx(folder, "train-images") else ("test",)
@@ -49,7 +48,7 @@ def _split(order: Tensor, sizes: Sizes, usual: Sizes, make: Callable[[Tensor], L
 
 
 def _stratified_order(labels: Tensor, generator: torch.Generator) -> Tensor:
-    """A shuffle in which every stretch has the classes in their overall shares."""
+    """Return a permutation in which every run of images has the overall class proportions."""
     places = torch.rand(len(labels), generator=generator, dtype=torch.float64)
     for label in labels.unique():
         members = labels == label
@@ -69,17 +68,17 @@ def shrink(images: Tensor, sides: Tensor) -> Tensor:
 
 
 def scale_set(folder: Path, seed: int, smallest: float = 0.3, sizes: Sizes = SCALE_SIZES) -> Splits:
-    """Images shrunk by U[smallest, 1] on their 28 x 28 canvas, as SS-CNN's generator makes them.
+    """Scale images by U[smallest, 1] on their 28 x 28 canvas, as SS-CNN's generator does.
 
     That generator keeps floats; these are rounded to 8 bits.
     """
     if not 0.05 <= smallest <= 1:
-        raise ValueError(f"smallest must be a zoom from 0.05 to 1, got {smallest}")
+        raise ValueError(f"smallest must be a scale from 0.05 to 1, got {smallest}")
     images, labels = _pool(folder, sizes)
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(labels), generator=generator)
-    zooms = smallest + (1 - smallest) * torch.rand(len(labels), generator=generator)
-    sides = (images.shape[-1] * zooms).round().long()
+    scales = smallest + (1 - smallest) * torch.rand(len(labels), generator=generator)
+    sides = (images.shape[-1] * scales).round().long()
     return _split(
         order, sizes, SCALE_SIZES, lambda rows: (shrink(images[rows], sides[rows]), labels[rows])
     )
@@ -93,12 +92,12 @@ def rotation_scale_set(
     *,
     warp_last: bool = False,
 ) -> Splits:
-    """Images turned by any angle and shrunk by U[0.3, 1], as RST-CNN's generator makes them.
+    """Rotate images by any angle and scale them by U[0.3, 1], as RST-CNN's generator does.
 
     Args:
         enlarge: Repeat each pixel 2 x 2 times, to 56 x 56.
-        warp_last: In place of that, enlarge bilinearly before the warp. Small digits then keep
-            far more detail.
+        warp_last: Instead, enlarge bilinearly before the warp. This departs from the paper's text,
+            and small digits keep far more detail.
     """
     images, labels = _pool(folder, sizes)
     generator = torch.Generator().manual_seed(seed)

@@ -1,6 +1,5 @@
 """The warps of the published protocols, and the control that removes only their leak."""
 
-
 import torch
 from torch import Tensor
 
