@@ -4,8 +4,12 @@ A page is warped in its own channels and depth, in tiles so that large scans nee
 """
 
 import itertools
+import math
 import os
+from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,14 +20,16 @@ from affinet.geometry.matrices import apply, invert_affine
 from affinet.geometry.resampling import moves_whole_pixels, resample
 from affinet.geometry.warp import between, centre_of
 from affinet.io.correction import Correction, is_sideways
+from affinet.io.exif import as_dpi
 from affinet.io.picture import Picture
 from affinet.io.pixel_limit import pixel_limit
 from affinet.io.reading import open_document
 
 _TILE_REACH = 1024  # Input pixels along the side of one tile.
-_STRIP = 256  # Columns that are turned at once, so that their source stays in the cache.
+_STRIP = 256  # Columns that are rotated at once, so that their source stays in the cache.
 _MOST_GROWTH = 4  # A page doubles at 45 degrees; a long strip has no bound.
-_UNCUT = (-torch.inf, torch.inf)
+_NO_CLIPPING = (-torch.inf, torch.inf)
+_SAME_SCALE = 1e-4  # A scale as near to 1 as this differs from it by rounding.
 _PIXELS_AT_ONCE = 1 << 18
 
 
@@ -49,7 +55,7 @@ def read_image(path: str | os.PathLike[str], page: int = 1) -> Tensor:
     """A page of an image file or a PDF as it looks: float ``(1 or 3, H, W)`` in [0, 1].
 
     Its orientation is applied, its depth is kept, and transparency is laid over a colour that
-    contrasts with the ink.
+    contrasts with the foreground.
 
     Args:
         page: Of a TIFF's or PDF's pages or an animation's frames, counted from 1.
@@ -69,7 +75,7 @@ def read_image(path: str | os.PathLike[str], page: int = 1) -> Tensor:
 def _to_planes(samples: np.ndarray, picture: Picture) -> Tensor:
     dtype = np.float32 if samples.dtype == np.uint8 else np.float64
     planes = torch.from_numpy(samples.astype(dtype)).permute(2, 0, 1)
-    if picture.has_alpha:  # Premultiplied, so that the colours of clear pixels do not bleed.
+    if picture.has_alpha:  # Premultiplied, so that the colours of transparent pixels do not bleed.
         planes[:-1] *= planes[-1] / picture.opaque
     return planes
 
@@ -84,8 +90,8 @@ def _to_samples(planes: Tensor, picture: Picture) -> np.ndarray:
     return (planes if picture.samples.dtype.kind == "f" else planes.round()).numpy()
 
 
-def _turned_whole(samples: np.ndarray, matrix: Tensor, size: tuple[int, int]) -> np.ndarray | None:
-    """If quarter turns or flips carry the page exactly onto ``size``: that, with no floats."""
+def _rearranged(samples: np.ndarray, matrix: Tensor, size: tuple[int, int]) -> np.ndarray | None:
+    """The result of quarter turns or flips that fill ``size`` exactly, or None for other warps."""
     linear = matrix[:2, :2]
     ends = centre_of(samples.shape, matrix), centre_of(size, matrix)
     samples = samples if linear[0, 0] else samples.swapaxes(0, 1)
@@ -100,36 +106,76 @@ def _turned_whole(samples: np.ndarray, matrix: Tensor, size: tuple[int, int]) ->
     return result
 
 
+def _scaled_dpi(dpi: tuple[float, float] | None, matrix: Tensor) -> tuple[float, float] | None:
+    """The resolution at which the content keeps its physical size, or its area if it is sheared."""
+    scale = math.sqrt(abs(matrix[:2, :2].det()))
+    return dpi if dpi is None or abs(scale - 1) < _SAME_SCALE else as_dpi(*dpi, scale)
+
+
 def warp_picture(
     picture: Picture, matrix: np.ndarray, size: tuple[int, int], background: np.ndarray
 ) -> Picture:
     """Resample through a ``(3, 3)`` matrix onto ``size``, filling with ``(C,)`` samples.
 
-    Quarter turns and whole-pixel shifts are lossless.
+    Quarter turns and whole-pixel shifts are lossless. A no-data value replaces the background.
     """
     exact = torch.tensor(matrix, dtype=torch.float64)
 
     def warped(samples: np.ndarray) -> np.ndarray:
-        if (whole := _turned_whole(samples, exact, size)) is not None:
+        if (whole := _rearranged(samples, exact, size)) is not None:
             return whole
-        if samples is picture.samples:
-            return _resampled(picture, exact, size, background)
-        # Extra bands are not weighted by alpha, and each is filled with its typical value.
-        fill = np.median(samples[::4, ::4], axis=(0, 1)).astype(samples.dtype)
-        return _resampled(Picture(samples, "L", picture.format), exact, size, fill)
+        if picture.no_data is not None:
+            return _resampled_with_gaps(samples, picture, exact, size)
+        layer, fill = picture, background
+        if samples is not picture.samples:
+            # Extra bands are not weighted by alpha, and each is filled with its typical value.
+            layer = Picture(samples, "L", picture.format)
+            fill = np.median(samples[::4, ::4], axis=(0, 1)).astype(samples.dtype)
+        conversions = partial(_to_planes, picture=layer), partial(_to_samples, picture=layer)
+        return _resampled(samples, exact, size, fill, *conversions)
 
     placement = picture.metadata.placement.warped(exact.numpy(), picture.size)
-    return picture.moved(warped, placement, sideways=is_sideways(exact.numpy(), picture.aspect))
+    result = picture.moved(warped, placement, sideways=is_sideways(exact.numpy(), picture.aspect))
+    return replace(result, dpi=_scaled_dpi(result.dpi, exact))
+
+
+def _resampled_with_gaps(
+    samples: np.ndarray, picture: Picture, matrix: Tensor, size: tuple[int, int]
+) -> np.ndarray:
+    """Samples with no data get zero weight, so that -9999 does not blend into its neighbours."""
+    blank = np.full(samples.shape[-1], picture.no_data, samples.dtype)
+    if not len(values := samples[picture.has_data(samples)]):
+        return np.tile(blank, (*size, 1))
+    low, high = float(values.min()), float(values.max())
+
+    def to_planes(part: np.ndarray) -> Tensor:
+        weights = picture.has_data(part)
+        planes = np.dstack([np.where(weights, part, 0), weights]).astype(np.float64)
+        return torch.from_numpy(planes).permute(2, 0, 1)
+
+    def to_samples(planes: Tensor) -> np.ndarray:
+        sums, weights = planes.permute(1, 2, 0).chunk(2, -1)
+        means = (sums / weights.clamp_min(0.5)).clamp(low, high)
+        means = means if samples.dtype.kind == "f" else means.round()
+        return np.where(weights.numpy() >= 0.5, means.numpy(), blank)
+
+    return _resampled(samples, matrix, size, blank, to_planes, to_samples)
 
 
 def _resampled(
-    picture: Picture, matrix: Tensor, size: tuple[int, int], background: np.ndarray
+    samples: np.ndarray,
+    matrix: Tensor,
+    size: tuple[int, int],
+    background: np.ndarray,
+    to_planes: Callable[[np.ndarray], Tensor],
+    to_samples: Callable[[Tensor], np.ndarray],
 ) -> np.ndarray:
+    """Each tile is converted to float planes, resampled, and converted back."""
     inverse = invert_affine(matrix)
     shrink = max(1.0, float(inverse[:2, :2].norm(dim=-1).max()))
     step, margin = max(1, int(_TILE_REACH / shrink)), shrink / 2 + 3
-    fill = _to_planes(background[None, None], picture).reshape(1, -1)
-    result = np.empty((*size, len(background)), picture.samples.dtype)
+    fill = to_planes(background[None, None]).reshape(1, -1)
+    result = np.empty((*size, len(background)), samples.dtype)
     result[:] = background
     for top, left in itertools.product(range(0, size[0], step), range(0, size[1], step)):
         tile = result[top : top + step, left : left + step]
@@ -138,14 +184,16 @@ def _resampled(
         reach = apply(inverse[:2, :2], matrix.new_tensor(corners)) + inverse[:2, 2]
         x0, y0 = (reach.amin(0) - margin).clamp_min(0).long().tolist()
         x1, y1 = (reach.amax(0) + margin + 1).clamp_min(0).long().tolist()
-        source = picture.samples[y0:y1, x0:x1]
+        source = samples[y0:y1, x0:x1]
         if source.size == 0:
             continue
         local = matrix.clone()
         local[:2, 2] += matrix[:2, :2] @ matrix.new_tensor([x0, y0]) - matrix.new_tensor(corners[0])
-        planes = _to_planes(source, picture)[None]
-        planes = resample(planes, local[None], (height, width), fill, sharp=True, levels=_UNCUT)
-        tile[:] = _to_samples(planes[0], picture)
+        planes = to_planes(source)[None]
+        planes = resample(
+            planes, local[None], (height, width), fill, sharp=True, levels=_NO_CLIPPING
+        )
+        tile[:] = to_samples(planes[0])
     return result
 
 
@@ -162,6 +210,7 @@ def corrected(page: Picture, correction: Correction | None) -> Picture:
     result = warp_picture(page, matrix, (height, width), background := page.sample_like(fill))
     for planes, value in (result.samples, background), (result.extra_bands, 0):
         if planes is not None:
+            value = value if page.no_data is None else page.no_data
             planes[:rows] = planes[height - rows :] = value
             planes[:, :columns] = planes[:, width - columns :] = value
     return result

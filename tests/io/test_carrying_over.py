@@ -437,3 +437,54 @@ def test_xmp_of_any_length_stays_in_a_jpeg(tmp_path):
     tags = exiftool(output)
     assert (tags["Source"], tags["Coverage"], tags["Format"], dropped) == (long, long, "kept", [])
     assert "Warning" not in tags
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "bmp"])
+@pytest.mark.parametrize(
+    ("change", "dpi"),
+    [
+        (correction([[0.5, 0, -0.25], [0, 0.5, -0.25]], (48, 64)), (100, 50)),
+        (correction([[0, 2, 0.5], [-2, 0, 254.5]], (256, 192)), (200, 400)),
+        (TILT, (200, 100)),
+    ],
+)
+def test_scaled_content_keeps_its_physical_size(tmp_path, suffix, change, dpi):
+    exif = Image.Exif()
+    exif.update({282: 200, 283: 100, 296: 2})
+    Image.fromarray(RAMPS).save(path := tmp_path / f"a.{suffix}", dpi=(200, 100), exif=exif)
+    assert read_picture(rewrite(path, change)[0]).dpi == pytest.approx(dpi, abs=0.05)
+
+
+@pytest.mark.parametrize("bands", [1, 4])
+@pytest.mark.parametrize(
+    ("dtype", "text"),
+    [("u1", "0"), ("u1", "255"), ("i2", "-9999"), ("f4", "nan"), ("f4", "-3.40282346639e+38")],
+)
+def test_added_corners_hold_no_data_and_gaps_do_not_blend(tmp_path, dtype, text, bands):
+    blank = np.array(float(text)).astype(dtype)
+    samples = np.full((96, 128, bands), 100, dtype)
+    samples[:, 100:], samples[10:20, 10:20], samples[40:60, 40:60] = 50, 200, blank
+    options = {"photometric": "rgb", "extrasamples": ["unspecified"]} if bands > 1 else {}
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, samples.squeeze(), extratags=[(42113, "s", 0, text)], **options)
+    assert np.ptp(read_picture(path).to_array()[0, 15, [15, 110]]) > 0.5
+    output, dropped = rewrite(path, TILT._replace(margins=(0, 5)))
+    result = np.atleast_3d(tifffile.imread(output))
+    gaps = np.isnan(result) | (result == blank)
+    assert gaps[[0, 0, -1, -1], [8, -8, 8, -8]].all()
+    assert gaps[:, :5].all()
+    assert 50 <= result[~gaps].min() <= result[~gaps].max() <= 200
+    x, y, _ = (TILT.matrix @ (50, 50, 1)).round().astype(int)
+    around = np.s_[y - 18 : y + 18, x - 18 : x + 18]
+    assert gaps[around].sum() == pytest.approx(400 * bands, rel=0.03)
+    np.testing.assert_allclose(result[around][~gaps[around]], 100, 1e-6)
+    with tifffile.TiffFile(output) as tiff:
+        assert (tiff.pages[0].tags[42113].value, dropped) == (text, [])
+
+
+def test_a_no_data_index_is_dropped_with_the_order_of_the_palette(tmp_path):
+    table = np.tile(np.arange(256, dtype=np.uint16) * 257, (3, 1))
+    path, tags = tmp_path / "a.tif", [(42113, "s", 0, "7")]
+    tifffile.imwrite(path, RAMPS[..., 0], colormap=table, extratags=tags)
+    output, dropped = rewrite(path, TILT)
+    assert (42113 in Image.open(output).tag_v2, dropped) == (False, ["no-data value"])

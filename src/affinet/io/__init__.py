@@ -1,1 +1,1 @@
-"""Documents in and out; finding and naming files."""
+"""Finding, reading and writing images and PDFs. Nothing here imports torch."""

@@ -10,15 +10,15 @@ from affinet.io.metadata import Metadata
 from affinet.io.orientation import Placement, flips
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_SURVEY_PIXELS = 1 << 18
+_SAMPLED_PIXELS = 1 << 18
 _SQUARE = 1.002  # Resolutions as near as this differ by rounding.
-_MOST_ASPECT = 5  # A fax has up to 408 x 98 dpi. More is a header's mistake.
+_MOST_ASPECT = 5  # A fax has up to 408 x 98 dpi. A higher ratio is a mistake in the header.
 
 
 def _range_of(samples: np.ndarray) -> tuple[float, float]:
     if samples.dtype in (np.uint8, np.uint16):
         return 0.0, float(np.iinfo(samples.dtype).max)
-    return min(float(samples.min()), 0.0), max(float(samples.max()), 1.0)
+    return float(samples.min(initial=0)), float(samples.max(initial=1))
 
 
 def unpremultiplied(samples: np.ndarray) -> np.ndarray:
@@ -49,6 +49,7 @@ class Picture:
         palette: ``(N, C)`` colours in use, if the file has a palette.
         options: What else its format needs to save it alike, such as a TIFF's compression.
         extra_bands: ``(H, W, N)`` samples that are neither colour nor alpha, such as infrared.
+        no_data: The value of samples that hold no measurement, as in a GeoTIFF. It may be NaN.
         transposed: Its rows were the file's columns.
         typeset_turns: For a typeset PDF page, the clockwise quarter turns that make it upright.
     """
@@ -63,6 +64,7 @@ class Picture:
     options: dict[str, object] = field(default_factory=dict)
     metadata: Metadata = field(default_factory=Metadata)
     extra_bands: np.ndarray | None = None
+    no_data: float | None = None
     transposed: bool = False
     typeset_turns: int | None = None
 
@@ -89,15 +91,21 @@ class Picture:
     @cached_property
     def levels(self) -> tuple[float, float]:
         """The sample values that stand for 0 and 1. Only uint8 and uint16 have a fixed range."""
-        return _range_of(self.samples[..., : -1 if self.has_alpha else None])
+        colours = self.samples[..., : -1 if self.has_alpha else None]
+        return _range_of(colours if self.no_data is None else colours[self.has_data(colours)])
 
     @cached_property
     def opaque(self) -> float:
         """The value of alpha that hides what is behind."""
         return _range_of(self.samples[..., -1])[1]
 
+    def has_data(self, samples: np.ndarray) -> np.ndarray:
+        """Which of some of its samples differ from the no-data value, which it must have."""
+        blank = samples.dtype.type(self.no_data)
+        return ~np.isnan(samples) if np.isnan(blank) else samples != blank
+
     def oriented(self, orientation: int) -> "Picture":
-        """Stored pixels, turned and mirrored as a value of EXIF's orientation tag asks."""
+        """Stored pixels, rotated and mirrored as a value of EXIF's orientation tag asks."""
         if orientation == 1:
             return self
         down, across = flips(orientation)
@@ -113,7 +121,7 @@ class Picture:
         """With ``move`` applied to the samples and to any extra bands.
 
         Args:
-            sideways: Its rows become columns. A fax's two resolutions turn with it.
+            sideways: Its rows become columns. The two resolutions are then swapped.
         """
         return replace(
             self,
@@ -130,11 +138,11 @@ class Picture:
 
     def sample_like(self, colour: np.ndarray) -> np.ndarray:
         """The ``(C,)`` samples of the pixel that looks most like a colour of :meth:`appearance`."""
-        survey = self._survey()
-        distance = np.abs(self.appearance(survey) - np.float32(colour)).sum(-1)
-        if self.has_alpha:  # Among equals, a clear pixel is the background.
-            distance += 1e-3 * self._coverage(survey[:, -1])
-        return survey[distance.argmin()]
+        pixels = self._sampled_pixels()
+        distance = np.abs(self.appearance(pixels) - np.float32(colour)).sum(-1)
+        if self.has_alpha:  # Among equals, a transparent pixel is the background.
+            distance += 1e-3 * self._coverage(pixels[:, -1])
+        return pixels[distance.argmin()]
 
     def _coverage(self, alpha: np.ndarray) -> np.ndarray:
         return (alpha.astype(np.float32) / self.opaque).clip(0, 1)
@@ -144,6 +152,8 @@ class Picture:
         low, high = self.levels
         stored = samples[..., : -1 if self.has_alpha else None]
         exact = stored.astype(np.promote_types(stored.dtype, np.float32))
+        if self.no_data is not None:  # It may be NaN, or so far out of range that it overflows.
+            exact = np.nan_to_num(exact, nan=low).clip(low, high)
         unit = ((exact - low) / (high - low)).clip(0, 1).astype(np.float32, copy=False)
         return (1 - unit[..., :3]) * (1 - unit[..., 3:]) if self.mode.startswith("CMYK") else unit
 
@@ -153,24 +163,24 @@ class Picture:
         if not self.has_alpha:
             return colours
         alpha = self._coverage(samples[..., -1:])
-        return (colours * alpha + self._backdrop * (1 - alpha)).clip(0, 1)
+        return (colours * alpha + self._background * (1 - alpha)).clip(0, 1)
 
-    def _survey(self) -> np.ndarray:
-        step = max(1, int((self.size[0] * self.size[1] / _SURVEY_PIXELS) ** 0.5))
+    def _sampled_pixels(self) -> np.ndarray:
+        step = max(1, int((self.size[0] * self.size[1] / _SAMPLED_PIXELS) ** 0.5))
         return self.samples[::step, ::step].reshape(-1, self.samples.shape[-1])
 
     @cached_property
-    def _backdrop(self) -> np.ndarray:
-        """What transparency is laid over: a colour that contrasts with the ink."""
+    def _background(self) -> np.ndarray:
+        """The colour behind transparent pixels, which contrasts with the foreground."""
         alpha = self.samples[..., -1]
         shown = self.samples[alpha > alpha.max() / 2]
         if len(shown) == 0:
             return np.ones(1, np.float32)
-        colours = self._colours(shown[:: max(1, len(shown) // _SURVEY_PIXELS)])
+        colours = self._colours(shown[:: max(1, len(shown) // _SAMPLED_PIXELS)])
         luma = colours @ _LUMA if colours.shape[1] == 3 else colours[:, 0]
         contrast = np.abs(luma - np.median(luma))
         is_paper = (contrast < 0.1).mean() > 0.6 and (contrast > 0.3).mean() > 0.002
         if is_paper and len(shown) > 0.45 * alpha.size:
-            # Ink on opaque paper with clear corners, as an editor leaves it after a turn.
+            # An opaque page with transparent corners, as an editor leaves it after rotating.
             return np.median(colours, axis=0)
         return np.full(1, luma.mean() < 0.5, np.float32)

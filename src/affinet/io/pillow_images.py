@@ -1,4 +1,4 @@
-"""Between Pillow's images and pictures."""
+"""Converting between Pillow's images and pictures."""
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -46,17 +46,17 @@ def stored_picture(image: Image.Image) -> Picture:
 
 
 def picture_of(image: Image.Image) -> Picture:
-    """What the image's file would give: its depth, alpha and palette, turned as it asks.
+    """What the image's file would give: its depth, alpha and palette, with its orientation applied.
 
     The image is not changed. Pillow holds 16-bit colour in 8 bits, so those are all there is.
     """
     if isinstance(image, TiffImageFile) and image.tile and image.filename and image.fp:
-        # Pillow would map the named file, and then it garbles a turned page.
+        # Pillow would map the named file, and then it garbles a rotated page.
         page, file = image.tell(), image.fp
         file.seek(0)
         (image := TiffImageFile(file)).seek(page)
     picture = stored_picture(image)
-    # Pillow turns a TIFF as it decodes it, and drops the tag.
+    # Pillow rotates a TIFF as it decodes it, and drops the tag.
     xmp = None if image.format == "TIFF" else image.info.get("xmp")
     return picture.oriented(orientation_in(exif_of(image), xmp))
 

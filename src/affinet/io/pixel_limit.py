@@ -1,4 +1,4 @@
-"""How many pixels a page may have. A format asks here, and so takes no argument for it."""
+"""The limit on the pixels of a page. Formats read it here, so none takes it as an argument."""
 
 import threading
 from collections.abc import Iterator

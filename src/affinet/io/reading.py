@@ -37,11 +37,18 @@ def _cause(error: Exception) -> str:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _naming_file(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Decoders raise anything from SyntaxError to struct.error.
         raise BrokenImage(f"{path}: {_cause(error)}") from error
+
+
+def _is_finite(page: Picture) -> bool:
+    if page.samples.dtype.kind != "f":
+        return True
+    samples = page.samples if page.no_data is None else page.samples[page.has_data(page.samples)]
+    return bool(np.isfinite(samples).all())
 
 
 @dataclass(frozen=True)
@@ -58,19 +65,19 @@ class Document:
 
     def pages_near(self, wanted: int) -> Generator[tuple[int, Picture], None, None]:
         """The same with their numbers, less any before ``wanted`` that can be passed over."""
-        with _blaming(self.path):
+        with _naming_file(self.path):
             self.file.seek(0)
             for number, page in self.format.read_near(self.file, wanted):
-                if page.samples.dtype.kind == "f" and not np.isfinite(page.samples).all():
+                if not _is_finite(page):
                     raise Refused("the image holds NaN or infinite values")
                 yield number, page
 
     def check_rewritable(self) -> None:
-        with _blaming(self.path):
+        with _naming_file(self.path):
             self.format.check_rewritable(self.file)
 
 
-def _without_waiting(path: str, flags: int) -> int:
+def _open_nonblocking(path: str, flags: int) -> int:
     """Opening a pipe that nothing writes to would block for ever."""
     if not stat.S_ISFIFO(os.stat(path).st_mode):
         return os.open(path, flags)
@@ -98,10 +105,10 @@ def open_document(path: str | os.PathLike[str]) -> Iterator[Document]:
             page is past the limit on pixels.
     """
     path = Path(path)
-    with _blaming(path):
-        file = open(path, "rb", opener=_without_waiting)  # noqa: SIM115
+    with _naming_file(path):
+        file = open(path, "rb", opener=_open_nonblocking)  # noqa: SIM115
     with file:
-        with _blaming(path):
+        with _naming_file(path):
             document = _recognised(path, file)
         yield document
 

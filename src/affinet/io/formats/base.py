@@ -46,12 +46,12 @@ def with_updated_metadata(page: Picture) -> Picture:
 
 
 class Outcome(NamedTuple):
-    """What straightening makes of a file, as far as the choice of a format goes.
+    """The facts about a straightened file that decide its format.
 
     Attributes:
         sample: One of its pages, as read.
         longest_side: Of any page, once straightened.
-        exact: No page is resampled; whole pixels move.
+        exact: No page is resampled, since only whole pixels move.
     """
 
     sample: Picture
@@ -61,7 +61,7 @@ class Outcome(NamedTuple):
 
 
 class Format(ABC):
-    """Reads a kind of file, and writes it or names the format that stands in for it."""
+    """Reads a kind of file, and writes it or names the format to write instead."""
 
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
@@ -76,7 +76,7 @@ class Format(ABC):
 
     @abstractmethod
     def read(self, file: IO[bytes]) -> Iterator[Picture]:
-        """Decode the pages one at a time, each turned as its metadata asks."""
+        """Decode the pages one at a time, each with its orientation applied."""
 
     def read_near(self, file: IO[bytes], number: int) -> Iterator[tuple[int, Picture]]:
         """Pages with their numbers from 1, starting as near before ``number`` as the format can."""
@@ -134,7 +134,7 @@ class Format(ABC):
     ) -> list[str]:
         """Save ``source`` with its corrected ``pages``, which are computed only when asked for.
 
-        A format that can turn a page without encoding it again overrides this.
+        A format that can rotate a page without encoding it again overrides this.
 
         Returns:
             Plain names of whatever the source holds that could not be carried over.

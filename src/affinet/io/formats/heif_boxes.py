@@ -250,7 +250,7 @@ def _parents(heif: Heif) -> dict[int, int]:
 
 
 def _turns_by_item(heif: Heif, quarter_turns: Sequence[int]) -> dict[int, int]:
-    """The rotation of each image but the tiles, which turn as part of their grid."""
+    """The rotation of each image but the tiles, which rotate as part of their grid."""
     parents = _parents(heif)
     tiles = {
         tile

@@ -150,7 +150,7 @@ def _update_mp_index(
 ) -> None:
     """Prepare the index of a multi-picture file for ``growth`` more bytes at ``position``.
 
-    Previews turn with the image. A gain map or a depth map takes the image's orientation anyway.
+    Previews rotate with the image. A gain map or a depth map takes the image's orientation anyway.
     """
     editor = TiffEditor(data[index])
     layout = struct.Struct(editor.order + "III4x")

@@ -57,6 +57,8 @@ _VITAL_TAGS = frozenset(
     )
 )
 _REDUCED_OR_MASK, _OLD_REDUCED = 0b101, 2
+_NO_DATA = 42113
+_WHOLE_BYTES = 8, 16, 24, 32, 64  # Bits in a sample.
 _MOST_CHANNELS = 8
 _LARGE = 1 << 25  # Pixels.
 
@@ -187,6 +189,27 @@ def _metadata(page: Any, file: IO[bytes]) -> Metadata:
     return exif.metadata_in_tags(tags, names)
 
 
+def _with_no_data(picture: Picture, page: Any) -> Picture:
+    """GDAL's tag is a number as text. It is dropped if the samples are not saved as stored."""
+    tags = dict(picture.metadata.tags)
+    if not isinstance(tag := tags.pop(_NO_DATA, None), Value):
+        return picture
+    dtype, inverts = picture.samples.dtype, page.photometric == PHOTOMETRIC.MINISWHITE
+    if inverts or page.photometric == PHOTOMETRIC.PALETTE or page.bitspersample not in _WHOLE_BYTES:
+        metadata = replace(picture.metadata, tags=tags).dropping([Dropped.NO_DATA])
+        return replace(picture, metadata=metadata)
+    with suppress(ValueError):
+        value = float(tag.data.partition(b"\0")[0].replace(b",", b"."))
+        if dtype.kind == "f":  # Programs round the largest float32 when they print it.
+            most = float(np.finfo(dtype).max)
+            return replace(
+                picture, no_data=value if np.isinf(value) else np.clip(value, -most, most)
+            )
+        if value.is_integer() and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+            return replace(picture, no_data=value)
+    return picture  # No sample can have that value.
+
+
 def _tags_to_write(metadata: Metadata) -> Directory:
     tags = {tag: value for tag, value in metadata.tags.items() if tag not in exif.RESOLUTION}
     if metadata.comment:
@@ -294,13 +317,14 @@ class Tiff(Format):
                 else:
                     picture = _decode(page, mode).oriented(orientation)
                 metadata = _metadata(page, file).dropping(following)
-                yield replace(
+                picture = replace(
                     picture,
                     dpi=(dpi[1], dpi[0]) if dpi and orientation > 4 else dpi,
                     icc=icc,
                     options=_options(page),
                     metadata=replace(metadata, placement=Placement(orientation)),
                 )
+                yield _with_no_data(picture, page)
 
     def cannot_hold(self, page: Picture) -> list[str]:
         metadata, names = page.metadata, super().cannot_hold(page)

@@ -1,4 +1,4 @@
-"""Going through the files. They may be done in any order, but are named and reported in one."""
+"""Running over the files. They may finish in any order, but are named and reported in order."""
 
 import re
 from collections import deque
@@ -8,8 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from affinet.io.output import Draft, OutputFolder
-from affinet.tasks.straightening.file import Drafted, FileCorrector, changed_meanwhile, failure
-from affinet.tasks.straightening.results import Failure, PageResult
+from affinet.tasks.straightening.file import (
+    Drafted,
+    Failure,
+    FileCorrector,
+    PageResult,
+    changed_meanwhile,
+    failure,
+)
 from affinet.tasks.straightening.workers import WorkerDied, Workers
 
 _AHEAD = 32  # Files for each job that may wait for a slow one before them.

@@ -24,7 +24,7 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 
 
 class WorkerDied(Exception):
-    """The message says how."""
+    """A worker process ended. The message says how."""
 
 
 def _send(pipe: IO[bytes] | None, message: object) -> None:
@@ -33,7 +33,7 @@ def _send(pipe: IO[bytes] | None, message: object) -> None:
 
 
 def serve() -> None:
-    """A worker's life: take the function, and then answer calls until the caller is gone."""
+    """Run a worker: receive the function, and then answer calls until the caller is gone."""
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not get among the answers.
     logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Its remarks name no file.
@@ -50,7 +50,7 @@ def serve() -> None:
             _send(answers, (answer, [str(warning.message) for warning in caught]))
 
 
-def _unfit(cause: object) -> ValueError:
+def _not_importable(cause: object) -> ValueError:
     return ValueError(
         f"with several jobs the model is sent to other processes, so its classes must be in a "
         f"module that they can import ({cause})"
@@ -77,7 +77,7 @@ class Workers:
         try:
             self._function = pickle.dumps(function)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise _unfit(error) from error
+            raise _not_importable(error) from error
         threads = str(max(1, torch.get_num_threads() // count))
         names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
         self._environment = os.environ | dict.fromkeys(names, threads)
@@ -110,7 +110,7 @@ class Workers:
                 start_new_session=True,  # So Ctrl-C reaches only the caller, who then ends them.
             )
         if (problem := self._ask(process, self._function)) is not None:
-            raise _unfit(problem)
+            raise _not_importable(problem)
         return process
 
     def _ask(self, process: subprocess.Popen[bytes], message: object) -> Any:

@@ -223,9 +223,9 @@ def _sliced(quad: np.ndarray) -> list[np.ndarray]:
 def _level_rectangle(annotation: Any, rect: Rectangle, matrix: Matrix) -> Rectangle:
     """It follows its centre. A box is scaled with the page, and an icon is not."""
     is_box = str(annotation.get("/Subtype")) in ("/Widget", "/FreeText", "/Stamp")
-    zoom = math.sqrt(abs(matrix.a * matrix.d - matrix.b * matrix.c)) if is_box else 1
+    scale = math.sqrt(abs(matrix.a * matrix.d - matrix.b * matrix.c)) if is_box else 1
     x, y = centre(rect)
-    return (shift(-x, -y) @ Matrix(zoom, 0, 0, zoom, *matrix.transform((x, y)))).transform(rect)
+    return (shift(-x, -y) @ Matrix(scale, 0, 0, scale, *matrix.transform((x, y)))).transform(rect)
 
 
 def move_annotations(pdf: pikepdf.Pdf, page: Any, matrix: Matrix, shown: Rectangle) -> None:

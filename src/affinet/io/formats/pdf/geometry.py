@@ -66,7 +66,7 @@ def clip(box: Rectangle) -> bytes:
 
 
 class Frame(NamedTuple):
-    """What a viewer shows of a page: ``box``, turned clockwise by ``rotate`` degrees."""
+    """What a viewer shows of a page: ``box``, rotated clockwise by ``rotate`` degrees."""
 
     box: Rectangle
     rotate: int
@@ -127,6 +127,6 @@ def plan(before: Frame, pixels: tuple[int, int], correction: Correction) -> Move
     on_screen = shift(-width / 2, -height / 2) @ Matrix(a, b, c, d, x, y)
     matrix = before.to_screen @ on_screen @ after.from_screen
 
-    turns = max(abs(matrix.a - 1), abs(matrix.b), abs(matrix.c), abs(matrix.d - 1)) > 1e-6
-    shifts = turns or max(abs(matrix.e), abs(matrix.f)) > pixel or box is not before.box
+    rotates = max(abs(matrix.a - 1), abs(matrix.b), abs(matrix.c), abs(matrix.d - 1)) > 1e-6
+    shifts = rotates or max(abs(matrix.e), abs(matrix.f)) > pixel or box is not before.box
     return Move(before, after, matrix if shifts else Matrix(), shifts)

@@ -13,15 +13,16 @@ from pypdfium2 import raw
 from affinet.io.formats.pdf.geometry import Frame
 from affinet.io.pixel_limit import pixel_limit
 
-_DPI = 200  # For a page that is no scan. Type of 6 points is still 17 pixels high.
+_DPI = 200  # For a page that is not a scan. Type of 6 points is still 17 pixels high.
 _AMPLE_PIXELS = 12_000_000  # Above A4 at 300 dpi; more only costs time.
-SCAN_COVERS = 0.25  # Of the page. A scan that was turned by 45 degrees covers under half.
-_LEAST_SCAN_DPI, _LEAST_SCAN_PIXELS = 99, 1_000_000  # Under both, an image is a backdrop.
+SCAN_COVERS = 0.25  # Of the page. A scan that was rotated by 45 degrees covers under half.
+_LEAST_SCAN_DPI, _LEAST_SCAN_PIXELS = 99, 1_000_000  # Under both, an image is a background.
 _LONGEST_SIDE = 60_000  # PDFium draws no image that is stretched much further.
 
 
 class Survey(NamedTuple):
-    """
+    """How a page is to be rendered.
+
     Attributes:
         pixels: The (height, width) to render at.
     """

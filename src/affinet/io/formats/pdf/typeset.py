@@ -115,7 +115,7 @@ class _Preview:
 
 
 def _is_more_than_stamps(runs: list[_Run], pictures: list[Rectangle], frame: Frame) -> bool:
-    """Whether the pictures are figures or a backdrop to this text, and not a scan that it marks."""
+    """Whether the pictures are figures or a background, and not a scan that this text marks."""
     body = [run for run in runs if run.in_body]
     if _amount(body) >= _BODY_TEXT:
         return True
@@ -178,7 +178,7 @@ def typeset_turns(page: pdfium.PdfPage, frame: Frame) -> int | None:
     if votes[0] >= _ENOUGH_TO_STAY * sum(votes):
         return 0
     if has_graphics and _amount(level) < _PARAGRAPH and not any(run.in_body for run in level):
-        return None  # A note along the edge does not say which way up a drawing is.
+        return None  # A note along the edge does not say how a drawing is oriented.
     turns = votes.index(max(votes))
     # Columns have upright matrices, or else run down the page in a font whose glyphs are rotated.
     return 0 if (turns, frame.rotate) == (3, 0) and _is_vertical_script(page) else turns
