@@ -24,7 +24,7 @@ def random_affine(
 ) -> tuple[Tensor, Tensor]:
     """Warp float ``(B, C, H, W)`` images as torchvision's RandomAffine does, each by its own pose.
 
-    The warp is about the canvas's middle, the canvas stays, and the fill is 0.
+    The warp is about the image centre, the size is unchanged, and the fill is 0.
 
     Returns:
         The images, and the ``(B, 2, 2)`` linear maps.
@@ -45,7 +45,7 @@ def random_affine(
 def warp_about_ink(
     images: Tensor, ranges: PoseRanges, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
-    """:func:`random_affine` with only its leak taken away: the centroid goes to the middle."""
+    """Warp like :func:`random_affine`, but centre the centroid, which removes only the leak."""
     linear, size = ranges.sample(len(images), generator=generator), images.shape[2:]
     matrix = between(linear, centroids_of(images), centre_of(size, linear))
     return warp(images, matrix, size, mode="nearest", antialias=False), linear

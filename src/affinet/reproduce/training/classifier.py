@@ -1,4 +1,4 @@
-"""Training a classifier on images in random poses, and augmentation that moves no pixel."""
+"""Trains a classifier on images in random poses, and provides photometric augmentation."""
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ _DIGIT_VARIANCE = 50.0  # In px², of a full-size MNIST digit, summed over both 
 
 
 def softened(images: Tensor, weight: Tensor) -> Tensor:
-    """Each pixel takes this share of each neighbour. It wraps round the edges."""
+    """Blur by mixing ``weight`` of each neighbour into each pixel, wrapping at the edges."""
     for axis in (2, 3):
         images = images + weight * (images.roll(1, axis) + images.roll(-1, axis) - 2 * images)
     return images
@@ -26,7 +26,7 @@ def softened(images: Tensor, weight: Tensor) -> Tensor:
 def shaded(images: Tensor, strength: float) -> Tensor:
     """Vary the gamma, light the object unevenly, and blur it in proportion to its size.
 
-    Uneven light shifts the ink's moments, so a network behind them meets slightly different frames.
+    Uneven light shifts the foreground's moments, so the network sees slightly different frames.
     """
     count, device = len(images), images.device
 
@@ -52,7 +52,7 @@ MILD = PoseRanges(angle=10, scale=(0.9, 1.1), shear=5, shift=0.04)
 
 
 class ClassifyTask(Task):
-    """Cross-entropy on square float images, which lie on the model's device with their labels.
+    """Trains by cross-entropy. The square float images are on the model's device with their labels.
 
     Args:
         distortion: As for :func:`pose_images`.

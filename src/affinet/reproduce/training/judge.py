@@ -1,4 +1,4 @@
-"""Training a :class:`PolarCNN` to tell an object's class and orientation, from upright examples.
+"""Trains a :class:`PolarCNN` to predict an object's class and orientation, from upright examples.
 
 Nine examples in ten are soon too easy to teach anything. Hard ones are drawn more often, and
 weighted down to match, so the loss keeps its minimum.
@@ -32,7 +32,7 @@ class HardFirst(nn.Module):
         return self.network(images)
 
     def draw(self, count: int) -> tuple[Tensor, Tensor]:
-        """The examples' indices, and weights for their losses that sum to 1."""
+        """Draw examples, and return their indices and weights for their losses that sum to 1."""
         odds = (torch.where(self.difficulty < 0, _UNSEEN, self.difficulty) + 0.005).sqrt()
         drawn = torch.multinomial(odds, count)
         weights = 1 / odds[drawn]
@@ -44,7 +44,7 @@ class HardFirst(nn.Module):
 
 
 Turned = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""From upright uint8 images to centred ones in random poses, and their clockwise radians."""
+"""Maps upright uint8 images to centred ones in random poses, and their clockwise radians."""
 
 _POSE_SHARE = 0.3
 _POSE_WIDTH = math.radians(18)
@@ -58,7 +58,7 @@ class _Learner(HardFirst):
 
 
 class JudgeTask(Task):
-    """One softmax over all turns and classes. It draws its own batches, hard examples first.
+    """Trains one softmax over all rotations and classes, on batches that favour hard examples.
 
     Args:
         bfloat16: Run the network in that type, which is faster where the processor has it.
@@ -77,7 +77,7 @@ class JudgeTask(Task):
         self.identity = {"images": self.examples, "network": describe(network)}
 
     def _read(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """Log-probabilities of the true class at each turn, and the true angles."""
+        """Return the true class's log-probability at each rotation, and the true angles."""
         device = self.model.difficulty.device
         images, angles = self.turned(self.images[indices.cpu()].to(device))
         with torch.autocast(device.type, torch.bfloat16, enabled=self.in_bfloat16):

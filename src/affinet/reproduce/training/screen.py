@@ -1,4 +1,4 @@
-"""Training a :class:`Screen` to tell digits from decoys: speckle, stains, solids and scribbles."""
+"""Trains a :class:`Screen` to tell digits from decoys: speckle, stains, solids and scribbles."""
 
 import math
 
@@ -30,7 +30,7 @@ def _smooth_noise(count: int, knots: tuple[int, int] = (3, 14)) -> Tensor:
 
 
 def _edge(inside: Tensor) -> Tensor:
-    """From a distance inside an outline to a mask with an edge a pixel wide."""
+    """Convert a distance inside an outline to a mask with a one-pixel edge."""
     return (inside * SIDE / 2 + 0.5).clamp(0, 1)
 
 
@@ -52,7 +52,7 @@ def _textured(masks: Tensor) -> Tensor:
 
 
 def speckle(count: int) -> Tensor:
-    """Dots that cover from 0.5% to half of a patch, or of the whole image."""
+    """Draw dots that cover from 0.5% to half of a patch, or of the whole image."""
     dots = torch.rand(count, 1, SIDE, SIDE) < _uniform(math.log(0.005), math.log(0.5), count).exp()
     tones = 1 - _uniform(-1, 1, count).relu() * torch.rand(dots.shape)
     return dots * tones * _polygons(count, 0.6, 2.0, 0.1)
@@ -64,7 +64,7 @@ def stains(count: int) -> Tensor:
 
 
 def solids(count: int) -> Tensor:
-    """A body with parts added, and with a notch or a slit cut out."""
+    """Draw a shape with parts added, and with a notch or a slit cut out."""
     xs, ys = _coordinates()
     body = _polygons(count, 0.45, 0.9, 0.1)
     for _ in range(2):
@@ -75,13 +75,13 @@ def solids(count: int) -> Tensor:
 
 
 def scribbles(count: int) -> Tensor:
-    """The level lines of noise: many more strokes than a character has."""
+    """Draw contours of noise, which have many more strokes than a character has."""
     lines = (_uniform(1.2, 2, count) - 4 * _smooth_noise(count, (6, 12)).abs()).clamp(0, 1)
     return _textured(lines * _polygons(count, 0.5, 0.95, 0.1))
 
 
 def decoys(count: int) -> Tensor:
-    """Float ``(count, 1, 28, 28)``, drawn with torch's global generator."""
+    """Draw float ``(count, 1, 28, 28)`` decoys with torch's global generator."""
     kinds = (speckle, stains, scribbles, solids, solids, solids)
     made = torch.cat([kind(math.ceil(count / len(kinds))) for kind in kinds])
     return made[torch.randperm(len(made))[:count]]
@@ -91,7 +91,7 @@ _RANGES = PoseRanges(scale=(0.8, 1.2), shear=25)
 
 
 def _as_scanned(images: Tensor) -> Tensor:
-    """Larger, with sharp edges, and strokes from a pen's to a marker's."""
+    """Enlarge and sharpen images, with strokes from pen width to marker width."""
     large = interpolate(images, scale_factor=1.5, mode="bicubic")
     level = large.amax((1, 2, 3), keepdim=True) * (
         0.15 + 0.65 * torch.rand_like(large[..., :1, :1])
