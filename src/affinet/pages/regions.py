@@ -20,11 +20,10 @@ from affinet.pages.way_up import SAME_AXIS, SQUARE, Reading
 
 _CELLS = 24  # Along a page's longer side. A tile or a rule covers its own and the adjoining ones.
 _EDGE = 0.06  # Rules within this share of an edge may be the scanner's.
-_MOST_TILES = 128
 # These were chosen on validation pages.
 _AS_IT_LIES = 3.0  # How much more the pose that a page already has counts.
 _COUNTER_CLOCKWISE = 1.4  # Sideways labels read upwards more often than downwards.
-_SIGNIFICANT = 2.0  # Standard errors by which one orientation must lead.
+_SIGNIFICANT = 2.3  # Standard errors by which one orientation must lead.
 
 
 def area_covered(places: Tensor, weights: Tensor | float, shape: torch.Size) -> float:
@@ -74,6 +73,16 @@ class Axis(NamedTuple):
         clarity = ((best - second - 0.2) / 0.5).clamp(0, 1)
         return torch.zeros_like(self.upright).scatter(1, likeliest, clarity[:, None])
 
+    @property
+    def significance(self) -> Tensor:
+        """``(4,)``, the standard errors by which each quarter turn leads its opposite.
+
+        An unknown script looks a little like a known one, so it counts against every turn.
+        """
+        counts = self.votes.sum(0)
+        leads = counts - counts.roll(2) - self.unknown.sum() / 4
+        return leads / (counts + counts.roll(2) + 1).sqrt()
+
 
 def _upright(judge: TileJudge, level: Tensor, crosswise: Tensor) -> tuple[Tensor, Tensor]:
     """Every quarter turn is judged alike, so that a liking for one of them cancels."""
@@ -87,13 +96,12 @@ def _upright(judge: TileJudge, level: Tensor, crosswise: Tensor) -> tuple[Tensor
 
 
 def survey_axis(
-    turn: float, poses: TilePoses, rules: Rules | None, judge: TileJudge, pyramid: list[Tensor]
+    poses: TilePoses, rules: Rules | None, judge: TileJudge, pyramid: list[Tensor], turn: float
 ) -> Axis:
-    chosen = (off_axis(poses.turns - turn) < 20).nonzero()[:, 0]
-    chosen = chosen[:: math.ceil(len(chosen) / _MOST_TILES) or 1]
+    chosen = off_axis(poses.turns - turn) < 20
     places, zooms, shape = poses.places[chosen], poses.zooms[chosen], pyramid[0].shape
     upright, unknown = torch.zeros(0, 4), torch.zeros(0)
-    if len(chosen):
+    if len(places):
         tiles = (judge.cut(pyramid, places, zooms, turn + more) for more in (0, 90))
         upright, unknown = _upright(judge, *tiles)
     is_text = (upright[:, :2] + upright[:, 2:]).amax(1) + unknown
@@ -127,11 +135,14 @@ def _strengths(axis: Axis, content: float, shape: torch.Size) -> Tensor:
     """``(4,)``, the area that speaks for each further quarter turn."""
     votes = axis.votes
     areas = torch.tensor([area_covered(axis.places, column, shape) for column in votes.T])
+    # Stray votes fall on both ways up alike, so only the difference between them counts.
+    counts = votes.sum(0)
+    leads = (counts - counts.roll(2)).clamp_min(0)
+    areas *= leads / (counts + 1)
     areas *= axis.text_area / areas.sum().clamp_min(1)  # Unclear tiles follow the clear ones.
     as_it_lies = (axis.turn + 90 * torch.arange(4) + 180).remainder(360).sub(180).abs() < SQUARE
     # Where some text is upright already, the drawing around it is taken to be upright too.
-    counts = votes.sum(0)
-    is_labelled = ((counts - counts.roll(2) - 0.5) / 1.5).clamp(0, 1)
+    is_labelled = (leads / math.sqrt(len(votes) / 100 + 0.5) - 0.7).clamp(0, 1)
     drawing = is_labelled * max(content - axis.text_area, 0)
     return torch.where(as_it_lies, _AS_IT_LIES * areas + drawing, areas)
 
@@ -145,16 +156,13 @@ def reading_of(
         first: What the running text along this axis says.
         content: The area that anything on the page covers.
     """
-    votes, strengths = axis.votes, _strengths(axis, content, shape)
+    strengths = _strengths(axis, content, shape)
     # Text that needs one more clockwise quarter turn than the page reads upwards on it.
     rivals = torch.maximum(
         strengths.roll(-1) / _COUNTER_CLOCKWISE, strengths.roll(1) * _COUNTER_CLOCKWISE
     )
-    best = int((strengths - torch.maximum(rivals, strengths.roll(2))).argmax())
-    counts = votes.sum(0)
-    lead = counts[best] - counts[best - 2] - axis.unknown.sum() / 4
-    significance = float(lead / (counts[best] + counts[best - 2] + 1).sqrt())
-    confidence = _probability(significance - _SIGNIFICANT, 0.3)
+    best = int((strengths - rivals).argmax())
+    confidence = _probability(float(axis.significance[best]) - _SIGNIFICANT, 0.3)
     offset = round((first.lines.alignment.turn - axis.turn) / 90) if first else 0
     agrees = first is not None and (int(first.ways.argmax()) + offset) % 4 == best
     if first and agrees:
@@ -166,7 +174,7 @@ def reading_of(
         return first._replace(up_confidence=confidence * agrees)
     if confidence < 0.5:
         return None
-    agree = (votes[:, best] > 0).to(axis.places.device)
+    agree = (axis.votes[:, best] > 0).to(axis.places.device)
     # Lines are refined along the direction in which they run.
     alignment = Alignment(axis.turn + 90 * best, 0)
     lines = Candidate(alignment, axis.places[agree], axis.zooms[agree], float(agree.sum()))

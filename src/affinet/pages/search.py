@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -36,6 +36,9 @@ _MOST_RULED_SKEW = 12.0  # Degrees by which a page without text is deskewed.
 _SLIGHT = 2.0  # Degrees by which text may differ from the rules around it.
 _RULES_SLACK = 0.5  # Degrees. Rules give a coarser angle than lines of text do.
 _PLAIN = 0.65  # The share of a page's text that must be legible in one direction.
+_SURE = 0.9  # A confidence in the orientation that needs no closer look.
+_EFFORTS = (4, 12)  # How many times more tiles each closer look reads.
+_PROMISING = 0.7  # The significance from which a second closer look may settle the orientation.
 
 Directions = list[tuple[Candidate, float]]
 
@@ -100,7 +103,7 @@ class PageSearch:
         """Whether one legible text fills the page, so that a closer look would add nothing."""
         lines = reading.lines
         legible = min(lines.support / len(lines.places), 1) * self._area(lines.places)
-        if reading.up_confidence < 0.9 or legible < _PLAIN * self._area(tile_poses(tiles).places):
+        if reading.up_confidence < _SURE or legible < _PLAIN * self._area(tile_poses(tiles).places):
             return False
         if _is_oblique(lines, 0):
             return not self._is_crossed(lines, weight=4)
@@ -126,16 +129,20 @@ class PageSearch:
     ) -> tuple[list[Reading], bool]:
         if (judge := self.steps.judge) is None:
             return readings, bool(readings) and self._is_crossed(readings[0].lines)
-        tiles = self.steps.tiling(self.pyramid, self.steps.network, thorough=True)
-        poses, content = tile_poses(tiles), regions.area_of_content(tiles, self.rules, self.shape)
         candidates = [each.lines for each in readings] + [lines for lines, _ in directions]
         turns = [lines.alignment.turn for lines in candidates]
         turns = regions.distinct_axes(turns + ([self.rules.turn] if self.rules else []))
-        axis = regions.widest(
-            [regions.survey_axis(turn, poses, self.rules, judge, self.pyramid) for turn in turns]
-        )
-        first = next((each for each in readings if not _is_oblique(each.lines, axis.turn)), None)
-        reading = regions.reading_of(axis, first, content, self.shape)
+        for effort in _EFFORTS:
+            tiles = self.steps.tiling(self.pyramid, self.steps.network, effort)
+            survey = partial(
+                regions.survey_axis, tile_poses(tiles), self.rules, judge, self.pyramid
+            )
+            axis = regions.widest([survey(turn) for turn in turns])
+            first = next((one for one in readings if not _is_oblique(one.lines, axis.turn)), None)
+            content = regions.area_of_content(tiles, self.rules, self.shape)
+            reading, turns = regions.reading_of(axis, first, content, self.shape), [axis.turn]
+            if (reading and reading.up_confidence > _SURE) or axis.significance.max() < _PROMISING:
+                break
         # Text that was overruled may be the page's own after all, so nothing else lays it over.
         if reading is None or (readings and first is None and _lays_over(reading)):
             return readings, bool(readings)

@@ -13,7 +13,6 @@ from affinet.store.architecture import Configured
 
 _SURVEY_PIXELS = 2**19  # Of each level, in judging where the detail is.
 _PROBES = 8
-_THOROUGH = 4  # How many times more tiles a thorough look reads.
 _BLOCKS = 10  # Along the longer side, in spreading tiles evenly.
 
 
@@ -98,20 +97,20 @@ class Tiling(Configured):
         return levels
 
     def forward(
-        self, pyramid: list[Tensor], network: Callable[[Tensor], PoseField], thorough: bool = False
+        self, pyramid: list[Tensor], network: Callable[[Tensor], PoseField], effort: int = 1
     ) -> Tiles | None:
         """``None`` if the image is blank.
 
         Args:
-            thorough: Read more tiles, and spread them evenly, so that lone labels are read too.
+            effort: Multiplies the number of tiles. Above 1 they are also spread evenly over the
+                image, so that lone labels are read too.
         """
-        effort = _THOROUGH if thorough else 1
         budget = effort * self.tiles
         brightness = float(pyramid[min(2, len(pyramid) - 1)].abs().max())
         levels = [self._padded(image) for image in pyramid]
         contrast, most = self.min_contrast * brightness, _PROBES + 4 * budget
         queues = [
-            self._candidates(image, contrast, thorough)[:most].tolist() for image, _ in levels
+            self._candidates(image, contrast, effort > 1)[:most].tolist() for image, _ in levels
         ]
         parts: list[Tiles] = []
 
