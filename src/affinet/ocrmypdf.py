@@ -30,7 +30,7 @@ from affinet.canonical.base import (
 from affinet.canonical.proposal import Decision, Reason
 from affinet.io.formats.pdf.rendering import typeset_turns_of
 from affinet.io.pixel_limit import limited_to
-from affinet.pages.paper import ink_reach
+from affinet.pages.paper import foreground_reach
 from affinet.pictures import read_image
 from affinet.zoo.loading import load
 
@@ -80,12 +80,12 @@ def _estimate(image: Path, options: Any, correct: str) -> Decision:
 
 
 def _growth(image: Path, found: Decision) -> float:
-    """By what factor the canvas must grow, so that the correction moves no ink off it."""
+    """By what factor the canvas must grow, so that the correction cuts off no content."""
     if not found.changed:
         return 1.0
     with _ONE_PAGE, limited_to(sys.maxsize):
         pixels = read_image(image)
-        reach = ink_reach(pixels, found.fill[0], found.matrix[0, :2, :2].double())
+        reach = foreground_reach(pixels, found.fill[0], found.matrix[0, :2, :2].double())
     return max(1.0, float((2 * reach / reach.new_tensor(pixels.shape[:0:-1])).max()))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from own_family import LongAxis
 from part_frames import BRACKET, drawn, pose
 from photo_scenes import fitted_on_landscapes, landscapes, rolled
 from PIL import ExifTags, Image
@@ -28,6 +29,10 @@ FORMATS = Path(__file__).parents[1] / "zoo" / "formats"
 
 def sideways_digits():
     return (sample_digits()[0][:2] / 255).rot90(1, (2, 3))
+
+
+def oblique_digits():
+    return rolled(sideways_digits(), torch.tensor([40.0, -50.0]))
 
 
 def oblique_pages():
@@ -54,6 +59,7 @@ FAMILIES = {
     "pages": ("text", oblique_pages, Reason.NO_TEXT),
     "parts": (fitted_bracket, turned_brackets, Reason.BLANK),
     "photos": (fitted_on_landscapes, turned_landscapes, Reason.BLANK),
+    "own": (lambda: LongAxis().eval(), oblique_digits, Reason.BLANK),
 }
 
 
@@ -77,7 +83,7 @@ def classifier():
 
 
 def test_it_is_a_canonicalizer_whose_estimate_is_its_view(canon, images):
-    assert isinstance(canon, an.Canonicalizer)
+    assert isinstance(canon, an.BaseCanonicalizer)
     view, estimate = canon(images), canon.estimate(images)
     assert view.reason == estimate.reason == [None, None]
     assert view.changed.all()
@@ -89,7 +95,8 @@ def test_it_is_a_canonicalizer_whose_estimate_is_its_view(canon, images):
 def test_it_is_saved_with_its_settings(canon, images, tmp_path):
     canon.limits, canon.min_confidence = an.Limits(zoom=500), 0.01
     canon.save(tmp_path / "saved.safetensors")
-    again = an.load(tmp_path / "saved.safetensors")
+    own = {"model": LongAxis} if isinstance(canon, LongAxis) else {}
+    again = an.load(tmp_path / "saved.safetensors", **own)
     assert (type(again), again.limits, again.min_confidence) == (type(canon), canon.limits, 0.01)
     assert torch.equal(again(images).image, canon(images).image)
     assert torch.equal(copy.deepcopy(canon)(images).image, canon(images).image)
@@ -97,7 +104,10 @@ def test_it_is_saved_with_its_settings(canon, images, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "value", "reason"),
-    [("limits", an.Limits(angle=5), Reason.PAST_LIMIT), ("min_confidence", 1.01, Reason.UNSURE)],
+    [
+        ("limits", an.Limits(angle=5), Reason.PAST_LIMIT),
+        ("min_confidence", torch.inf, Reason.UNSURE),
+    ],
 )
 def test_an_image_left_alone_is_not_turned_and_has_a_reason(canon, images, name, value, reason):
     free = canon(images)
@@ -121,6 +131,26 @@ def test_an_empty_image_gets_the_identity_and_spoils_no_other(family, canon, ima
     assert torch.equal(view.transform.matrix[1], torch.eye(3))
     assert view.image.isfinite().all()
     assert_close(view.angle[0], alone.angle[0], atol=1e-2, rtol=0)
+
+
+def test_options_are_validated_on_assignment_and_keep_their_value(canon):
+    before = {name: getattr(canon, name) for name in canon.OPTIONS}
+    wrong = [("min_confidence", value) for value in (42, -0.1, 1.01, torch.nan, "0.5", None)]
+    wrong += [("tolerance", -7), ("correct", "tilt"), ("shear", "yes"), ("limits", 30)]
+    lacking = {"tolerance": 1, "correct": "skew", "shear": True}.items()
+    for name, value in wrong + [pair for pair in lacking if pair[0] not in canon.OPTIONS]:
+        with pytest.raises((ValueError, TypeError), match=f"^{name} "):
+            setattr(canon, name, value)
+    assert {name: getattr(canon, name) for name in canon.OPTIONS} == before
+
+
+def test_a_file_gets_the_matrix_of_the_view(canon, images, tmp_path):
+    Image.fromarray((255 * images[0, 0]).round().byte().numpy()).save(source := tmp_path / "a.png")
+    options = {"model": canon, "min_confidence": 0, "turn_pixels": True, "quiet": True}
+    (result,) = an.straighten(source, tmp_path / "out", **options)
+    estimate = canon.estimate(an.read_image(source))
+    assert_close(torch.tensor(result.matrix), estimate.matrix[0], atol=1e-3, rtol=0)
+    assert an.read_image(result.output).shape[1:] == estimate.size
 
 
 def test_an_empty_batch_gives_an_empty_view(canon, images):

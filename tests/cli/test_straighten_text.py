@@ -100,7 +100,7 @@ def test_a_pipelines_options_are_flags(straighten):
 def test_a_flag_for_pages_is_refused_for_other_models(affinet, flag):
     status, _, err = affinet("straighten", "a.png", "-m", "digits", "-o", "out", *flag)
     assert status == 2
-    assert f"{flag[0]} is for models of pages" in err
+    assert f"{flag[0]} is not an option" in err or f"{flag[0]} must be one of grow;" in err
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_limits_and_threshold_leave_images_alone(digits):
     assert view.changed.tolist() == [True, False]
     assert view.angle[1].item() == pytest.approx(90, abs=25)
     torch.testing.assert_close(view.image[1], images[1])
-    canon.min_confidence = 1.01
+    canon.min_confidence = torch.inf
     assert not canon(images).changed.any()
 
 

@@ -147,7 +147,7 @@ def test_limits_and_confidence_leave_a_page_alone_and_still_give_its_angle(canon
     images = batch(turned(page(), 100))
     canon.limits = an.Limits(angle=45)
     limited = canon.estimate(images)
-    canon.limits, canon.min_confidence = None, 1.01
+    canon.limits, canon.min_confidence = None, torch.inf
     for found in (limited, canon.estimate(images)):
         assert torch.equal(found.matrix[0], torch.eye(3))
         assert miss(found.angle, 100) < 0.1
@@ -169,7 +169,7 @@ def test_saved_and_pickled_copies_keep_their_settings(canon, tmp_path):
     canon.shear, canon.tolerance = True, 2.0
     canon.save(tmp_path / "mine.safetensors")
     for twin in (an.load(tmp_path / "mine.safetensors"), pickle.loads(pickle.dumps(canon))):
-        assert isinstance(twin, an.Canonicalizer)
+        assert isinstance(twin, an.BaseCanonicalizer)
         assert twin.shear
         assert not twin.estimate(batch(turned(page(), 1.5))).changed
 

@@ -12,7 +12,6 @@ from torch.utils.data import TensorDataset
 
 import affinet as an
 from affinet.data.sample import sample_digits
-from affinet.evaluation.scenes import Staging
 from affinet.evaluation.trials import _describe
 from affinet.geometry.matrices import rotation
 from affinet.objects.centring import CentreCrop
@@ -106,18 +105,6 @@ def test_a_report_replaces_only_an_earlier_report(tmp_path):
         path.write_bytes(ours[path])
 
 
-def test_the_unmarked_plots_of_the_first_release_are_replaced(tmp_path, monkeypatch):
-    report = evaluate(pin_canonicalizer(), PINS[:2])
-    with monkeypatch.context() as patch:
-        patch.setattr("affinet.evaluation.report.PLOT_MARK", {})
-        report.save(tmp_path)
-    with pytest.raises(FileExistsError, match=r"curves\.png"):
-        report.save(tmp_path)
-    figures = report.to_dict()
-    (tmp_path / "report.json").write_text(json.dumps(figures | {"settings": {}}))
-    assert len(report.save(tmp_path)) == 4
-
-
 def test_warps_are_described_by_their_turn_zoom_and_shear():
     shear = torch.tensor([[1.0, np.tan(np.radians(20))], [0, 1]]).float()
     turn = 1.5 * rotation(torch.tensor(-0.5))
@@ -135,7 +122,7 @@ def test_the_disc_hides_every_pixel_from_beyond_the_border():
     ranges = an.PoseRanges(shift=0.05)
 
     def variation(mask):
-        return Staging(canon, ranges, mask, seed=0).warped(frames).images.std(0).max()
+        return canon.staging(ranges, mask, seed=0).warped(frames).images.std(0).max()
 
     assert variation(mask=True) < 0.02
     assert variation(mask=False) > 0.3
@@ -149,7 +136,7 @@ def test_the_disc_is_used_unless_the_background_is_plain():
 
 def test_where_a_data_set_centres_its_ink_does_not_tell_the_pose():
     low = (PINS[:1] / 255).roll(8, -2).expand(200, -1, -1, -1)
-    images, poses = Staging(pin_canonicalizer(), an.PoseRanges(), False, seed=0).warped(low)
+    images, poses = pin_canonicalizer().staging(an.PoseRanges(), False, seed=0).warped(low)
     rows = torch.arange(images.shape[-2]) - (images.shape[-2] - 1) / 2
     height = (images.sum((1, 3)) * rows).sum(1) / images.sum((1, 2, 3))
     assert torch.corrcoef(torch.stack([height, poses[:, 1, 1]]))[0, 1].abs() < 0.2

@@ -13,21 +13,20 @@ from affinet.data.sample import sample_digits
 from affinet.models.pose_net import PoseNet
 
 
-class Shrink(nn.Module):
-    """A canonicalizer in a few operations: it turns, and shrinks bright images more."""
+class Shrink(an.BaseCanonicalizer):
+    """A canonicalizer in a few operations: it rotates, and shrinks bright images more."""
 
-    def forward(self, images, size=None):
-        return self.views(images, 1)[0]
+    def __init__(self):
+        super().__init__(size=(16, 20))
 
-    def views(self, images, count, size=None):
-        pixels = images / 255
-        level = pixels.mean((1, 2, 3))
+    def propose(self, images, count):
+        level = images.mean((1, 2, 3))
         top = torch.tensor([[0.4, 0.1, -9], [-0.1, 0.4, 1]])
         matrix = torch.cat(
             [top / (1 + level[:, None, None]), torch.eye(3)[2:].expand(images.shape[0], 1, 3)], 1
         )
-        transform = an.Transform(matrix, images.shape[2:], (16, 20))
-        return [an.View(transform.images(pixels), transform, level, level > 0, -level, level > 1)]
+        region = torch.tensor([[-0.5, -0.5], [19.5, -0.5], [19.5, 15.5], [-0.5, 15.5]])
+        return [an.canonical.Proposal(matrix, level, region, fill=0 * images[:, :, 0, 0])]
 
 
 @pytest.fixture

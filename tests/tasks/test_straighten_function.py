@@ -91,7 +91,7 @@ def test_the_callers_canonicalizer_is_not_changed():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"shear": True}, "shear is for models of pages"),
+        ({"shear": True}, "shear is not an option of this model"),
         ({"model": "text", "tolerance": 50}, "from 0 to 45"),
         ({"model": torch.nn.Identity()}, "got Identity"),
         ({"max_zoom": 0.5}, "limit on zoom"),

@@ -55,8 +55,8 @@ def test_the_angle_is_the_whole_estimate_and_the_matrix_what_was_applied(correct
     [
         ({"correct": "some"}, "correct must be one of"),
         ({"canvas": "trim"}, "canvas must be one of"),
-        ({"model": "digits", "correct": "skew"}, "correct is for models of pages"),
-        ({"model": "digits", "canvas": "keep"}, "canvas is for models of pages"),
+        ({"model": "digits", "correct": "skew"}, "correct is not an option of this model"),
+        ({"model": "digits", "canvas": "keep"}, "canvas must be one of grow; got 'keep'"),
         ({"jobs": 0}, "jobs must be at least 1"),
         ({"max_pixels": "many"}, "max_pixels must be a whole number"),
     ],

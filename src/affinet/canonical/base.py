@@ -40,7 +40,8 @@ class BaseCanonicalizer(Configured, ABC):
             its resolution, on a canvas that is just large enough for the proposed region.
         ranges: The poses that it was trained on, which ``affinet.evaluate`` uses by default.
         limits: Leave an image alone if its rotation, scale or shear lies beyond these.
-        min_confidence: Leave an image alone if the confidence is lower.
+        min_confidence: Leave an image alone if the confidence is lower. It runs from 0 to 1, and
+            ``math.inf`` leaves every image alone.
 
     Attributes:
         OPTIONS: The attributes that a user may set later, each with its range. Every assignment
@@ -75,6 +76,11 @@ class BaseCanonicalizer(Configured, ABC):
                 f"The options of a {type(self).__name__} are {', '.join(self.OPTIONS)}"
             )
         super().__setattr__(name, value)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """What is saved: the constructor's arguments, and any further options."""
+        return super().config | {name: getattr(self, name) for name in self.OPTIONS}
 
     # What a family decides. Only `propose` has no default.
 

@@ -22,27 +22,31 @@ class Option(Protocol):
 
 @dataclass(frozen=True)
 class Between:
-    """A number in a closed range."""
+    """Declares an option that is a number from ``least`` to ``most``, or one of ``also``."""
 
     least: float
     most: float = math.inf
     unit: str = ""
+    also: tuple[float, ...] = ()
+
+    def __str__(self) -> str:
+        if self.most == math.inf:
+            return f"at least {self.least}"
+        return f"from {self.least} to {self.most} {self.unit}".rstrip()
 
     def checked(self, name: str, value: Any) -> Any:
         # Arrays and tensors of one number are stored as plain numbers, which can be saved.
         number = value.item() if getattr(value, "ndim", None) == 0 else value
         if not isinstance(number, Real):
             raise TypeError(f"{name} must be a number, got {value!r}")
-        if not self.least <= float(number) <= self.most:
-            span = f"from {self.least} to {self.most} {self.unit}".rstrip()
-            wanted = f"at least {self.least}" if self.most == math.inf else span
-            raise OptionError(f"{name} must be {wanted}, got {number}")
+        if not (self.least <= float(number) <= self.most or number in self.also):
+            raise OptionError(f"{name} must be {self}, got {number}")
         return number
 
 
 @dataclass(frozen=True)
 class OneOf:
-    """One of a few values."""
+    """Declares an option that is one of a few values."""
 
     choices: tuple[Any, ...]
 
@@ -53,7 +57,7 @@ class OneOf:
         return self.choices[self.choices.index(value)]
 
 
-CONFIDENCE = Between(0, 1)
+CONFIDENCE = Between(0, 1, also=(math.inf,))  # Infinity leaves every image alone.
 TOLERANCE = Between(0, 45, "degrees")
 CORRECT = OneOf(("all", "skew", "quarter-turns"))
 FLAG = OneOf((False, True))

@@ -49,7 +49,7 @@ def largest(scores: Tensor) -> Tensor:
 class ModePooling(Configured):
     """Take the pose with most weight near it, and average its neighbours.
 
-    A mean over all votes would fall between "a 6" and "a turned 9". The weight within the mode is
+    A mean over all votes would fall between "a 6" and "a rotated 9". The weight within the mode is
     the confidence.
 
     Args:

@@ -15,7 +15,7 @@ def command(
     ] = Path("affinet-demo"),
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Seed of the random warps.")] = 0,
 ) -> None:
-    """Straighten a turned page, and classify warped digits with and without straightening."""
+    """Straighten a rotated page, and classify warped digits with and without straightening."""
     from affinet.tasks.demo import run_demo
 
     result = run_demo(output, seed)

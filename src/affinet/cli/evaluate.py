@@ -18,7 +18,6 @@ from affinet.cli.options import (
     MinConfidence,
     Model,
     given,
-    naming_flags,
     read_device,
     read_size,
     reading_options,
@@ -66,9 +65,9 @@ def command(
         typer.Option("--output", "-o", metavar="DIR", help="Write the table, JSON and plots here."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not the table.")] = False,
-    angle: Annotated[float | None, typer.Option(help="Largest turn, in degrees.")] = None,
+    angle: Annotated[float | None, typer.Option(help="Largest rotation, in degrees.")] = None,
     scale: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="Range of zoom.")
+        tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="Range of scale.")
     ] = None,
     shear: Annotated[float | None, typer.Option(help="Largest shear, in degrees.")] = None,
     mask: Annotated[
@@ -91,7 +90,7 @@ def command(
     ] = None,
     turns: Annotated[
         int,
-        typer.Option(min=0, max=360, help="Turns for the mean and the surest; 0 for no rivals."),
+        typer.Option(min=0, max=360, help="Rotations that the baselines try; 0 for no baselines."),
     ] = 8,
     seed: Annotated[int, typer.Option(help="Fixes the warps.")] = 0,
     backbone: BackboneFolder = None,
@@ -103,7 +102,7 @@ def command(
     """
     from affinet.canonical.base import with_options
     from affinet.canonical.staging import within
-    from affinet.evaluation.saved import check_destination
+    from affinet.evaluation.report import check_destination
     from affinet.geometry.poses import PoseRanges
     from affinet.tasks.evaluate import evaluate
     from affinet.tasks.loading import load_canonicalizer, load_classifier
@@ -121,8 +120,7 @@ def command(
                 f"{output} is inside {folder}, where its plots would be read as images"
             )
     canon = load_canonicalizer(model, backbone).to(chosen_device)
-    with naming_flags():
-        canon = with_options(canon, min_confidence=min_confidence)
+    canon = with_options(canon, min_confidence=min_confidence)
     network, own_size = (
         load_classifier(classifier, chosen_device) if classifier is not None else (None, None)
     )

@@ -1,6 +1,5 @@
 """Options that several commands take. A bad value is a usage error, with exit status 2."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,9 +15,13 @@ if TYPE_CHECKING:
 
 
 def ranged(declared: Between, help: str) -> Any:
-    """A number whose range is the one that the library declares."""
-    most = declared.most if declared.most < math.inf else None
-    return typer.Option(min=declared.least, max=most, help=help)
+    """A number that is checked against the library's declaration, before any model is loaded."""
+
+    def checked(parameter: typer.CallbackParam, value: float | None) -> float | None:
+        with reading_options():
+            return None if value is None else declared.checked(parameter.opts[0], value)
+
+    return typer.Option(callback=checked, help=f"{help}  [{declared}]")
 
 
 Model = Annotated[

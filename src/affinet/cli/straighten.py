@@ -27,7 +27,7 @@ from affinet.cli.options import (
 from affinet.cli.printing import say
 
 if TYPE_CHECKING:
-    from affinet.tasks.straighten import PageResult
+    from affinet.tasks.straightening.file import PageResult
 
 
 Correct = StrEnum("Correct", CORRECT.choices)  # type: ignore[misc]
@@ -163,7 +163,8 @@ def command(
 
     from affinet.io.pixel_limit import MAX_PIXELS, limited_to
     from affinet.tasks.loading import load_canonicalizer
-    from affinet.tasks.straighten import Failure, straighten
+    from affinet.tasks.straighten import straighten
+    from affinet.tasks.straightening.file import Failure
 
     with limited_to(max_pixels or MAX_PIXELS):
         output_size = read_size(size)

@@ -8,7 +8,7 @@ from torch import Tensor
 from affinet._extras import require
 
 _AXIS_TITLES = {
-    "angle": "Turn (°, counter-clockwise)",
+    "angle": "Rotation (°, counter-clockwise)",
     "scale": "Scale",
     "shear": "Shear (°)",
     "confidence": "Confidence (fifths of the trials)",

@@ -2,21 +2,26 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from PIL import PngImagePlugin
 from torch import Tensor
 
 from affinet.evaluation.plots import confidence_label, draw_curves, draw_worst
-from affinet.evaluation.rivals import RIVALS
-from affinet.evaluation.saved import PLOT_MARK, check_destination
 from affinet.store.atomic import atomic_path
+from affinet.store.replacing import check_replaceable
 
 NEAR = 15.0  # Degrees within which a pose counts as found.
 _BINS = {"angle": 12, "scale": 5, "shear": 5}
 _ARMS = ("alone", "wrapped")
+RIVALS = {"mean_over_turns": "mean over {} turns", "surest_turn": "surest of {} turns"}
+_PLOT_MARK = {"Source": "affinet evaluate"}
+# A heading and tables, so that a report with notes added is kept.
+_TABLES = re.compile(r"[\d,]+ images, [\d,]+ warps: .*\n(\n(\|.*\|\n)+)+")
 
 
 class Case(NamedTuple):
@@ -150,7 +155,7 @@ class Report:
         # What the canonicalizer does not correct is not warped, and has no error to show.
         corrects, summary = self.settings["corrects"], [["", "Upright", "Warped"]]
         columns, fifths = {}, [["Confidence", "Trials"]]
-        if corrects != ["scale"]:  # A shear turns things too.
+        if corrects != ["scale"]:  # A shear changes the angle too.
             summary += [
                 row("Median angle error", "median_angle_error", "{:.1f}°"),
                 row("Within 15°", "within_15_degrees", "{:.1%}"),
@@ -209,5 +214,32 @@ class Report:
             drawn["worst.png"] = draw_worst(self.worst)
         for name, figure in drawn.items():
             with atomic_path(folder / name) as temporary:
-                figure.savefig(temporary, format="png", dpi=100, metadata=PLOT_MARK)
+                figure.savefig(temporary, format="png", dpi=100, metadata=_PLOT_MARK)
         return [folder / name for name in (*texts, *drawn)]
+
+
+def _is_table(path: Path) -> bool:
+    with path.open(encoding="utf-8") as file:
+        return _TABLES.fullmatch(file.read(2**16)) is not None
+
+
+def _is_figures(path: Path) -> bool:
+    return {"settings", "pose", "accuracy", "against", "worst"} <= set(
+        json.loads(path.read_bytes())
+    )
+
+
+def _is_plot(path: Path) -> bool:
+    with PngImagePlugin.PngImageFile(path) as picture:
+        return _PLOT_MARK.items() <= picture.info.items()
+
+
+def check_destination(folder: Path, plots: bool) -> None:
+    """Raise unless a report can be saved in ``folder`` with nothing lost but an earlier one."""
+    tests = {"report.md": _is_table, "report.json": _is_figures}
+    if plots:
+        tests |= {"curves.png": _is_plot, "worst.png": _is_plot}
+    for name, is_ours in tests.items():
+        check_replaceable(
+            folder / name, is_ours, "as an evaluation wrote it", "give another folder"
+        )

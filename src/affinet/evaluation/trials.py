@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.staging import Scenes, Staging
 from affinet.canonical.view import View
-from affinet.evaluation.report import NEAR, Case
-from affinet.evaluation.rivals import choices_of, trial_turns
+from affinet.evaluation.report import NEAR, RIVALS, Case
 from affinet.evaluation.sources import Batch, shrunk
 from affinet.geometry.matrices import det2, multiply, polar_angle
 from affinet.geometry.poses import reduce_by_symmetry
@@ -26,7 +25,7 @@ def _stretch(linear: Tensor) -> Tensor:
 
 
 def _left_over(view: View, scenes: Scenes, symmetry: int) -> Tensor:
-    """The linear map from the upright image to the view: a pure zoom if all went well."""
+    """The linear map from the upright image to the view: a pure scaling if all went well."""
     found = view.transform.matrix[:, :2, :2].float().cpu()
     return reduce_by_symmetry(multiply(found, scenes.poses), symmetry)
 
@@ -51,6 +50,21 @@ def _describe(poses: Tensor) -> dict[str, Tensor]:
         "scale": det2(proper).sqrt(),
         "shear": (root - 1 / root).atan().rad2deg(),  # Of the simple shear that distorts as much.
     }
+
+
+def trial_turns(count: int, largest: float) -> Tensor:
+    """Degrees, evenly spread over rotations of up to ``largest`` either way, with 0 first."""
+    steps = torch.arange(count)
+    return (steps - count * (2 * steps > count)) * (2 * largest / count)
+
+
+def choices_of(scores: Tensor) -> dict[str, Tensor]:
+    """Each rival's classes, from ``(turns, B, classes)`` logits or probabilities."""
+    scores = scores.float()
+    are_chances = (scores >= 0).all() and (scores.sum(-1) - 1).abs().max() < 0.01
+    chances = scores if are_chances else scores.softmax(-1)
+    picks = chances.mean(0).argmax(1), chances.amax(0).argmax(1)
+    return dict(zip(RIVALS, picks, strict=True))
 
 
 class Trials:

@@ -94,7 +94,7 @@ def invert_affine(m: Tensor) -> Tensor:
 
 
 def rotation(radians: Tensor) -> Tensor:
-    """Turn x towards y: clockwise on screen, since y points down."""
+    """Rotate x towards y: clockwise on screen, since y points down."""
     cos, sin = radians.cos(), radians.sin()
     return matrix2(cos, -sin, sin, cos)
 

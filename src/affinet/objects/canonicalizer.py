@@ -99,7 +99,7 @@ class Canonicalizer(BaseCanonicalizer):
         self.network, self.centring = network, centring
         self.pooling = ModePooling() if pooling is None else pooling
         if judge is not None and (self.group.reflections or not self.group.rotates):
-            raise ValueError(f"a judge compares turns, without mirrors; the group is {self.group}")
+            raise ValueError(f"a judge compares rotations, not mirrors; the group is {self.group}")
         self.judge, self.screen, self.calibration = judge, screen, calibration
         self.symmetry = check_symmetry(symmetry, self.group)
 

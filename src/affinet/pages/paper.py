@@ -16,11 +16,11 @@ from affinet.canonical.proposal import Reason
 from affinet.geometry.canvas import bounds, rectangle
 
 _CELLS = 1200  # Along the longer side: a quarter of a millimetre on A4.
-_EDGE = 3  # Cells over which the paper's edge is blurred, and so looks like ink.
-_FAINTEST_INK = 0.06
-_FAINTEST_BED = 0.08
+_EDGE = 3  # Cells over which the paper's edge is blurred, and so looks like a mark.
+_FAINTEST_MARK = 0.06
+_FAINTEST_BACKGROUND = 0.08
 _STEEPEST_EDGE = math.tan(math.radians(5))  # Print is seldom more askew on its paper.
-_MARGIN = 0.01  # Of the longer side, around ink that no edge is near.
+_MARGIN = 0.01  # Of the longer side, around marks that no edge is near.
 # Any other reason is a doubt or a limit, and then the page is not touched.
 _MAY_BE_CROPPED = (None, Reason.STRAIGHT, Reason.NO_TEXT, Reason.WAY_UP_UNKNOWN)
 
@@ -44,37 +44,44 @@ def _spanned(mask: Tensor) -> Tensor:
 
 
 def _sheet(colours: Tensor, paper: Tensor) -> Tensor | None:
-    """Which cells are not the bed; None if no bed is seen."""
+    """Which cells belong to the sheet; None if no scanner background is seen."""
     rim = torch.cat([colours[:, [0, -1]].flatten(1), colours[:, :, [0, -1]].flatten(1)], 1)
-    foreign = _distance(rim, paper) > _FAINTEST_BED
+    foreign = _distance(rim, paper) > _FAINTEST_BACKGROUND
     if foreign.float().mean() < 0.05:
         return None
-    bed = rim[:, foreign].median(1).values
+    background = rim[:, foreign].median(1).values
     # Only what lies all round may have a grain, as a desk has. On one side it may be a picture.
-    grain = _distance(rim[:, foreign], bed).quantile(0.9) if foreign.float().mean() > 0.7 else 0
-    tolerance = min(max(2 * float(grain), _FAINTEST_BED), float(_distance(bed, paper)) / 2)
-    other = _distance(colours, bed) > tolerance
-    # Dust on the bed stands alone, and white letters on a dark band do not.
+    grain = (
+        _distance(rim[:, foreign], background).quantile(0.9) if foreign.float().mean() > 0.7 else 0
+    )
+    tolerance = min(
+        max(2 * float(grain), _FAINTEST_BACKGROUND), float(_distance(background, paper)) / 2
+    )
+    other = _distance(colours, background) > tolerance
+    # Dust on the background is isolated, and white letters on a dark band are not.
     near = avg_pool2d(pad(other[None].float(), [5] * 4), (11, 1), 1)
     sheet = _spanned(other & (avg_pool2d(near, (1, 11), 1)[0] > 0.2))
     if sheet.float().mean() < 0.02:
         return None
-    # A shadow fades into the paper, and so would be cut along with what is written in it.
+    # Shadows are not cropped: they fade into the paper, and may have writing in them.
     outside = colours[:, ~sheet]
     edge = sheet & (_grown((~sheet)[None].float(), _EDGE)[0] > 0)
-    if not outside.numel() or _distance(colours[:, edge], bed).quantile(0.75) < 1.5 * tolerance:
+    if (
+        not outside.numel()
+        or _distance(colours[:, edge], background).quantile(0.75) < 1.5 * tolerance
+    ):
         return None
     return sheet
 
 
-def _ink(image: Tensor, cell: int, inside: Tensor) -> Tensor:
+def _foreground(image: Tensor, cell: int, inside: Tensor) -> Tensor:
     """Which cells hold a mark, however thin, that stands out from the paper's grain."""
     spread = torch.zeros(inside.shape)
     for plane in image.split(1):
         light, dark = (_grown(max_pool2d(x, cell, ceil_mode=True), 1) for x in (plane, -plane))
         spread = torch.maximum(spread, (light + dark)[0])
     grain = float(spread[inside].quantile(0.1)) if inside.any() else 0.0
-    return inside & (spread > max(_FAINTEST_INK, 2.5 * grain))
+    return inside & (spread > max(_FAINTEST_MARK, 2.5 * grain))
 
 
 def _edge(out: Tensor, along: Tensor, at_rim: Tensor, cell: int) -> float | None:
@@ -132,25 +139,25 @@ def _within_scan(box: Tensor, linear: Tensor, reach: Tensor) -> Tensor:
     return torch.stack([middle, half])
 
 
-def ink_reach(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
-    """How far the ink lies from the middle, in x and y, once upright. Arguments are as below."""
+def foreground_reach(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
+    """How far the foreground reaches from the middle once upright, in x and y."""
     cell = math.ceil(max(image.shape[1:]) / _CELLS)
     colours = avg_pool2d(image, cell, ceil_mode=True)
     inside = torch.ones(colours.shape[1:], dtype=torch.bool)
     if (sheet := _sheet(colours, colour)) is not None:
         inside = _grown((~sheet)[None].float(), _EDGE + 1)[0] == 0
-    cells = _ink(image, cell, inside).nonzero().flip(1)
+    cells = _foreground(image, cell, inside).nonzero().flip(1)
     places = ((cells + 0.5) * cell - linear.new_tensor(image.shape[:0:-1]) / 2) @ linear.T
     return places.abs().amax(0) + cell if len(places) else linear.new_zeros(2)
 
 
 def paper_box(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
-    """The box that shows the paper alone, or as much more as holds all the ink on it.
+    """The box that shows the paper alone, or as much more as holds all the marks on it.
 
     Args:
         image: ``(C, H, W)``, with square pixels.
         colour: ``(C,)``, the paper's.
-        linear: ``(2, 2)`` float64, which turns it upright.
+        linear: ``(2, 2)`` float64, which rotates it upright.
     """
     reach = linear.new_tensor(image.shape[:0:-1]) / 2
     whole = linear.abs() @ reach
@@ -163,17 +170,17 @@ def paper_box(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
     inside = torch.ones(colours.shape[1:], dtype=torch.bool)
     box, margin = _box(-whole, whole), max(2 * cell, _MARGIN * 2 * float(reach.max()))
     if (sheet := _sheet(colours, colour)) is not None:
-        bed = (~sheet)[None].float()
-        inside, margin = _grown(bed, _EDGE + 1)[0] == 0, (_EDGE + 1) * cell
-        rim = pad(torch.zeros_like(bed), [1] * 4, value=1)
+        background = (~sheet)[None].float()
+        inside, margin = _grown(background, _EDGE + 1)[0] == 0, (_EDGE + 1) * cell
+        rim = pad(torch.zeros_like(background), [1] * 4, value=1)
         at_rim = _grown(rim, 1)[0, 1:-1, 1:-1] > 0
-        outline = sheet & (at_rim | (_grown(bed, 1)[0] > 0))
+        outline = sheet & (at_rim | (_grown(background, 1)[0] > 0))
         box = _paper_box(places(outline), at_rim[outline], cell)
     middle, half = _within_scan(box, linear, reach)
     low, high = middle - half, middle + half
-    if len(ink := places(_ink(image, cell, inside))):
-        low = torch.minimum(low, ink.amin(0) - margin)
-        high = torch.maximum(high, ink.amax(0) + margin)
+    if len(marks := places(_foreground(image, cell, inside))):
+        low = torch.minimum(low, marks.amin(0) - margin)
+        high = torch.maximum(high, marks.amax(0) + margin)
     return _box(low.clamp(-whole, whole), high.clamp(-whole, whole))
 
 

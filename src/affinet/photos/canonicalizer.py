@@ -10,7 +10,7 @@ from affinet._modes import evaluating
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.files import Canvas, PageImage, UprightPage, grow, keep, on_square_pixels
 from affinet.canonical.limits import Limits
-from affinet.canonical.options import CONFIDENCE, CORRECT, TOLERANCE
+from affinet.canonical.options import CORRECT, TOLERANCE, Between
 from affinet.canonical.proposal import Decision, Proposal, Reason
 from affinet.canonical.staging import FullFrameStaging, Staging
 from affinet.geometry.canvas import bounds, rectangle
@@ -53,7 +53,7 @@ class PhotoCanonicalizer(BaseCanonicalizer):
     OPTIONS = BaseCanonicalizer.OPTIONS | {
         "tolerance": TOLERANCE,
         "correct": CORRECT,
-        "file_confidence": CONFIDENCE,
+        "file_confidence": Between(0, 1),
     }
     network: TurnHead
 
@@ -138,7 +138,7 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         first = look(picture)
         edges = _EDGES * head.edges(edge_directions(picture))[0]
         tilt = tilt_of((first + edges).cpu())
-        # The backbone knows level pictures best. Mirrored, they are news even if they were level.
+        # The backbone knows untilted pictures best. Mirroring makes the second look differ at 0.
         second = look(turned(square, square.new_tensor([-tilt]), side).flip(-1))
         return (first + _mirrored(second).roll(tilt)).cpu() / 2, edges.cpu()
 

@@ -1,4 +1,4 @@
-"""The demo: turn a page and warp the sample digits, and straighten both."""
+"""The demo: rotate a page and warp the sample digits, and straighten both."""
 
 import os
 from dataclasses import dataclass

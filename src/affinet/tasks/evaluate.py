@@ -55,8 +55,8 @@ def evaluate(
         max_images: Use a random choice of this many.
         size: What the model takes, as for :class:`Canonicalized`; ``mean`` and ``std`` likewise.
         quiet: Show no progress.
-        turns: The model is also run on so many turns of each warped image, for two rivals that
-            need no training: the mean over them, and the surest. 0 leaves those out.
+        turns: The model is also run on so many rotations of each warped image, for two baselines
+            that need no training: the mean over them, and the most confident. 0 omits them.
 
     Returns:
         A report. Print it, or call its ``save(folder)`` for the table, JSON and plots.

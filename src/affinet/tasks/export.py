@@ -222,7 +222,7 @@ def export(
                 will_do = False
             if will_do:
                 return finished(found)
-            note("A trace will not do. Converting through torch.export, which takes minutes", False)
+            note("Tracing failed. Converting through torch.export, which takes minutes", False)
         shapes = (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),)
         program = torch.export.export(plain, (pair,), dynamic_shapes=shapes)
         if to_onnx:

@@ -65,7 +65,7 @@ class Upright(nn.Module):
         transform = Transform(estimate.matrix, as_size(looks.shape[-2:]), estimate.size)
         spot = None
         if isinstance(image, Image.Image):
-            # Its pixels, and so its annotations, lie as they were before EXIF's turn.
+            # Its pixels, and so its annotations, lie as they were before EXIF's rotation.
             turn = orientation_of(image.getexif().get(ExifTags.Base.Orientation), image.size[::-1])
             transform = transform @ turn
             spot = turn.inverse().points(_most_like(looks[0], estimate.fill[0])).long().tolist()

@@ -1,15 +1,15 @@
-"""Straightening one file, in whichever process."""
+"""Straightening one file, in whichever process, and the results that are reported for it."""
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from affinet.canonical.base import BaseCanonicalizer
-from affinet.canonical.proposal import Decision
+from affinet.canonical.proposal import Decision, Reason
 from affinet.geometry.poses import rotation_degrees
 from affinet.io.correction import Correction
 from affinet.io.ledger import Version
@@ -20,7 +20,57 @@ from affinet.io.writing import Rewrite
 from affinet.pictures import corrected
 from affinet.store.architecture import describe
 from affinet.tasks.straightening.page import PageCorrector
-from affinet.tasks.straightening.results import Failure, PageResult
+
+
+@dataclass(frozen=True)
+class PageResult:
+    """What was found on one page, and done to it.
+
+    Attributes:
+        input: The file, as it was named or found.
+        page: Counted from 1.
+        output: The file written, if any.
+        changed: False if the page is passed through. Its matrix is then the identity.
+        matrix: What was applied: 3 x 3, from input pixel (x, y, 1), after EXIF orientation, to
+            output pixel.
+        angle: Degrees by which the content was rotated counter-clockwise from upright, on
+            paper, however much of that was corrected.
+        confidence: From 0 to 1; higher is surer.
+        reason: Why the page was passed through, if it was.
+        up_confidence: From 0 to 1, the confidence in the orientation. It is None for a model
+            that does not estimate that separately, and so is ``levelled_only``.
+        levelled_only: The lines were found but not the orientation, so the page got no more than
+            the smallest rotation that deskews them.
+        applied_angle: The part of ``angle`` that was corrected: degrees by which the page was
+            rotated clockwise, on paper. It is 0 for a page that is passed through.
+        dropped: The names of whatever the file holds that could not be carried over to the output.
+            Every page of a file has the same list.
+    """
+
+    input: str
+    page: int
+    output: str | None
+    changed: bool
+    matrix: list[list[float]]
+    angle: float
+    confidence: float
+    reason: Reason | None = None
+    up_confidence: float | None = None
+    levelled_only: bool | None = None
+    applied_angle: float = 0.0
+    dropped: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A file or folder for which nothing was written.
+
+    Attributes:
+        error: A message that names it, and the cause.
+    """
+
+    input: str
+    error: str
 
 
 class Drafted(NamedTuple):
