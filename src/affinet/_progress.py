@@ -16,6 +16,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def note(text: str, quiet: bool = False) -> None:
     if not quiet:
         print(printable(text), file=sys.stderr, flush=True)

@@ -6,15 +6,18 @@ import pytest
 import torch
 from part_frames import BRACKET, drawn, pose
 from photo_scenes import TINY_BACKBONE
+from text_pages import page
 from torchvision.transforms.functional import to_pil_image
 
 import affinet as an
-from affinet.objects.training import verdict
+from affinet.objects import fit as objects_fit
+from affinet.training import loop
 
 pytestmark = pytest.mark.filterwarnings("always:This model")
 KINDS = {
     "plain": ["noise", "--working-size=8", "--batch-size=4"],
     "reference": ["part.png", "--reference"],
+    "text": ["scans", "--text", "--batch-size=4"],
     "backbone": ["noise", "--backbone", TINY_BACKBONE],
 }
 MODEL, LOG = Path("m.safetensors"), Path("m.safetensors.metrics.jsonl")
@@ -26,6 +29,8 @@ def fit(affinet):
     for index, image in enumerate(torch.rand(200, 3, 16, 16)):
         to_pil_image(image).save(f"noise/{index}.png")
     to_pil_image(drawn((BRACKET, pose()))).save("part.png")
+    Path("scans").mkdir()
+    page(dpi=75).save("scans/page.png")
     return lambda kind: affinet("fit", *KINDS[kind], "--steps=2", "-o", MODEL)
 
 
@@ -48,6 +53,40 @@ def test_no_rejected_model_replaces_another_and_a_useful_one_replaces_the_first(
     names = {path.name for path in Path().glob("*.safetensors")}
     assert names == {"m.safetensors", "m.rejected.safetensors", "m.rejected-2.safetensors"}
     Path("noise/cut.png").unlink()
-    monkeypatch.setattr(verdict, "_USEFUL", -1)
+    monkeypatch.setattr(objects_fit, "_USEFUL", -1)
     assert fit("plain").status == 0
     assert an.load(MODEL).card["worth_using"]
+
+
+def test_an_interruption_costs_the_earlier_model_none_of_its_metrics(fit, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    an.load("digits").save(MODEL)
+    LOG.write_text(before := '{"step": 9000, "seconds": 300}\n')
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "take_step", interrupt)
+        assert fit("plain").status == 130
+    assert fit("plain").status == 3
+    assert LOG.read_text() == before
+    monkeypatch.setattr(objects_fit, "_USEFUL", -1)
+    assert fit("plain").status == 0
+    assert '"step": 2,' in LOG.read_text()
+    assert not list(Path().glob("*.state*"))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--mask m.png", "--mask needs --reference"),
+        ("--reference --angle 30", "no meaning with a reference"),
+        ("--reference --group shear", "groups"),
+        ("--text --reference", "--reference has no meaning with --text"),
+        ("--text --scale 1 2", "--scale has no meaning with --text"),
+        ("--backbone b --group scale", "the group is rotation"),
+        ("--working-size 4", "from 8 to 128"),
+    ],
+)
+def test_each_familys_rules_are_usage_errors(affinet, options, cause):
+    result = affinet("fit", ".", "-o", MODEL, *options.split())
+    assert (result.status, cause in result.err) == (2, True)

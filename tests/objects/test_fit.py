@@ -13,7 +13,7 @@ from affinet.canonical import CentreCrop, Whitening
 from affinet.cli.main import main
 from affinet.data.source import ImageSource
 from affinet.models import PoseNet
-from affinet.objects.training import verdict
+from affinet.objects import fit as objects_fit
 from affinet.objects.training.survey import Survey, frame_objects
 from affinet.objects.training.task import PoseTask
 from affinet.store.checkpoint import read_checkpoint, write_checkpoint
@@ -270,7 +270,7 @@ def fit_arguments(folder, output):
 
 @pytest.fixture
 def any_model_will_do(monkeypatch):
-    monkeypatch.setattr(verdict, "_USEFUL", -1)
+    monkeypatch.setattr(objects_fit, "_USEFUL", -1)
 
 
 @pytest.mark.usefixtures("any_model_will_do")

@@ -12,13 +12,14 @@ from text_pages import batch, miss, page, turned
 import affinet as an
 from affinet.cli.main import main
 from affinet.geometry.poses import rotation_degrees
-from affinet.pages.rendering.corpus import text_size_of
+from affinet.pages.rendering.corpus import Corpus, text_size_of
 from affinet.pages.rendering.fonts import Fonts
 from affinet.pages.rendering.pages import EMPTY_KINDS, TEXT_KINDS, render_page
 from affinet.pages.rendering.typesetting import Box, Setter, prose
 from affinet.pages.tiling import standardised
 from affinet.store.checkpoint import CheckpointError
 
+pytestmark = pytest.mark.filterwarnings("ignore:This model is not worth using")
 FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSerif.ttf")
 
 
@@ -37,8 +38,16 @@ def test_the_command_trains_the_shipped_model_further_on_scans(tmp_path):
     with pytest.raises(SystemExit, match="0"):
         main(f"fit {tmp_path} --text --from text --steps 2 --batch-size 16 -o {output}".split())
     canon = an.load(output)
+    assert canon.card["worth_using"]
     assert not all(map(torch.equal, canon.parameters(), an.load("text").parameters()))
     assert miss(canon.estimate(batch(turned(page(), 140))).angle, 140) < 0.1
+
+
+def test_every_page_of_a_scan_is_learned_from(tmp_path):
+    text = page(dpi=75).convert("L")
+    blank = Image.new("L", text.size, 255)
+    blank.save(tmp_path / "scan.tif", save_all=True, append_images=[text, blank, text])
+    assert 6 < len(Corpus(tmp_path).text_sheets(12, Random(0), False, True)) <= 12
 
 
 def test_a_folder_with_nothing_to_learn_from_is_refused(tmp_path):

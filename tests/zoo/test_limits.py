@@ -111,7 +111,7 @@ def test_a_header_without_a_model_is_called_damaged(architecture, tmp_path):
             CentreCrop(512),
             judge=Judge(models.PlainCNN(3), modes=36, trust=0),
             limits=an.Limits(zoom=math.inf),
-            min_confidence=2,
+            min_confidence=math.inf,
         ),
     ],
 )

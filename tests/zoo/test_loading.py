@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -56,6 +59,42 @@ def test_a_network_of_ones_own_is_passed_back_in(tmp_path, digits):
         an.load(tmp_path / "own.safetensors")
     opened = an.load(tmp_path / "own.safetensors", network=OwnNetwork())
     assert torch.equal(opened(digits[:4]).image, canon(digits[:4]).image)
+
+
+class OwnFamily(an.BaseCanonicalizer):
+    def __init__(self, width=2, window=5, forgotten=None):
+        super().__init__()
+        self.width, self.window, self.head = width, window, torch.nn.Linear(width, 1)
+        if forgotten is None:
+            self.forgotten = None
+
+    def propose(self, images, count):
+        raise NotImplementedError
+
+
+def test_a_family_of_ones_own_is_rebuilt_from_its_class_and_the_files_arguments(tmp_path):
+    canon = OwnFamily(width=7, window=9)
+    canon.min_confidence, canon.limits = 0.9, an.Limits(angle=30)
+    canon.save(tmp_path / "own")
+    with pytest.raises(an.CheckpointError, match=r"load\(path, model=OwnFamily\)"):
+        an.load(tmp_path / "own")
+    opened = an.load(tmp_path / "own", model=OwnFamily)
+    assert opened.config == canon.config
+    assert torch.equal(opened.head.weight, canon.head.weight)
+
+
+def test_an_argument_that_was_not_saved_never_falls_back_on_its_default(tmp_path):
+    OwnFamily(forgotten=3).save(tmp_path / "own")
+    with pytest.raises(an.CheckpointError, match="no attribute named forgotten"):
+        an.load(tmp_path / "own", model=OwnFamily)
+    assert an.load(tmp_path / "own", model=OwnFamily, forgotten=3).width == 2
+
+
+def test_loading_text_imports_no_other_family():
+    program = "import sys, affinet; affinet.load('text'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "affinet.pages" in modules
+    assert not {"affinet.objects", "affinet.photos", "affinet.parts"} & set(modules)
 
 
 class OwnReader(PlainCNN):

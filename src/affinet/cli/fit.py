@@ -1,66 +1,84 @@
 """``affinet fit``."""
 
+import inspect
 import os
+import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from affinet.cli.options import given, read_size, reading_options
-from affinet.cli.printing import counted, say
+from affinet._progress import counted
+from affinet.canonical.options import OptionError
+from affinet.cli.options import read_size, reading_options
+from affinet.cli.printing import say
 
 NOT_WORTH_USING = 3  # An exit status.
-
-_NOT_FOR_TEXT = {"group", "reflections", "centring", "working_size", "size"}
-_NOT_FOR_TEXT |= {"angle", "scale", "shear", "shift", "reference", "symmetry"}
-_NOT_FOR_REFERENCE = {"reflections", "centring", "working_size", "size", "angle", "shift"}
-_NOT_FOR_BACKBONE = _NOT_FOR_TEXT - {"group"} | {"text", "batch_size"}
+_RANGES = ("angle", "scale", "shear", "shift")  # These options make up the argument `ranges`.
+_COMMANDS_OWN = ("folder", "output", "resume", "metrics")
 
 
-def _check_options(context: typer.Context) -> None:
-    values = context.params
-    if values["start"] is not None and not values["text"]:
-        raise typer.BadParameter("--from needs --text")
-    if values["mask"] is not None and not values["reference"]:
-        raise typer.BadParameter("--mask needs --reference")
-    kinds = {"text": _NOT_FOR_TEXT, "reference": _NOT_FOR_REFERENCE, "backbone": _NOT_FOR_BACKBONE}
-    for kind, unused in kinds.items():
-        for option in context.command.params if values[kind] else ():
-            if option.name in unused and values[option.name] not in (option.default, ()):
+class _Family(NamedTuple):
+    """A family's ``fit`` function, its summary of the result, and its default ranges of pose."""
+
+    fit: Callable[..., Any]
+    summary: Callable[[Any], str]
+    ranges: Any = None
+
+    def takes(self, option: str) -> bool:
+        return ("ranges" if option in _RANGES else option) in inspect.signature(self.fit).parameters
+
+
+def _families() -> dict[str | None, _Family]:
+    """The families, by the option that chooses each."""
+    from affinet.geometry.poses import PoseRanges
+    from affinet.objects import fit as objects
+    from affinet.pages import fit as pages
+    from affinet.parts import fit as parts
+    from affinet.parts.canonicalizer import RANGES
+    from affinet.photos import fit as photos
+    from affinet.tasks.fit import fit
+
+    return {
+        "backbone": _Family(photos.fit_photos, photos.summary),
+        "text": _Family(pages.fit_text, pages.summary),
+        "reference": _Family(parts.fit_reference, parts.summary, RANGES),
+        None: _Family(fit, objects.summary, PoseRanges()),
+    }
+
+
+def _read_options(context: typer.Context) -> tuple[_Family, dict[str, Any]]:
+    """Choose the family, and collect the options that the user gave as its function's arguments."""
+    families, values = _families(), context.params
+    kind = next(name for name in families if name is None or values[name] not in (None, False))
+    family, options = families[kind], {}
+    for option in context.command.params:
+        name, source = str(option.name), context.get_parameter_source(str(option.name))
+        if name in _COMMANDS_OWN or source is None or source.name != "COMMANDLINE":
+            continue
+        if family.takes(name):
+            options[name] = values[name]
+        elif name != kind and values[name] != option.default:
+            if kind is not None:
                 raise typer.BadParameter(f"{option.opts[0]} has no meaning with --{kind}")
-    if Path(values["folder"]).is_file() and not (values["reference"] or values["text"]):
+            needed = next(flag for flag, other in families.items() if other.takes(name))
+            raise typer.BadParameter(f"{option.opts[0]} needs --{needed}")
+    if Path(values["folder"]).is_file() and kind in (None, "backbone"):
         raise typer.BadParameter(f"{values['folder']} is a file; to align to it, add --reference")
+    if asked := {name: options.pop(name) for name in _RANGES if name in options}:
+        with reading_options():
+            options["ranges"] = replace(family.ranges, **asked)
+    if "size" in options:
+        options["size"] = read_size(options["size"])
+    return family, options
 
 
-def _is_given(context: typer.Context, name: str) -> bool:
-    source = context.get_parameter_source(name)
-    return source is not None and source.name == "COMMANDLINE"
-
-
-def _summary(card: dict[str, Any], symmetry: int) -> str:
-    scores = card["scores"]
-    if "near" in scores:
-        return "Its view is the reference's own frame."
-    if "right_way_up" in scores:
-        return (
-            f"In single held-out tiles, {scores['lines_within_15_degrees']:.1%} of lines come "
-            f"within 15°, and {scores['right_way_up']:.1%} the right way up. A page pools many."
-        )
-    if "quarter_turns_right" in scores:
-        return (
-            f"Of {counted(card['held_out'], 'photo')} held out, at random angles, "
-            f"{scores['within_15_degrees']:.1%} come within 15° (chance: 8.3%); the median error "
-            f"is {scores['median_degrees']:.1f}°."
-        )
-    return (
-        f"It has the weights of step {scores['step']:,}. Of {counted(card['held_out'], 'image')} "
-        f"held out, in random poses, {scores['within_15_degrees']:.1%} come within 15° "
-        f"(chance: {card['chance']['within_15_degrees']:.1%}); the median error is "
-        f"{scores['median_degrees']:.1f}°{f', modulo {360 / symmetry:.4g}°' * (symmetry > 1)}."
-    )
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
 
 
 def _metrics_of(model: Path) -> Path:
@@ -105,7 +123,7 @@ def command(
         typer.Option(metavar="FILE", help="With --reference: light on the part, black elsewhere."),
     ] = None,
     symmetry: Annotated[
-        int, typer.Option(metavar="N", help="N turns leave the object the same: 6 for a hex nut.")
+        int, typer.Option(metavar="N", help="Order of rotational symmetry: 6 for a hex nut.")
     ] = 1,
     group: Annotated[
         str,
@@ -129,11 +147,11 @@ def command(
         typer.Option("--resume/--restart", help="Continue from FILE.state, if a run left one."),
     ] = True,
     angle: Annotated[
-        float | None, typer.Option(help="Largest turn to train on, in degrees.  [default: 180]")
+        float | None, typer.Option(help="Largest rotation to train on, in degrees.  [default: 180]")
     ] = None,
     scale: Annotated[
         tuple[float, float] | None,
-        typer.Option(metavar="LOW HIGH", help="Zooms to train on.  [default: 0.8 1.2]"),
+        typer.Option(metavar="LOW HIGH", help="Scales to train on.  [default: 0.8 1.2]"),
     ] = None,
     shear: Annotated[
         float | None, typer.Option(help="Largest shear to train on, in degrees.  [default: 10]")
@@ -162,81 +180,40 @@ def command(
 
     If the model is not worth using, the exit status is 3, and an earlier model is kept.
     """
-    _check_options(context)
-
-    from affinet.geometry.poses import PoseRanges, check_symmetry
-    from affinet.pages.fit import fit_text
-    from affinet.parts.canonicalizer import RANGES, check_group
-    from affinet.parts.fit import fit_reference
-    from affinet.tasks.fit import check_choices, fit
-    from affinet.training.outputs import check_checkpoint_replaceable, check_distinct
-    from affinet.training.run import recipe_for
-    from affinet.training.workers import choose_device, is_leader
+    from affinet.training.outputs import check_checkpoint_replaceable, check_distinct, check_metrics
+    from affinet.training.workers import is_leader
     from affinet.zoo.loading import load
 
-    if reference:
-        group = group if _is_given(context, "group") else "similarity"
-        batch_size = batch_size if _is_given(context, "batch_size") else 16
-    with reading_options():
-        choose_device(device)
-        recipe_for(steps, minutes, batch_size=batch_size, seed=seed)
-        chosen = check_choices(group, reflections, centring, working_size)
-        check_symmetry(symmetry, check_group(chosen) if reference else chosen)
-        asked = given(angle=angle, scale=scale, shear=shear, shift=shift)
-        ranges = replace(RANGES if reference else PoseRanges(), **asked)
-    view_size = read_size(size)
+    family, options = _read_options(context)
+    state, metrics = output.with_name(f"{output.name}.state"), metrics or _metrics_of(output)
+    # While an earlier model may be kept, so is its log: the run writes one beside its state.
+    is_taken = metrics == _metrics_of(output) or _has_content(metrics)
+    log = _metrics_of(state) if _has_content(output) and is_taken else metrics
     check_checkpoint_replaceable(output, "model")
-    state = output.with_name(f"{output.name}.state")
-    metrics = metrics or _metrics_of(output)
     check_distinct(model=output, state=state, metrics=metrics)
-    # Once a run has begun, the log is its own, and no longer the earlier model's.
-    has_log = metrics == _metrics_of(output) and metrics.is_file() and not state.exists()
-    earlier_log = metrics.read_bytes() if has_log else None
-    run: dict[str, Any] = {
-        "minutes": minutes,
-        "steps": steps,
-        "seed": seed,
-        "resume": state,
-        "restart": not resume,
-        "batch_size": batch_size,
-        "device": device,
-        "metrics": metrics,
-    }
+    check_metrics(metrics)
+    if start is not None:
+        options["start"] = load(start)
     try:
-        canon: Any
-        if text:
-            canon = fit_text(folder, start=None if start is None else load(start), **run)
-        elif backbone is not None:
-            canon = fit(folder, group, backbone=backbone, **run)
-        elif reference:
-            canon = fit_reference(folder, group, symmetry, mask, ranges=ranges, **run)
-        else:
-            canon = fit(
-                folder,
-                group,
-                reflections=reflections,
-                ranges=ranges,
-                centring=centring,
-                working_size=working_size,
-                size=view_size,
-                symmetry=symmetry,
-                **run,
-            )
+        canon = family.fit(folder, **options, resume=state, restart=not resume, metrics=log)
+    except OptionError as error:
+        raise typer.BadParameter(str(error)) from error
     except KeyboardInterrupt:
         say("Stopped. The same command continues from where it was.")
         raise typer.Exit(130) from None
     if not is_leader():
         return
-    worth_using = canon.card.get("worth_using", True)
-    keeps_earlier = not worth_using and output.is_file() and output.stat().st_size > 0
+
+    worth_using = canon.card["worth_using"]
+    keeps_earlier = not worth_using and _has_content(output)
     saved = _name_for_rejected(output) if keeps_earlier else output
     canon.save(saved)
-    if keeps_earlier and earlier_log is not None:
-        metrics.replace(_metrics_of(saved))
-        metrics.write_bytes(earlier_log)
+    if log != metrics:
+        shutil.copyfile(log, _metrics_of(saved) if keeps_earlier else metrics)
+        log.unlink()
     state.unlink(missing_ok=True)
-    say(f"Saved {saved}. {_summary(canon.card, symmetry)}", sys.stdout)
-    if worth_using and "verdict" in canon.card:  # Any other verdict has been given as a warning.
+    say(f"Saved {saved}. {family.summary(canon)}", sys.stdout)
+    if worth_using:  # Any other verdict has been given as a warning.
         say(canon.card["verdict"], sys.stdout)
     if skipped := canon.card.get("skipped"):
         say(f"error: trained without {counted(len(skipped), 'broken file')}, named above")

@@ -12,7 +12,3 @@ def say(text: str, stream: TextIO | None = None) -> None:
     line = printable(text)
     encoding = stream.encoding or "utf-8"
     print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)

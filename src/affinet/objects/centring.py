@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from affinet.geometry.foreground import (
 from affinet.geometry.matrices import det2, eye_like, inverse_root2
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.nn.downsampling import centred_avg_pool
-from affinet.store.architecture import Configured, without_defaults
+from affinet.store.architecture import Configured
 
 _MOST_PIXELS = 2**23
 
@@ -98,10 +98,6 @@ class Whitening(Configured):
         self.anchor = (float(anchor[0]), float(anchor[1]))
         self.out_channels = 1 if channels == 1 else 1 + channels
         self.clears = clears
-
-    @property
-    def config(self) -> dict[str, Any]:
-        return without_defaults(super().config, clears=False)
 
     def forward(self, images: Tensor, view_size: Sequence[int]) -> Centred:
         height, width = images.shape[-2:]

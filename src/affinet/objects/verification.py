@@ -13,6 +13,7 @@ from affinet.geometry.matrices import det2, entries, matrix2
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.objects.centring import Centred
 from affinet.store.architecture import Configured
+from affinet.store.migrations import keep_weights_if_absent
 
 
 def _nearest_rotation(poses: Tensor) -> Tensor:
@@ -117,9 +118,7 @@ class Screen(Configured):
         return self.log_odds(centred).sigmoid()
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        # A state dict that was saved before the model had a screen leaves this one as it is.
-        if not any(key.startswith(prefix) for key in state):
-            state.update(self.state_dict(prefix=prefix))
+        keep_weights_if_absent(self, state, prefix)
         super()._load_from_state_dict(state, prefix, *rest)
 
 

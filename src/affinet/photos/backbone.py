@@ -18,14 +18,12 @@ from torch.nn.functional import interpolate, layer_norm
 from affinet._extras import require
 from affinet.geometry.matrices import rotation
 from affinet.geometry.warp import between, centre_of, warp
-from affinet.store.architecture import Configured
+from affinet.store.architecture import ExternalWeights
 
 _WEIGHTS, _CONFIG, _PROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
 _DEPTHS = (2 / 3, 5 / 6, 1)  # Earlier blocks of DINOv2 carried less information about orientation.
 _PATCHES, _USUAL_SIDE = 10, 160
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-# For older checkpoints, which have no hash of the normalisation. These are DINOv2-small's weights.
-_KNOWN_LEVELS = {"ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1": _IMAGENET}
 
 
 class _Opened(NamedTuple):
@@ -55,7 +53,7 @@ class _Snapshot(NamedTuple):
     complete: bool
 
 
-class Backbone(Configured):
+class Backbone(ExternalWeights):
     """Extracts image features with a model from the Hugging Face hub, including timm's.
 
     Its weights are not parameters of this module: they are never trained, copied or saved, and each
@@ -129,8 +127,6 @@ class Backbone(Configured):
 
     def _unrecorded_normalisation(self, opened: _Opened, folder: Path, complete: bool) -> str:
         """Return a hash if the checkpoint has none. A commit pins files; a folder does not."""
-        if self.sha256 in _KNOWN_LEVELS:
-            return _digest_of(_levels(_KNOWN_LEVELS[self.sha256]))
         if self.revision is not None and not (complete or opened.stated):
             raise _no_normalisation(self.name, folder)
         if self.revision is None or self.folder is not None:

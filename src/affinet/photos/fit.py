@@ -1,19 +1,22 @@
-"""``affinet.fit`` with a backbone: a canonicalizer for photos."""
+"""Fitting a canonicalizer for photos, as a head on a frozen backbone, and judging the result."""
 
-import os
 from typing import Any
 
-from affinet._progress import note
-from affinet.data.source import ImageSource
+import torch
+
+from affinet._progress import counted, note
+from affinet.geometry.groups import Group
 from affinet.photos.backbone import Backbone
 from affinet.photos.canonicalizer import PhotoCanonicalizer
 from affinet.photos.head import TurnHead
 from affinet.photos.training.examples import gather
 from affinet.photos.training.task import HeadTask, try_out
-from affinet.training import fingerprint
+from affinet.training.bank import Split
 from affinet.training.loop import Recipe, train
-from affinet.training.outputs import add_metrics, open_metrics
-from affinet.training.run import Run
+from affinet.training.outputs import Place, RunFiles, add_metrics, open_metrics
+from affinet.training.run import Run, checking_options, recipe_for, running
+from affinet.training.state import hash_images
+from affinet.training.workers import choose_device
 
 _MOST_HELD_OUT = 200  # Each takes up to sixteen passes of the backbone.
 _CHANCE = {"within_15_degrees": 0.083, "median_degrees": 90.0, "quarter_turns_right": 0.25}
@@ -22,21 +25,55 @@ _ENOUGH_HELD_OUT = 30
 
 
 def fit_photos(
-    run: Run,
-    name: str | os.PathLike[str],
-    training: tuple[ImageSource, list[int]],
-    validation: tuple[ImageSource, list[int]],
+    data: Any,
+    group: str | Group = "rotation",
+    *,
+    backbone: Place,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    resume: Place | bool = True,
+    restart: bool = False,
+    validation: Any = None,
+    device: str | torch.device | None = None,
+    metrics: Place | None = None,
+    quiet: bool = False,
 ) -> PhotoCanonicalizer:
+    """Do the work of :func:`affinet.fit` with a backbone. It takes only the options that apply."""
+    with checking_options():
+        if str(group) not in ("affine", "rotation"):  # The first is the default of `fit`.
+            raise ValueError(f"with a backbone the group is rotation, got {group}")
+        recipe, device = recipe_for(steps, minutes, seed=seed), choose_device(device)
+    files, split = RunFiles(resume, metrics, restart), Split.of(data, validation)
+    with running(recipe, files, device, quiet) as run:
+        canon = _trained(run, backbone, split)
+    run.announce(canon.card, stacklevel=3)
+    return canon.cpu().eval()
+
+
+def summary(canon: PhotoCanonicalizer) -> str:
+    """Describe a fitted model's scores, for the command to print."""
+    card, scores = canon.card, canon.card["scores"]
+    return (
+        f"Of {counted(card['held_out'], 'photo')} held out, at random angles, "
+        f"{scores['within_15_degrees']:.1%} come within 15° (chance: 8.3%); the median error "
+        f"is {scores['median_degrees']:.1f}°."
+    )
+
+
+def _trained(run: Run, name: Place, split: Split) -> PhotoCanonicalizer:
     """The run's budget goes to the backbone. The head then takes seconds."""
     if run.workers.count > 1:
         raise ValueError("fitting with a backbone takes one process; leave out torchrun")
-    (source, indices), (held_out, tried) = training, validation
+    source, indices, held_out, tried = split
     backbone, seed, quiet = Backbone.named(name), run.recipe.seed, run.quiet
     note(f"{len(source)} photos, seen by {backbone.name} at {backbone.side} px.", quiet)
     settings = {"backbone": backbone.sha256, "seed": seed, "training images": len(indices)}
     if run.files.resume:
-        settings["all the images"] = fingerprint.of_images(source, quiet)
+        settings["all the images"] = hash_images(source, quiet)
     with run.state_for(settings) as state:
+        # It is no part of a cached state's name, so a change is reported as a different run.
+        settings["the backbone's normalisation"] = backbone.normalisation_sha256
         examples = gather(backbone, source, indices, run, state, settings)
         head = TurnHead(examples.discs.shape[-1])
         steps = min(max(len(examples.angles) // 3, 100), 1500)
@@ -58,6 +95,7 @@ def fit_photos(
         "scores": scores,
         "chance": _CHANCE,
         **_verdict(scores, len(trials.angles)),
+        "skipped": split.skipped,
     }
     return canon
 

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import os
 import secrets
+from abc import ABC, abstractmethod
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from torch import nn
 
 from affinet.errors import CheckpointError
 from affinet.store.checkpoint import write_checkpoint
+
+NOT_KEPT = {"class": None, "config": None}
+"""Stands for an argument that is no attribute, so that loading cannot silently use its default."""
 
 
 class Configured(nn.Module):
@@ -23,30 +27,55 @@ class Configured(nn.Module):
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
 
-def without_defaults(config: dict[str, Any], **defaults: Any) -> dict[str, Any]:
-    """Saved runs are matched by their config, and older ones do not name newer settings."""
-    return {
-        key: value for key, value in config.items() if key not in defaults or value != defaults[key]
-    }
+class ExternalWeights(Configured, ABC):
+    """A part whose weights a checkpoint only names. ``affinet.load`` opens them.
+
+    Attributes:
+        folder: A local copy of the weights, to read in place of the named ones.
+    """
+
+    folder: str | None
+
+    @abstractmethod
+    def open(self) -> Any:
+        """Fetch and check the weights."""
 
 
 def describe(value: Any) -> Any:
-    """JSON for a constructor argument. Objects of other packages are named, with no config."""
+    """Turn a constructor's argument into JSON.
+
+    An object of another package is named, with no config, so that it is never taken for one of
+    affinet's. If it is :class:`Configured`, its ``arguments`` let the caller's class rebuild it.
+    """
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, Real):  # Such as numpy's numbers.
         return int(value) if isinstance(value, Integral) else float(value)
-    config = None
-    if type(value).__module__.startswith("affinet."):
+    description: dict[str, Any] = {"class": type(value).__name__, "config": None}
+    if _is_ours(type(value)):
         config = vars(value) if dataclasses.is_dataclass(value) else getattr(value, "config", None)
-    described = None if config is None else {key: describe(item) for key, item in config.items()}
-    return {"class": type(value).__name__, "config": described}
+        if config is not None:
+            description["config"] = {key: describe(item) for key, item in config.items()}
+    elif isinstance(value, Configured):
+        arguments = {key: describe(item) for key, item in value.config.items()}
+        description["arguments"] = dict.fromkeys(_own_arguments(type(value)), NOT_KEPT) | arguments
+    return description
+
+
+def _is_ours(definition: Any) -> bool:
+    return definition.__module__.startswith("affinet.")
+
+
+def _own_arguments(cls: Any) -> list[str]:
+    """List the named arguments of a constructor that the user wrote."""
+    parameters = () if _is_ours(cls.__init__) else inspect.signature(cls).parameters.values()
+    return [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
 
 
 def not_finite(model: nn.Module) -> str | None:
-    """Says which weights are NaN or infinite, if any. Other buffers, such as masks, may be so."""
+    """Say which weights are NaN or infinite, if any. Other buffers, such as masks, may be so."""
     statistics = [(name, x) for name, x in model.named_buffers() if "running_" in name]
     names = [name for name, x in (*model.named_parameters(), *statistics) if not x.isfinite().all()]
     if not names:

@@ -1,1 +1,1 @@
-"""One loop for every model; losses; metrics."""
+"""What the training of every family shares: the loop, its state and its files."""

@@ -1,7 +1,9 @@
-"""Training images at one small size: held on the device if they fit, and streamed if not."""
+"""Training images: the split into training and validation, and small copies of both."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,6 +11,38 @@ from affinet._progress import counting
 from affinet.data.source import ImageSource
 
 MEMORY_BYTES = 2**30
+_MOST_HELD_OUT = 1000
+
+
+class Split(NamedTuple):
+    """The sources of training and validation images, which may be one, and the indices in each."""
+
+    source: ImageSource
+    training: list[int]
+    held_out: ImageSource
+    validation: list[int]
+
+    @classmethod
+    def of(cls, data: Any, validation: Any) -> Self:
+        """Hold out a tenth of ``data``, unless ``validation`` is given."""
+        source = ImageSource(data)
+        held_out = source if validation is None else ImageSource(validation)
+        if len(source) < 2 or not len(held_out):
+            raise ValueError(
+                "fit needs at least 2 images, so that one can be held out, and a few hundred to "
+                f"work well; got {min(len(source), len(held_out))}. For one image, use "
+                "fit_reference (--reference)"
+            )
+        if held_out is not source:
+            return cls(source, list(range(len(source))), held_out, list(range(len(held_out))))
+        order = np.random.default_rng(0).permutation(len(source)).tolist()
+        count = min(max(len(source) // 10, 1), _MOST_HELD_OUT)
+        return cls(source, sorted(order[count:]), source, sorted(order[:count]))
+
+    @property
+    def skipped(self) -> list[str]:
+        """Why each broken image that has been met so far could not be used."""
+        return sorted({*self.source.broken.values(), *self.held_out.broken.values()})
 
 
 def to_device(values: Tensor, device: torch.device) -> Tensor:
@@ -17,7 +51,9 @@ def to_device(values: Tensor, device: torch.device) -> Tensor:
 
 
 class ImageBank:
-    """Some of a source's images. One that is broken gives way to the next that is not.
+    """Some of a source's images, held on the device if they fit, and streamed if not.
+
+    A broken image is replaced by the next one that can be read.
 
     Args:
         shrink: Brings an image to the common shape.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,10 +13,21 @@ import torch
 
 from affinet._cache import cache_folder
 from affinet._progress import note
+from affinet.canonical.options import OptionError
+from affinet.store import migrations
 from affinet.store.architecture import describe
 from affinet.training.loop import Recipe, Task, train
 from affinet.training.outputs import RunFiles
-from affinet.training.workers import Workers, choose_device, joined_workers
+from affinet.training.workers import Workers, joined_workers
+
+
+@contextmanager
+def checking_options() -> Iterator[None]:
+    """Inside, a ``ValueError`` is an option's fault, which the command reports as a usage error."""
+    try:
+        yield
+    except ValueError as error:
+        raise OptionError(str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -52,17 +64,20 @@ class Run:
         for reason in reasons:
             note(f"Skipped: {reason}", not self.workers.leads)
 
+    def announce(self, card: dict[str, Any], stacklevel: int) -> None:
+        """Name the files that were skipped, and warn if the model is not worth using."""
+        self.name_skipped(card.get("skipped", ()))
+        if not card["worth_using"] and self.workers.leads:
+            warnings.warn(card["verdict"], stacklevel=stacklevel + 1)
+
 
 def recipe_for(steps: int | None, minutes: float | None, **settings: Any) -> Recipe:
     return Recipe(steps, 5 if steps is None and minutes is None else minutes, **settings)
 
 
 @contextmanager
-def running(
-    recipe: Recipe, files: RunFiles, device: str | torch.device | None, quiet: bool
-) -> Iterator[Run]:
+def running(recipe: Recipe, files: RunFiles, device: torch.device, quiet: bool) -> Iterator[Run]:
     """Join the other processes, and seed random numbers without moving the caller's."""
-    device = choose_device(device)
     with joined_workers(device) as workers, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
         yield Run(recipe, device, workers, quiet or not workers.leads, files)
@@ -75,4 +90,5 @@ def _cached_state(settings: Any) -> Path | None:
     except OSError as error:
         note(f"This run cannot be resumed ({error}); pass resume= a file to keep its state.")
         return None
-    return folder / f"fit-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]}.state"
+    text = json.dumps(migrations.as_first_described(settings))
+    return folder / f"fit-{hashlib.sha256(text.encode()).hexdigest()[:16]}.state"

@@ -1,6 +1,9 @@
-"""The state of an unfinished run, in the checkpoint format."""
+"""The state of an unfinished run, and the hashes that tell whether its data has changed."""
 
+import hashlib
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,12 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from affinet._progress import counting
+from affinet.data.folder import ImageFolder
+from affinet.data.source import ImageSource
 from affinet.nn._made_for import is_mark
+from affinet.store import migrations
 from affinet.store.architecture import not_finite
 from affinet.store.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
 
 _START_AGAIN = "start again: delete that file, or give fit --restart (restart=True)"
-_PUBLISHED_DETAILS = ("padding was", "shortcut was", "pooling was", "grid was")
 
 
 @dataclass
@@ -52,11 +58,11 @@ def save_state(
     write_checkpoint(path, {key: x for key, x in tensors.items() if not is_mark(key)}, header)
 
 
-def _differences(saved: Any, wanted: Any, name: str = "") -> list[str]:
-    """Settings that a later version added are absent from the file, and do not count."""
+def _differences(saved: Any, wanted: Any, name: str = "") -> list[tuple[str, Any, Any]]:
+    """List the settings that differ, with both values. Those that the file lacks do not count."""
     if isinstance(saved, dict) and isinstance(wanted, dict):
-        return [line for key in saved for line in _differences(saved[key], wanted.get(key), key)]
-    return [] if saved == wanted else [f"{name} was {saved} and is now {wanted}"]
+        return [one for key in saved for one in _differences(saved[key], wanted.get(key), key)]
+    return [] if saved == wanted else [(name, saved, wanted)]
 
 
 def read_state(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -70,11 +76,12 @@ def read_state(path: Path, settings: dict[str, Any]) -> tuple[dict[str, Tensor],
         raise CheckpointError(
             f"{path} holds a finished model, not the state of a run; resume from another file"
         )
-    if changes := _differences(header["settings"], json.loads(json.dumps(settings))):
-        published = any(change.startswith(_PUBLISHED_DETAILS) for change in changes)
-        hint = "A network of an earlier release needs published=True. " if published else ""
+    saved = migrations.upgraded(header["settings"])
+    if changes := _differences(saved, json.loads(json.dumps(settings))):
+        listed = "; ".join(f"{name} was {old} and is now {new}" for name, old, new in changes[:4])
         raise CheckpointError(
-            f"{path} is the state of a different run: {'; '.join(changes[:4])}. {hint}"
+            f"{path} is the state of a different run: {listed}. "
+            f"{migrations.advice_on(name for name, _, _ in changes)}"
             f"Use the same data and settings, or {_START_AGAIN}"
         )
     return tensors, header
@@ -102,3 +109,33 @@ def restore_state(
     optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
     best = Best(header["best"], under("best.")) if "best" in header else None
     return Clock(**header["clock"]), best
+
+
+def hash_files(files: Sequence[Path], quiet: bool) -> str:
+    """Hash the files and not their pixels, so that a state outlives a change of the decoder."""
+    digest = hashlib.sha256()
+    with counting("Checking", len(files), quiet) as advance:
+        for path in files:
+            # One that cannot be read is reported as skipped.
+            with suppress(OSError):
+                content = path.read_bytes() if path.is_file() else b""
+                digest.update(b"%d " % len(content) + content)
+            advance(1)
+    return digest.hexdigest()
+
+
+def hash_images(source: ImageSource, quiet: bool) -> str:
+    if isinstance(source.data, ImageFolder):
+        return hash_files(source.data.paths, quiet)[:16]
+    digest = hashlib.sha256()
+    with counting("Checking", len(source), quiet) as advance:
+        for index in range(len(source)):
+            if (image := source.read(index)) is not None:
+                digest.update(b"%d %d %d " % tuple(image.shape) + image.numpy().tobytes())
+            advance(1)
+    return digest.hexdigest()[:16]
+
+
+def hash_weights(model: nn.Module) -> str:
+    values = (weight.detach().cpu().float().numpy().tobytes() for weight in model.parameters())
+    return hashlib.sha256(b"".join(values)).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""What a checkpoint's header may ask for. docs/checkpoints.md states these limits."""
+"""What a checkpoint's header may ask for. store/README.md states these limits."""
 
 import math
 import reprlib
@@ -11,21 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from affinet.canonical.pooling import DetPooling, ModePooling
+from affinet.canonical.pooling import ModePooling
 from affinet.geometry.groups import Group
 from affinet.io.pixel_limit import MAX_PIXELS
 from affinet.models.pose_net import PoseNet
 from affinet.models.pose_resnet import PoseResNet
-from affinet.objects.centring import CentreCrop, Whitening
-from affinet.pages.lines import LineAlignment
-from affinet.pages.tiling import Tiling
 
 _LARGEST_NUMBER = 1_000_000
 _LONGEST_LIST = 1_000
 _MOST_PAIRS = 2**28  # Of votes, as from one vote a pixel at the largest side that `fit` takes.
 _MOST_TILE_PIXELS = 2**24
 
-# In both tables, "Class.name" goes before "name".
+# In these tables, "Class.name" goes before "name".
 _RANGES = {
     **dict.fromkeys(("in_channels", "classes", "widths", "features"), (1, _LARGEST_NUMBER)),
     "side": (1, 2048),
@@ -48,16 +45,16 @@ _RANGES = {
     "TileJudge.zoom": (1e-3, 1e3),
 }
 # Where a constructor's annotation is wider or narrower than what works.
-_TYPES = {
-    "activation": str,
-    "group": str | Group | None,
-    "pooling": ModePooling | DetPooling | None,
-    "refining": LineAlignment | None,
-    "ResNet.pooling": str,
-    "Canonicalizer.centring": Whitening | CentreCrop,
-    "Canonicalizer.network": PoseNet | PoseResNet,
-    "ReferenceCanonicalizer.network": PoseNet,
-    "TiledCanonicalizer.network": PoseNet | PoseResNet,
+_TYPES = {"activation": str, "group": str | Group | None}
+# The classes that a part may have. They are named, so that checking imports no family.
+_PARTS = {
+    "pooling": ("ModePooling", "DetPooling", "NoneType"),
+    "refining": ("LineAlignment", "NoneType"),
+    "ResNet.pooling": ("str",),
+    "Canonicalizer.centring": ("Whitening", "CentreCrop"),
+    "Canonicalizer.network": ("PoseNet", "PoseResNet"),
+    "ReferenceCanonicalizer.network": ("PoseNet",),
+    "TiledCanonicalizer.network": ("PoseNet", "PoseResNet"),
 }
 _ALSO: dict[type, Any] = {float: int | float, bool: int | None}
 
@@ -77,7 +74,11 @@ def _is_a(value: Any, kind: Any) -> bool:
 def check_setting(owner: str, name: str, value: Any, annotation: Any) -> None:
     """Refuse a constructor's argument that has the wrong type, or is out of range."""
     shown = f"a {type(value).__name__}" if isinstance(value, nn.Module) else reprlib.repr(value)
-    if not _is_a(value, _TYPES.get(f"{owner}.{name}", _TYPES.get(name, annotation))):
+    classes = _PARTS.get(f"{owner}.{name}", _PARTS.get(name))
+    fits = (
+        type(value).__name__ in classes if classes else _is_a(value, _TYPES.get(name, annotation))
+    )
+    if not fits:
         raise ValueError(f"cannot be {shown}")
     items = value if isinstance(value, list) else [value]
     usual = (-_LARGEST_NUMBER, _LARGEST_NUMBER)
@@ -96,8 +97,8 @@ def check_steps(model: nn.Module) -> None:
     centring, network = getattr(model, "centring", None), getattr(model, "network", None)
     if centring is None or not isinstance(network, PoseNet | PoseResNet):
         return
-    tiled = isinstance(centring, Tiling)
-    copies, channels = (centring.tiles, 1) if tiled else (1, centring.out_channels)
+    # A centring makes one grey copy of an image, unless it says otherwise.
+    copies, channels = getattr(centring, "tiles", 1), getattr(centring, "out_channels", 1)
     if channels != (taken := network.config["in_channels"]):
         raise ValueError(f"its centring gives {channels} channels, but its network takes {taken}")
     if copies * centring.side**2 > _MOST_TILE_PIXELS:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from affinet._extras import require
 from affinet.errors import CheckpointError
-from affinet.photos.backbone import Backbone
-from affinet.store.architecture import not_finite
+from affinet.store import migrations
+from affinet.store.architecture import ExternalWeights, not_finite
 from affinet.store.checkpoint import read_checkpoint
 from affinet.zoo.limits import WeightBudget, check_steps
 from affinet.zoo.registry import Place, build, place_parts
@@ -66,7 +66,7 @@ def _locate(source: str | os.PathLike[str], revision: str | None) -> Path:
 def _rebuilt(architecture: Any, tensors: dict[str, Tensor], parts: dict[Place, Any]) -> nn.Module:
     # Building draws initial weights, which must not move the caller's random numbers.
     with torch.random.fork_rng(devices=[]), WeightBudget(tensors):
-        model = build(architecture, parts)
+        model = build(migrations.upgraded(architecture), parts)
     if not isinstance(model, nn.Module):
         raise ValueError("its header describes no model")
     if not parts:
@@ -93,8 +93,10 @@ def load(
             Hugging Face repository that holds a ``model.safetensors``.
         revision: That repository's commit, tag or branch. ``owner/name@revision`` says the same.
         backbone: For a model of photos: a folder that holds its backbone, in place of the hub.
-        parts: For a canonicalizer saved with a ``network``, ``centring`` or ``pooling`` of your
-            own class: a new instance to load those weights into. A judge's is ``judge_network``.
+        parts: What the file cannot hold, which is your own code. For your own subclass of
+            :class:`BaseCanonicalizer`, pass the class as ``model=``; its arguments come from the
+            file. For a ``network``, ``centring`` or ``pooling`` of your own, pass a new instance
+            to load the weights into. A judge's network is ``judge_network``.
 
     Raises:
         FileNotFoundError: Nothing has that name, or its backbone cannot be fetched.
@@ -124,9 +126,10 @@ def load(
             f"{path} is damaged, past a limit or from a newer affinet: {cause}"
         ) from e
     model.card = card
-    if isinstance(own := getattr(model, "backbone", None), Backbone):
-        own.folder = None if backbone is None else os.fspath(Path(backbone).expanduser().resolve())
-        own.open()
-    elif backbone is not None:
+    external = [part for part in model.modules() if isinstance(part, ExternalWeights)]
+    if backbone is not None and not external:
         raise ValueError(f"{os.fspath(source)} has no backbone; that is for models of photos")
+    for part in external:
+        part.folder = None if backbone is None else os.fspath(Path(backbone).expanduser().resolve())
+        part.open()
     return model.eval()
