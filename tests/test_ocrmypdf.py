@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.metadata import entry_points
 from types import SimpleNamespace
 
@@ -150,9 +151,7 @@ def test_a_page_that_is_only_levelled_gets_its_skew_but_no_orientation(tmp_path,
     estimate = plugin._estimate
 
     def levelled(*arguments):
-        found = estimate(*arguments)
-        found.levelled_only = torch.tensor([True])
-        return found
+        return replace(estimate(*arguments), levelled_only=torch.tensor([True]))
 
     monkeypatch.setattr(plugin, "_estimate", levelled)
     turned(page(), 80).save(path := tmp_path / "page.png")

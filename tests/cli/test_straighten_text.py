@@ -2,6 +2,7 @@ import json
 import math
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from PIL import Image, ImageOps
 from text_pages import miss, page, sheared, turned
 
-from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical import TiledCanonicalizer
 from affinet.io.reading import read_pages
 
 SCANS = Path(__file__).parents[3] / "shared" / "data" / "pages"
@@ -128,14 +129,12 @@ def test_a_page_whose_top_is_unknown_is_said_to_be_levelled_only(affinet, monkey
     page().save("b.png")
     command = "straighten", "a.png", "b.png", "-m", "text", "--estimate-only"
     assert affinet(*command).err.endswith("1 to straighten, 1 left alone, 0 failed\n")
-    estimate = BaseCanonicalizer.estimate
+    propose = TiledCanonicalizer.propose
 
-    def unsure(*arguments, **options):
-        found = estimate(*arguments, **options)
-        found.levelled_only = torch.tensor([True])
-        return found
+    def unsure(*arguments):
+        return [replace(one, levelled_only=torch.tensor([True])) for one in propose(*arguments)]
 
-    monkeypatch.setattr(BaseCanonicalizer, "estimate", unsure)
+    monkeypatch.setattr(TiledCanonicalizer, "propose", unsure)
     _, out, err = affinet(*command)
     crooked, level = out.splitlines()
     assert crooked.endswith(", levelled only: cannot tell which way is up")

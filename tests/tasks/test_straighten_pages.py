@@ -13,7 +13,6 @@ from text_pages import miss, page, turned
 
 import affinet as an
 from affinet.io.reading import read_picture
-from affinet.tasks.straightening import page as page_step
 
 
 @pytest.fixture(autouse=True)
@@ -253,7 +252,7 @@ def test_a_page_of_139_million_pixels_needs_a_higher_limit():
 
 
 def test_a_huge_page_is_estimated_smaller_and_turned_whole(monkeypatch):
-    monkeypatch.setattr(page_step, "_MOST_SEEN", 200_000)
+    monkeypatch.setattr("affinet.canonical.files._MOST_PIXELS", 200_000)
     sheet = page(dpi=301)
     np.testing.assert_array_equal(straighten(sheet.rotate(90, expand=True))[1], sheet)
     result, image = straighten(on_bed(sheet, 2), canvas="crop")
