@@ -156,7 +156,9 @@ def _resampled_with_gaps(
     def to_samples(planes: Tensor) -> np.ndarray:
         sums, weights = planes.permute(1, 2, 0).chunk(2, -1)
         means = (sums / weights.clamp_min(0.5)).clamp(low, high)
-        means = means if samples.dtype.kind == "f" else means.round()
+        if samples.dtype.kind != "f":  # Between -1 and 1, a no-data value of 0 must not arise.
+            means = means.round()
+            means[means == picture.no_data] += 1
         return np.where(weights.numpy() >= 0.5, means.numpy(), blank)
 
     return _resampled(samples, matrix, size, blank, to_planes, to_samples)
@@ -210,7 +212,7 @@ def corrected(page: Picture, correction: Correction | None) -> Picture:
     result = warp_picture(page, matrix, (height, width), background := page.sample_like(fill))
     for planes, value in (result.samples, background), (result.extra_bands, 0):
         if planes is not None:
-            value = value if page.no_data is None else page.no_data
-            planes[:rows] = planes[height - rows :] = value
-            planes[:, :columns] = planes[:, width - columns :] = value
+            blank = value if page.no_data is None else page.no_data
+            planes[:rows] = planes[height - rows :] = blank
+            planes[:, :columns] = planes[:, width - columns :] = blank
     return result

@@ -96,7 +96,9 @@ def test_each_page_is_straightened_and_a_blank_one_kept(straighten):
     assert lines[1]["confidence"] == 0
     written = list(read_pages("out/a.tif"))
     assert [page.size for page in written] == [(40, 48), (50, 40), (40, 48)]
-    assert {page.dpi for page in written} == {(300, 300)}
+    for page, line in zip(written, lines, strict=True):
+        (a, b, _), (c, d, _), _ = line["matrix"]
+        assert page.dpi == pytest.approx((300 * abs(a * d - b * c) ** 0.5,) * 2, rel=1e-3)
 
 
 @pytest.mark.parametrize("limit", [("--max-angle", 45), ("--max-zoom", 1.1)])

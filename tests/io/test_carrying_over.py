@@ -488,3 +488,10 @@ def test_a_no_data_index_is_dropped_with_the_order_of_the_palette(tmp_path):
     tifffile.imwrite(path, RAMPS[..., 0], colormap=table, extratags=tags)
     output, dropped = rewrite(path, TILT)
     assert (42113 in Image.open(output).tag_v2, dropped) == (False, ["no-data value"])
+
+
+def test_interpolation_makes_no_gaps(tmp_path):
+    samples = np.where(np.indices((96, 128)).sum(0) % 2, 1, -1).astype(np.int16)
+    tifffile.imwrite(path := tmp_path / "a.tif", samples, extratags=[(42113, "s", 0, "0")])
+    result = tifffile.imread(rewrite(path, TILT)[0])
+    assert np.count_nonzero(result) == pytest.approx(samples.size, rel=0.01)

@@ -47,8 +47,11 @@ def _naming_file(path: Path) -> Iterator[None]:
 def _is_finite(page: Picture) -> bool:
     if page.samples.dtype.kind != "f":
         return True
-    samples = page.samples if page.no_data is None else page.samples[page.has_data(page.samples)]
-    return bool(np.isfinite(samples).all())
+    usable = np.isfinite(page.samples)
+    if page.no_data is not None:
+        colours = np.s_[..., : -1 if page.has_alpha else None]
+        usable[colours] |= ~page.has_data(page.samples[colours])
+    return bool(usable.all())
 
 
 @dataclass(frozen=True)
