@@ -94,7 +94,7 @@ def test_the_callers_canonicalizer_is_not_changed():
         ({"shear": True}, "shear is not an option of this model"),
         ({"model": "text", "tolerance": 50}, "from 0 to 45"),
         ({"model": torch.nn.Identity()}, "got Identity"),
-        ({"max_zoom": 0.5}, "limit on zoom"),
+        ({"max_zoom": 0.5}, "max_zoom must be at least 1"),
         ({"size": 0}, "above 0"),
         ({"size": 99_999}, "past the limit"),
         ({"skip_done": True}, "out is None"),
