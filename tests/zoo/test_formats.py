@@ -53,7 +53,9 @@ def test_saved_judges_and_tile_networks_read_as_they_did(version, digits):
     assert isinstance(tiled.refining, LineAlignment)
 
 
-def test_a_saved_text_run_resumes_with_its_weights_and_moments(version, tmp_path):
+def test_a_saved_text_run_resumes_with_its_weights_and_moments(version, tmp_path, monkeypatch):
+    # This tiny network has a vote for every pixel, so pooling many tiles would take minutes.
+    monkeypatch.setattr("affinet.pages.fit._LEAST_HELD_OUT", 0)
     state = shutil.copy(FORMATS / f"v{version}-text.state", tmp_path)
     saved, _ = read_checkpoint(state)
     start = an.load(FORMATS / f"v{version}-tiled.safetensors")
