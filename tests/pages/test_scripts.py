@@ -69,7 +69,7 @@ def test_sheets_have_their_folders_script_and_unknown_ones_get_no_name(tmp_path)
     folder_of(tmp_path, "Latn", "Cyrl", "unknown/Geor", "Grek")
     corpus = Corpus(tmp_path)
     assert corpus.scripts == ["Cyrl", "Grek", "Latn"]
-    sheets = corpus.text_sheets(60, Random(0), doubts=True, quiet=True)
+    sheets = corpus.text_sheets(150, Random(0), doubts=True, quiet=True)
     assert {sheet.script for sheet in sheets} == {"Cyrl", "Grek", "Latn", "unknown"}
 
 

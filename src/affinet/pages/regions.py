@@ -16,12 +16,13 @@ from affinet.pages.lines import Alignment
 from affinet.pages.rules import Rules, off_axis
 from affinet.pages.tiling import Tiles
 from affinet.pages.votes import Candidate, TilePoses
-from affinet.pages.way_up import SAME_AXIS, SQUARE, Reading
+from affinet.pages.way_up import MIRROR_WEIGHT, SAME_AXIS, SQUARE, Reading
 
 _CELLS = 24  # Along a page's longer side. A tile or a rule covers its own and the adjoining ones.
 _EDGE = 0.06  # Rules within this share of an edge may be the scanner's.
 # These were chosen on validation pages.
-_AS_IT_LIES = 3.0  # How much more the pose that a page already has counts.
+_SQUARE_AXIS = 3.0  # How much more an axis counts if it is the image's own.
+_AS_IT_LIES = 2.0  # How much more the orientation that a page already has counts.
 _COUNTER_CLOCKWISE = 1.4  # Sideways labels read upwards more often than downwards.
 _SIGNIFICANT = 2.3  # Standard errors by which one orientation must lead.
 
@@ -53,62 +54,67 @@ class Axis(NamedTuple):
 
     Attributes:
         turn: Clockwise degrees that make that direction level.
-        upright: ``(N, 4)``, the probability that each further quarter turn makes a tile upright.
-        unknown: ``(N,)``, the probability that it shows lines in an unknown script.
+        votes: ``(N, 4)``, each tile's vote for the further quarter turn that makes it upright.
+        significance: ``(4,)``, the standard errors by which each quarter turn leads its opposite.
         text_area: What the text covers, and ``ruled_area`` what the rules along this axis do.
     """
 
     turn: float
     places: Tensor
     zooms: Tensor
-    upright: Tensor
-    unknown: Tensor
+    votes: Tensor
+    significance: Tensor
     text_area: float
     ruled_area: float
 
-    @property
-    def votes(self) -> Tensor:
-        """``(N, 4)``. A tile votes for its likeliest turn, and only as far as that is clear."""
-        (best, second), likeliest = self.upright.topk(2).values.T, self.upright.argmax(1, True)
-        clarity = ((best - second - 0.2) / 0.5).clamp(0, 1)
-        return torch.zeros_like(self.upright).scatter(1, likeliest, clarity[:, None])
 
-    @property
-    def significance(self) -> Tensor:
-        """``(4,)``, the standard errors by which each quarter turn leads its opposite.
+def _judged(judge: TileJudge, tiles: Tensor) -> tuple[Tensor, Tensor]:
+    """The probabilities of four further quarter turns, and that of an unknown script.
 
-        An unknown script looks a little like a known one, so it counts against every turn.
-        """
-        counts = self.votes.sum(0)
-        leads = counts - counts.roll(2) - self.unknown.sum() / 4
-        return leads / (counts + counts.roll(2) + 1).sqrt()
+    Tiles are judged both ways up, so that a liking for one of them cancels.
+    """
+    plain, turned = judge.beliefs(tiles), judge.beliefs(tiles.flip(2, 3))
+    upright = judge.quarter_turns(plain.ways + turned.ways.flip(2)).sum(1)
+    return upright.cpu() / 2, (plain.unknown + turned.unknown).cpu() / 2
 
 
-def _upright(judge: TileJudge, level: Tensor, crosswise: Tensor) -> tuple[Tensor, Tensor]:
-    """Every quarter turn is judged alike, so that a liking for one of them cancels."""
-    views = level, crosswise, level.flip(2, 3), crosswise.flip(2, 3)
-    upright, unknown = torch.zeros(len(level), 4), torch.zeros(len(level))
-    for quarters, view in enumerate(views):
-        beliefs = judge.beliefs(view)
-        upright += judge.quarter_turns(beliefs.ways).sum(1).roll(quarters, 1).cpu() / 2
-        unknown += beliefs.unknown.cpu() / 2
-    return upright, unknown
+def _votes(upright: Tensor) -> Tensor:
+    """A tile votes for its likeliest quarter turn, and only as far as that is clear."""
+    best, second = upright.topk(2).values.T
+    clarity = ((best - second - 0.2) / 0.5).clamp(0, 1)
+    return torch.zeros_like(upright).scatter(1, upright.argmax(1, True), clarity[:, None])
+
+
+def _significance(counts: Tensor, mirrored: Tensor, unknown: Tensor) -> Tensor:
+    leads = counts - counts.roll(2)
+    # An unknown script looks a little like a known one.
+    leads -= unknown / 2
+    # What still looks upright in a mirror is the weight of the strokes, and not known letters.
+    leads -= MIRROR_WEIGHT * (mirrored - mirrored.roll(2)).clamp_min(0)
+    # What reads better in a mirror shows through from the back of the paper.
+    leads -= (mirrored.max() - counts.max()).clamp_min(0)
+    return leads / (counts + counts.roll(2) + 1).sqrt()
 
 
 def survey_axis(
     poses: TilePoses, rules: Rules | None, judge: TileJudge, pyramid: list[Tensor], turn: float
 ) -> Axis:
-    chosen = off_axis(poses.turns - turn) < 20
-    places, zooms, shape = poses.places[chosen], poses.zooms[chosen], pyramid[0].shape
-    upright, unknown = torch.zeros(0, 4), torch.zeros(0)
-    if len(places):
-        tiles = (judge.cut(pyramid, places, zooms, turn + more) for more in (0, 90))
-        upright, unknown = _upright(judge, *tiles)
-    is_text = (upright[:, :2] + upright[:, 2:]).amax(1) + unknown
-    area = area_covered(places, (2 * is_text - 1).clamp(0, 1), shape)
+    chosen, shape = off_axis(poses.turns - turn) < 20, pyramid[0].shape
+    places, zooms = poses.places[chosen], poses.zooms[chosen]
     along = rules if rules and off_axis(rules.turn - turn) < SAME_AXIS else None
     ruled_area = area_covered(inner_rules(along, shape), 1.0, shape)
-    return Axis(turn, places, zooms, upright, unknown, area, ruled_area)
+    if not len(places):
+        return Axis(turn, places, zooms, torch.zeros(0, 4), torch.zeros(4), 0.0, ruled_area)
+    views = [judge.cut(pyramid, places, zooms, turn + more) for more in (0, 90)]
+    (level, unknown), (crosswise, more_unknown) = (_judged(judge, view) for view in views)
+    upright, unknown = level + crosswise.roll(1, 1), unknown + more_unknown
+    votes = _votes(upright)
+    leading = int(votes.sum(0).argmax()) % 2
+    mirrored = _votes(_judged(judge, views[leading].flip(3))[0]).sum(0).roll(leading)
+    significance = _significance(votes.sum(0), mirrored, unknown.sum())
+    is_text = (upright[:, :2] + upright[:, 2:]).amax(1) + unknown
+    text_area = area_covered(places, (2 * is_text - 1).clamp(0, 1), shape)
+    return Axis(turn, places, zooms, votes, significance, text_area, ruled_area)
 
 
 def distinct_axes(turns: list[float]) -> list[float]:
@@ -121,7 +127,7 @@ def distinct_axes(turns: list[float]) -> list[float]:
 
 def widest(axes: list[Axis]) -> Axis:
     def strength(axis: Axis) -> float:
-        return (axis.text_area + axis.ruled_area) * _AS_IT_LIES ** (off_axis(axis.turn) < SQUARE)
+        return (axis.text_area + axis.ruled_area) * _SQUARE_AXIS ** (off_axis(axis.turn) < SQUARE)
 
     return max(axes, key=strength)
 

@@ -144,7 +144,8 @@ class PageSearch:
             if (reading and reading.up_confidence > _SURE) or axis.significance.max() < _PROMISING:
                 break
         # Text that was overruled may be the page's own after all, so nothing else lays it over.
-        if reading is None or (readings and first is None and _lays_over(reading)):
+        overruled = any(_is_oblique(one.lines, axis.turn) for one in readings)
+        if reading is None or (overruled and _lays_over(reading)):
             return readings, bool(readings)
         return [reading], False
 

@@ -16,7 +16,7 @@ _LEAD, _LEAD_TO_TURN_OVER, _SOFTNESS = 0.08, 0.2, 0.03
 SQUARE = 8.0  # Degrees from the axes, by the tiles' rough votes.
 SAME_AXIS = 15.0  # Degrees within which rough directions count as parallel or at right angles.
 _CLEAR_LEAD = 0.7
-_MIRROR_WEIGHT = 0.7
+MIRROR_WEIGHT = 0.7
 
 
 class Reading(NamedTuple):
@@ -72,7 +72,7 @@ def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Readi
             return None  # It shows through from the back of the paper.
         # What still says "up" in a mirror is the weight of the strokes, not letters that it knows.
         best, read = int(shares.argmax()), mirror_shares * (1 - float(mirrored.neither.mean()))
-        lead -= _MIRROR_WEIGHT * max(float(read[best] - read[best - 2]), 0)
+        lead -= MIRROR_WEIGHT * max(float(read[best] - read[best - 2]), 0)
     keep = torch.ones(len(lines.places), dtype=torch.bool, device=seen.device)
     keep[: len(seen)] = seen[: len(keep)] > 0.5
     keep |= ~keep.any()
