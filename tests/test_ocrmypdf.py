@@ -140,7 +140,7 @@ def test_a_blank_page_gets_no_answer(tmp_path):
 
 def test_an_unsure_page_gets_no_answer(tmp_path, monkeypatch):
     doubtful = an.load("text")
-    doubtful.min_confidence = 2
+    doubtful.min_confidence = torch.inf
     monkeypatch.setattr(plugin, "_model", lambda name: doubtful)
     turned(page(), 95).save(path := tmp_path / "page.png")
     assert plugin._Engine.get_orientation(path, DEFAULTS) == (0, 0)

@@ -36,7 +36,7 @@ def test_an_exact_canonicalizer_scores_no_error_and_an_idle_one_chance():
     assert exact.accuracy["upright"] == {"alone": 1, "wrapped": 1}
     assert exact.accuracy["warped"]["wrapped"] == 1
 
-    canon.min_confidence = 2
+    canon.min_confidence = torch.inf
     idle = evaluate(canon, PINS, repeats=5)
     torch.testing.assert_close(idle.trials["angle_error"], idle.trials["angle"].abs())
     assert 70 < idle.pose["warped"]["mean_angle_error"] < 110
