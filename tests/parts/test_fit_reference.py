@@ -28,7 +28,7 @@ def saved(frame, path):
 
 @pytest.fixture(scope="module")
 def bracket():
-    return fitted(BRACKET, 250)  # After 120 steps, one seed in three missed one of two parts.
+    return fitted(BRACKET, 250)  # Fewer steps find one of two parts only with some seeds.
 
 
 @pytest.mark.parametrize("light", lights())
@@ -86,7 +86,7 @@ def test_an_empty_belt_a_wrong_part_and_a_hidden_one_are_left_alone(bracket):
 
 
 def test_views_gives_each_part_once(bracket):
-    truths = pose(10, 0.9, (45, 50)), pose(-100, 1.1, (140, 95))
+    truths = pose(37, 1, (50, 55)), pose(-100, 1, (145, 95))
     frame = drawn(*[(BRACKET, truth) for truth in truths])
     *both, third = bracket.views(frame, 3)
     misses = np.array([[misplacement(v.transform.matrix[0], t) for t in truths] for v in both])

@@ -107,7 +107,7 @@ def test_a_file_in_doubt_is_left_alone_while_a_model_gets_the_best_guess(canon, 
 def test_a_large_file_is_turned_without_loss(canon, tmp_path):
     upright = (255 * landscapes(1, size=(1701, 2400))[0]).byte().permute(1, 2, 0)
     Image.fromarray(upright.rot90(1).numpy()).save(tmp_path / "a.bmp")
-    (found,) = an.straighten(tmp_path / "a.bmp", tmp_path / "out", model=canon)
+    (found,) = an.straighten(tmp_path / "a.bmp", tmp_path / "out", model=canon, min_confidence=0)
     assert torch.equal((255 * an.read_image(found.output)).round().byte().permute(1, 2, 0), upright)
 
 

@@ -65,6 +65,6 @@ def test_a_subclass_of_the_released_constructor_still_works(digits):
         def __init__(self):
             super().__init__(an.models.PoseNet(), an.canonical.Whitening())
 
-    matrix, size, _angle, _confidence, _valid, _changed, _fill = Mine().estimate(digits[:2])
-    assert (matrix.shape, size) == ((2, 3, 3), (28, 28))
+    found = Mine().estimate(digits[:2])
+    assert (found.matrix.shape, found.size) == ((2, 3, 3), (28, 28))
     assert not isinstance(an.load("digits"), Mine)

@@ -1,6 +1,6 @@
 """What a canonicalizer returns, and the way from it back to the input."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -40,9 +40,6 @@ class Estimate:
     def reason(self) -> list[Reason | None]:
         """For each image, why it was left alone; None where it was corrected."""
         return decoded(self.codes)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(list(vars(self).values())[:7])
 
 
 def concatenated(estimates: list[Estimate]) -> Estimate:
