@@ -69,7 +69,7 @@ def test_the_least_turn_with_and_without_a_mirror():
 def test_a_nut_is_said_to_be_symmetric_and_is_then_scored_modulo_its_symmetry(tmp_path):
     nuts = torch.stack([drawn((NUT, pose(0, 1.5 + 0.01 * i)))[..., 25:175] for i in range(20)])
     options = {"group": "rotation", "batch_size": 16, "working_size": 20, "quiet": True}
-    with pytest.warns(UserWarning, match=r"turn of 60°.*--symmetry 6"):
+    with pytest.warns(UserWarning, match=r"rotation of 60°.*--symmetry 6"):
         an.fit(nuts, steps=2, **options)
     an.fit(nuts, steps=100, symmetry=6, **options).save(tmp_path / "nut.safetensors")
     canon = an.load(tmp_path / "nut.safetensors")

@@ -100,5 +100,5 @@ def test_a_judge_is_saved_with_its_canonicalizer(digits, tmp_path):
 
 @pytest.mark.parametrize("settings", [{"group": "scale"}, {"reflections": True}])
 def test_a_judge_is_refused_where_turns_are_not_the_question(settings):
-    with pytest.raises(ValueError, match="compares turns"):
+    with pytest.raises(ValueError, match="compares rotations"):
         an.Canonicalizer(PoseNet(), Whitening(), judge=Judge(Top()), **settings)

@@ -59,7 +59,7 @@ def test_with_no_hub_or_no_extra_the_error_says_what_to_do(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(FileNotFoundError, match="--backbone FOLDER"):
         Backbone.named("someone/something")
-    with pytest.raises(FileNotFoundError, match="no folder"):
+    with pytest.raises(FileNotFoundError, match="is not a folder"):
         Backbone.named("./mistyped/folder")
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ModuleNotFoundError, match=r"\.\[photos\]"):

@@ -1,4 +1,4 @@
-"""Programs written against a release keep working. A release's list never changes."""
+"""Programs written against a release keep working. A name goes only with an upgrade step."""
 
 import json
 from pathlib import Path

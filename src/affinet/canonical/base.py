@@ -209,6 +209,7 @@ class BaseCanonicalizer(Configured, ABC):
         size = self.size if size is None else as_size(size)
         pixels, decisions = decisions_on(self, images, count)
         given, estimates = as_size(pixels.shape[-2:]), []
+        size = size or (None if len(pixels) else given)  # An empty batch has no region to fit.
         for decision in decisions:
             region = self.visible_region(decision, given, size)
             matrix, shown = onto_canvas(decision.matrix, region, size)

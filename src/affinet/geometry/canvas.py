@@ -68,7 +68,7 @@ def onto_canvas(
     if size is None:
         sides = _whole_pixels(sides)
         target = (sides - 1) / 2
-        size = as_size(sides.amax(0).long().tolist()[::-1] if len(sides) else 1)
+        size = as_size(sides.amax(0).long().tolist()[::-1])
     else:
         target = centre_of(size, matrix)
         linear = linear * ((2 * target + 1) / sides).amin(1)[:, None, None]

@@ -1,4 +1,4 @@
-"""A second opinion on tiles that have been made level: which way up they are."""
+"""A classifier for the script and the orientation of deskewed tiles."""
 
 import math
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def ways_among(classes: Tensor) -> Tensor:
 
 
 class TileJudge(nn.Module):
-    """Maps level ``(N, 1, h, w)`` tiles to logits of: upright, upside down, neither.
+    """Maps deskewed ``(N, 1, h, w)`` tiles to logits of: upright, upside down, neither.
 
     Layers that commute with rotation find the direction of lines quickly, but are slow to learn
     the shapes that tell up from down. These commute only with scale. They see tiles in a frame

@@ -16,18 +16,18 @@ from affinet.store.architecture import Configured
 _STRIP, _BAND = 8, 48
 _FREQUENCIES = slice(2, 17)  # Periods from 24 px down to 3, short of where the grid interferes.
 _REACH = 768
-_ENOUGH_PIECES = 40  # For each half of them to give a turn of its own.
+_ENOUGH_PIECES = 40  # For each half of them to give an angle of its own.
 _MOST_SHEAR = 30
-DISAGREEMENT = 1.0  # Degrees by which two halves of a page may each differ from its turn.
+DISAGREEMENT = 1.0  # Degrees by which two halves of a page may each differ from its angle.
 
 
 class Alignment(NamedTuple):
-    """A pose as a turn that makes lines level, then a shear along them. Angles are in degrees.
+    """A pose as a rotation that deskews the lines, then a shear along them. Angles are in degrees.
 
     Attributes:
         turn: Clockwise on screen.
         shear: ``x`` then grows by ``y`` times the tangent of this.
-        turn_slack: A turn that differs by less fits about as well; ``shear_slack`` likewise.
+        turn_slack: An angle that differs by less fits about as well; ``shear_slack`` likewise.
     """
 
     turn: float
@@ -45,7 +45,7 @@ class _Tilt(NamedTuple):
     most: float
 
 
-def _levelled(image: Tensor, places: Tensor, turn: float, pitch: int = 1) -> tuple[Tensor, ...]:
+def _deskewed(image: Tensor, places: Tensor, turn: float, pitch: int = 1) -> tuple[Tensor, ...]:
     """The part about ``places``, turned; where it lies on the image; and the places in it.
 
     Columns are ``pitch`` pixels apart.
@@ -87,7 +87,7 @@ def _typical(slopes: Tensor, places: Tensor) -> Tensor:
 
 
 def _columns(blank: list[bool]) -> list[int]:
-    """Where to cut a band: in the gaps that have a long run of ink on both sides.
+    """Where to cut a band: in the gaps that have a long run of text on both sides.
 
     The lines of two columns of prose need not meet. Those of a table's short cells do.
     """
@@ -112,13 +112,13 @@ def _peak(scores: Tensor, angles: Tensor) -> tuple[float, float]:
 
 
 def _tilt(image: Tensor, places: Tensor, turn: float, fine: bool) -> _Tilt:
-    """The further turn at which profiles along the lines are sharpest.
+    """The further rotation at which profiles along the lines are sharpest.
 
     Narrow strips are slid past each other as Fourier series. That is exact for fractions of a
     pixel, so no angle is favoured by the grid.
     """
     pitch, longest, widest, step = (1, 48, 2.0, 0.1) if fine else (2, 12, 12.0, 0.5)
-    view, inside, places = _levelled(image, places, turn, pitch)
+    view, inside, places = _deskewed(image, places, turn, pitch)
     slopes = (view[1:] - view[:-1]).mul_(inside[1:])
     limit = _typical(slopes, places / places.new_tensor([pitch, 1]))
     slopes = slopes.clamp_(-limit, limit).div_(limit)
@@ -199,7 +199,7 @@ def _stroke_shear(dx: Tensor, dy: Tensor) -> float:
 
 
 def _shear(image: Tensor, places: Tensor, turn: float) -> tuple[float, float]:
-    view, inside, places = _levelled(image, places, turn)
+    view, inside, places = _deskewed(image, places, turn)
     # Scharr's stencils, whose direction is true at any angle.
     dx, dy = view[:, 2:] - view[:, :-2], view[2:] - view[:-2]
     dx = 10 * dx[1:-1] + 3 * (dx[2:] + dx[:-2])
@@ -215,7 +215,7 @@ def _shear(image: Tensor, places: Tensor, turn: float) -> tuple[float, float]:
 class LineAlignment(Configured):
     """Refine a rough pose by looking along whole lines. It has no weights.
 
-    The turn is the one at which the lines' profiles are sharpest, within 12 degrees of the rough
+    The angle is the one at which the lines' profiles are sharpest, within 12 degrees of the rough
     one. The shear is the one that makes margins and columns upright. Where there are none it is
     the slant of the strokes, and then italics may pass for shear.
 
@@ -227,11 +227,11 @@ class LineAlignment(Configured):
     def forward(self, image: Tensor, places: Tensor, rough: Alignment, shear: bool) -> Alignment:
         coarse = _tilt(image, places, rough.turn, fine=False)
         turn, slack = rough.turn + coarse.turn, (coarse.most - coarse.least) / 2
-        if slack > DISAGREEMENT:  # As on facing pages. No turn suits all, so take the middle.
+        if slack > DISAGREEMENT:  # As on facing pages. No angle suits both, so take the middle.
             turn = rough.turn + coarse.least + slack
         else:
             further, slack, least, most = _tilt(image, places, turn, fine=True)
-            # A turn that is small beside the halves' difference would do one of them harm.
+            # A rotation that is small beside the halves' difference would harm one of them.
             turn, slack = turn + further, max(min(slack, DISAGREEMENT), 0.75 * (most - least))
         slant, slant_slack = _shear(image, places, turn) if shear else (0.0, 0.0)
         return Alignment(turn, slant, slack, slant_slack)

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from affinet.pages.judge import TileJudge
 from affinet.pages.lines import Alignment
+from affinet.pages.orientation import MIRROR_WEIGHT, SAME_AXIS, SQUARE, Reading
 from affinet.pages.rules import Rules, off_axis
 from affinet.pages.tiling import Tiles
 from affinet.pages.votes import Candidate, TilePoses
-from affinet.pages.way_up import MIRROR_WEIGHT, SAME_AXIS, SQUARE, Reading
 
 _CELLS = 24  # Along a page's longer side. A tile or a rule covers its own and the adjoining ones.
 _EDGE = 0.06  # Rules within this share of an edge may be the scanner's.
@@ -71,7 +71,7 @@ class Axis(NamedTuple):
 def _judged(judge: TileJudge, tiles: Tensor) -> tuple[Tensor, Tensor]:
     """The probabilities of four further quarter turns, and that of an unknown script.
 
-    Tiles are judged both ways up, so that a liking for one of them cancels.
+    Tiles are judged both ways up, which cancels any bias towards one of them.
     """
     plain, turned = judge.beliefs(tiles), judge.beliefs(tiles.flip(2, 3))
     upright = judge.quarter_turns(plain.ways + turned.ways.flip(2)).sum(1)

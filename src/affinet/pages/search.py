@@ -14,6 +14,14 @@ from affinet.pages import regions
 from affinet.pages.corrections import Found, Scope, linear_of, smallest_turn
 from affinet.pages.judge import TileJudge
 from affinet.pages.lines import Alignment
+from affinet.pages.orientation import (
+    SAME_AXIS,
+    Reading,
+    by_judge,
+    by_votes,
+    directions_of,
+    joined_crosswise,
+)
 from affinet.pages.rules import Rules, find_rules, off_axis
 from affinet.pages.tiling import Tiles, Tiling
 from affinet.pages.votes import (
@@ -22,14 +30,6 @@ from affinet.pages.votes import (
     confidences,
     pool_tiles,
     tile_poses,
-)
-from affinet.pages.way_up import (
-    SAME_AXIS,
-    Reading,
-    by_judge,
-    by_votes,
-    directions_of,
-    joined_crosswise,
 )
 
 _MOST_RULED_SKEW = 12.0  # Degrees by which a page without text is deskewed.
@@ -107,7 +107,7 @@ class PageSearch:
             return False
         if _is_oblique(lines, 0):
             return not self._is_crossed(lines, weight=4)
-        if not _lays_over(reading):
+        if not _flips_square_page(reading):
             return True
         # To be laid on its side, the page must be text throughout, and not a labelled drawing.
         return legible > _PLAIN * regions.area_of_content(tiles, self.rules, self.shape)
@@ -141,11 +141,13 @@ class PageSearch:
             first = next((one for one in readings if not _is_oblique(one.lines, axis.turn)), None)
             content = regions.area_of_content(tiles, self.rules, self.shape)
             reading, turns = regions.reading_of(axis, first, content, self.shape), [axis.turn]
-            if (reading and reading.up_confidence > _SURE) or axis.significance.max() < _PROMISING:
+            # In running text, more tiles would only make a slight bias of the judge look certain.
+            settled = first or (reading and reading.up_confidence > _SURE)
+            if settled or axis.significance.max() < _PROMISING:
                 break
-        # Text that was overruled may be the page's own after all, so nothing else lays it over.
+        # Text that was overruled may be the page's own after all, so nothing else may flip it.
         overruled = any(_is_oblique(one.lines, axis.turn) for one in readings)
-        if reading is None or (overruled and _lays_over(reading)):
+        if reading is None or (overruled and _flips_square_page(reading)):
             return readings, bool(readings)
         return [reading], False
 
@@ -193,7 +195,7 @@ class PageSearch:
         ]
 
 
-def _lays_over(reading: Reading) -> bool:
+def _flips_square_page(reading: Reading) -> bool:
     """Whether a page that lies square would be rotated by a quarter or a half turn."""
     turn = reading.lines.alignment.turn + 90 * int(reading.ways.argmax())
     return off_axis(turn) < SAME_AXIS and abs(math.remainder(turn, 360)) > 45

@@ -11,13 +11,13 @@ from torch.nn.functional import avg_pool2d, max_pool2d, pad
 from affinet.models.pose_field import PoseField
 from affinet.store.architecture import Configured
 
-_SURVEY_PIXELS = 2**19  # Of each level, in judging where the detail is.
+_SURVEY_PIXELS = 2**19  # Larger levels are subsampled when their detail is measured.
 _PROBES = 8
 _BLOCKS = 10  # Along the longer side, in spreading tiles evenly.
 
 
 def standardised(tiles: Tensor) -> Tensor:
-    """Mean 0, deviation 1 and the rarer tone positive, so that paper and ink may be any shades."""
+    """Scale to mean 0 and deviation 1 with the rarer tone positive, whatever the colours."""
     centred = tiles - tiles.mean((1, 2, 3), keepdim=True)
     unit = centred / centred.square().mean((1, 2, 3), keepdim=True).sqrt().clamp_min(1e-6)
     return torch.where(unit.pow(3).mean((1, 2, 3), keepdim=True) < 0, -unit, unit)
@@ -140,7 +140,7 @@ class Tiling(Configured):
         return _joined(parts)
 
     def _allot(self, found: Tiles, left: list[int], budget: int) -> list[int]:
-        """Share a round's tiles among the levels, by how well each has paid and what it holds."""
+        """Share a round's tiles among the levels, by their share of readable tiles and size."""
         shares = []
         for level, remaining in enumerate(left):
             weights = found.weight[found.level == level]

@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
 
 
 class TilePoses(NamedTuple):
-    """The readable tiles, each with the rough turn that levels it and the zoom that suits it."""
+    """The readable tiles, each with the rough angle that deskews it and the scale that suits it."""
 
     places: Tensor
     turns: Tensor
@@ -51,7 +51,7 @@ def _weighed(tiles: Tiles) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def tile_poses(tiles: Tiles) -> TilePoses:
-    """The turns are modulo 90 degrees, since a grid's rows and columns get votes alike."""
+    """The angles are modulo 90 degrees, since a grid's rows and columns get votes alike."""
     units, weights, zooms = _weighed(tiles)
     angles = 4 * torch.atan2(units[..., 1, 0], units[..., 1, 1])
     turns = torch.atan2((weights * angles.sin()).sum(1), (weights * angles.cos()).sum(1)) / 4

@@ -1,4 +1,4 @@
-"""From the directions of lines to a page's two answers: their angle, and which way is up."""
+"""Finding the orientation of running text, given the direction of its lines."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from affinet.pages.rules import off_axis
 from affinet.pages.votes import PARALLEL, Candidate
 
 _FIRST_LOOK, _SECOND_LOOK = 24, 48  # Tiles shown to the judge.
-# The share of the tiles by which one way must lead, and over what range that comes to be trusted.
+# The share of the tiles by which one orientation must lead, and the width of that threshold.
 _LEAD, _LEAD_TO_TURN_OVER, _SOFTNESS = 0.08, 0.2, 0.03
 SQUARE = 8.0  # Degrees from the axes, by the tiles' rough votes.
 SAME_AXIS = 15.0  # Degrees within which rough directions count as parallel or at right angles.
@@ -34,7 +34,7 @@ class Reading(NamedTuple):
 
 
 def directions_of(candidates: list[Candidate]) -> list[tuple[Candidate, float]]:
-    """Opposite candidates as one, best first, each with the share of it that is upside down."""
+    """Merge opposite candidates, best first, and give the share of each that is upside down."""
     groups: list[list[Candidate]] = []
     for candidate in candidates:
         if alike := [group for group in groups if abs(_cosine(candidate, group[0])) > PARALLEL]:
@@ -54,7 +54,7 @@ def _cosine(one: Candidate, other: Candidate) -> float:
 
 
 def by_votes(lines: Candidate, flipped: float) -> Reading:
-    """With no judge, the way up is the one that the tiles voted for."""
+    """Without a judge, the orientation is the one that the tiles voted for."""
     ways = lines.support * torch.tensor([1 - flipped, 0, flipped, 0])
     return Reading(lines, ways, float((2 * ways[::2] / (ways.sum() + 1).sqrt()).softmax(0).max()))
 
@@ -70,13 +70,13 @@ def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Readi
         mirror_shares, mirror_lead = _shares(mirrored, judge)
         if len(lines.places) > _FIRST_LOOK / 2 and mirror_lead > max(lead, 0) + 0.5:
             return None  # It shows through from the back of the paper.
-        # What still says "up" in a mirror is the weight of the strokes, not letters that it knows.
+        # What looks upright in a mirror too comes from stroke weights, not from known letters.
         best, read = int(shares.argmax()), mirror_shares * (1 - float(mirrored.neither.mean()))
         lead -= MIRROR_WEIGHT * max(float(read[best] - read[best - 2]), 0)
     keep = torch.ones(len(lines.places), dtype=torch.bool, device=seen.device)
     keep[: len(seen)] = seen[: len(keep)] > 0.5
     keep |= ~keep.any()
-    # The looks stand for all of the direction's tiles.
+    # The judged tiles are a sample of all the tiles in this direction.
     support = float(seen.square().mean()) * len(keep)
     # A few tiles may agree by chance.
     lead -= 0.5 / math.sqrt(min(len(seen), 2 * len(keep)))
@@ -87,7 +87,7 @@ def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Readi
 
 
 def _lead_needed(turn: float) -> float:
-    """A page that lies square is likely to be upright already, so it takes more to turn it over."""
+    """A page that lies square is probably upright, so flipping it needs more evidence."""
     turns_over = off_axis(turn) < SQUARE and abs((turn + 180) % 360 - 180) > 45
     return _LEAD_TO_TURN_OVER if turns_over else _LEAD
 
@@ -104,11 +104,11 @@ def _are_lines(beliefs: Beliefs, tiles: int, lead: float) -> bool:
 def _beliefs(
     lines: Candidate, judge: TileJudge, pyramid: list[Tensor]
 ) -> tuple[Beliefs, Beliefs | None]:
-    """Of the tiles; and of their mirror images, unless a first look leaves no doubt."""
+    """Judge the tiles, and also their mirror images unless the first few leave no doubt."""
     turn = lines.alignment.turn
     along = lines.places.new_tensor([math.cos(math.radians(turn)), -math.sin(math.radians(turn))])
     step = along * judge.size[1] / (3 * judge.zoom * lines.zooms[:, None])
-    # Should the tiles run out, their neighbours along the lines follow.
+    # If there are too few tiles, their neighbours along the lines are added.
     places = torch.cat([lines.places + shift * step for shift in (0, 1, -1)])
     zooms = lines.zooms.repeat(3)
 
@@ -119,24 +119,24 @@ def _beliefs(
     if _shares(first, judge)[1] > _CLEAR_LEAD:
         return first, None
     tiles = cut(_SECOND_LOOK)
-    # Seen both ways up, a liking for one of them cancels.
+    # Judging both orientations cancels any bias towards one of them.
     plain, turned = judge.beliefs(tiles), judge.beliefs(tiles.flip(2, 3))
     pairs = zip(plain, turned._replace(ways=turned.ways.flip(2)), strict=True)
     return Beliefs._make((one + other) / 2 for one, other in pairs), judge.beliefs(tiles.flip(3))
 
 
 def _shares(beliefs: Beliefs, judge: TileJudge) -> tuple[Tensor, float]:
-    """Of the tiles with lines, the share for each quarter turn; and the best one's lead."""
+    """Return each quarter turn's share of the tiles with lines, and the best one's lead."""
     ways = beliefs.ways.sum(0).cpu() / max(float((1 - beliefs.neither).sum()), 1e-6)
     by_script = judge.quarter_turns(ways)
     shares = by_script.sum(0)
     best, second = shares.topk(2).indices
-    # An unknown script is a little like many. A page seldom holds more than two.
+    # An unknown script resembles many known ones, but a page seldom mixes more than two.
     return shares, float(by_script[:, best].sort().values[-2:].sum() - shares[second])
 
 
 def joined_crosswise(readings: list[Reading]) -> list[Reading]:
-    """Readings at right angles as one, since they agree on the skew. Best first."""
+    """Merge readings at right angles, since they agree on the skew. The best comes first."""
     joined: list[Reading] = []
     for new in sorted(readings, key=lambda reading: -reading.lines.support):
         gaps = [new.lines.alignment.turn - old.lines.alignment.turn for old in joined]
@@ -146,7 +146,7 @@ def joined_crosswise(readings: list[Reading]) -> list[Reading]:
             continue
         old = joined[index]
         ways = old.ways + new.ways.roll(round(gaps[index] / 90))
-        # Text that runs two ways leaves the way up open, unless one part is far larger.
+        # Text that runs two ways leaves the orientation open, unless one part is far larger.
         best, second = ways.topk(2).values
         agreement = float((2 * (best - second) / (ways.sum() + 1).sqrt()).sigmoid())
         confidence = min(old.up_confidence, agreement) if ways.argmax() == old.ways.argmax() else 0
