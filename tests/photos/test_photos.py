@@ -10,12 +10,18 @@ from torch.testing import assert_close
 import affinet as an
 from affinet import Reason
 from affinet.photos.backbone import disc
-from affinet.photos.head import edge_directions, peaks_of
+from affinet.photos.head import Peak, edge_directions, peaks_of
 
 
 @pytest.fixture
 def canon():
     return copy.deepcopy(fitted_on_landscapes())
+
+
+def will_find(canon, *angles):
+    """Fix the next estimates, for tests of what is done with them rather than of the training."""
+    waiting = iter(angles)
+    canon._peaks = lambda image, count: [Peak(next(waiting), 1.0, False)]
 
 
 def off_by(angles):
@@ -74,12 +80,14 @@ def test_a_vague_tilt_may_be_none_and_a_clear_one_may_not():
 
 def test_a_photo_on_its_side_comes_back_with_the_same_pixels(canon):
     photo = landscapes(1, seed=3, size=(90, 120))
+    will_find(canon, 91.2, -0.8)
     assert torch.equal(canon(photo.rot90(1, (2, 3))).image, photo)
     assert canon(photo).reason == [Reason.STRAIGHT]
 
 
 def test_skew_corrects_the_tilt_alone(canon):
     canon.correct = "skew"
+    will_find(canon, 115.0)
     found = canon.estimate(rolled(landscapes(1), torch.tensor([115.0])))
     assert found.angle.item() == pytest.approx(115, abs=5)
     assert found.matrix[0, 1, 0].asin().rad2deg().item() == pytest.approx(25, abs=5)
@@ -116,6 +124,7 @@ def test_a_cropped_photo_keeps_its_shape_and_has_no_added_corners(canon, tmp_pat
     for name, photo in {"a": tilted, "b": landscapes(1)[0]}.items():
         samples = (255 * photo).byte().permute(1, 2, 0).numpy()
         Image.fromarray(samples).save(tmp_path / f"{name}.png")
+    will_find(canon, 125.0, 0.5)
     found, level = an.straighten(
         tmp_path, tmp_path / "out", model=canon, canvas="crop", min_confidence=0
     )
