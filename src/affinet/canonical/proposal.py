@@ -39,7 +39,9 @@ class Reason(StrEnum):
     LINES_DISAGREE = "lines disagree"
 
 
-_CODED = (None, *Reason)
+# torch.compile cannot iterate over the enum itself in PyTorch 2.11.
+_REASONS = tuple(Reason)
+_CODED = (None, *_REASONS)
 _NO_POSE = (Reason.NOT_FINITE, Reason.BLANK, Reason.NO_TEXT, Reason.DEGENERATE)
 
 
@@ -118,7 +120,7 @@ def decide(
     matrix, seen = proposal.matrix, proposal.matrix.detach()
     sound = (seen.abs().sum((1, 2)) < torch.inf) & (det2(seen).abs() > 0)
     sound = sound.to(finite.device) & (proposal.confidence.abs() < torch.inf)
-    reasons = dict.fromkeys(Reason, finite & ~finite) | dict(proposal.reasons)
+    reasons = {reason: proposal.reasons.get(reason, finite & ~finite) for reason in _REASONS}
     reasons[Reason.NOT_FINITE] = ~finite
     reasons[Reason.DEGENERATE] = reasons[Reason.DEGENERATE] | ~sound
     valid = finite
@@ -130,8 +132,8 @@ def decide(
         reasons[Reason.PAST_LIMIT] = ~limits.allow(seen[:, :2, :2]).to(finite.device)
 
     codes = torch.zeros_like(finite, dtype=torch.long)
-    for reason in reversed(Reason):  # The first that applies is reported.
-        codes = torch.where(reasons[reason], _CODED.index(reason), codes)
+    for code, reason in reversed(list(enumerate(_REASONS, 1))):  # The first one is reported.
+        codes = torch.where(reasons[reason], code, codes)
     changed = codes == 0
 
     def only(mask: Tensor) -> Tensor:
