@@ -33,6 +33,8 @@ def composed(tags: Directory, matrix: np.ndarray) -> Directory | None:
     rest = {tag: v for tag, v in tags.items() if tag not in (_SCALE, _TIE_POINTS, _TRANSFORMATION)}
     if len(to_ground) != 4 and not len(scale):  # These are ground control points.
         points = np.c_[ties[:, :2], np.ones(len(ties))] @ matrix.T
+        if not (points[:, 2] > 0).all():  # One lies beyond the horizon.
+            return None
         return rest | {_TIE_POINTS: _doubles(np.c_[points[:, :2] / points[:, 2:], ties[:, 2:]])}
     if matrix[2, :2].any():
         return None

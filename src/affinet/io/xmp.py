@@ -132,6 +132,8 @@ def _moved_box(box: np.ndarray, matrix: np.ndarray) -> np.ndarray | None:
     # The ellipse in the box is warped, since a box around the warped corners would swell.
     outline = box[:2] + box[2:] / 2 * np.c_[np.cos(_OUTLINE), np.sin(_OUTLINE)]
     points = np.c_[outline, np.ones(len(outline))] @ matrix.T
+    if not (points[:, 2] > 0).all():  # It reaches beyond the horizon.
+        return None
     points = points[:, :2] / points[:, 2:]
     if not (np.abs(points.mean(0) - 0.5) <= 0.5).all():
         return None
