@@ -10,7 +10,7 @@ add_custom_command(
   COMMAND ${Python_EXECUTABLE} -B -m affinet.kernels.cpu.source ${PROJECT_BINARY_DIR}/tables.h
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src
   DEPENDS ${package}/kernels/cpu/source.py ${package}/invariants/tables.py
-          ${package}/invariants/polynomials.py)
+          ${package}/invariants/local_tables.py ${package}/invariants/polynomials.py)
 add_custom_target(tables DEPENDS ${PROJECT_BINARY_DIR}/tables.h)
 
 # One library for each instruction set; the widest that the processor has is chosen at run time.

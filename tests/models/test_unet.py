@@ -50,9 +50,9 @@ def test_a_periodic_field_may_be_rolled_by_whole_strides():
 
 
 @pytest.mark.parametrize("resample", [True, False])
-def test_contrast_matters_only_with_amplitude(resample):
+def test_with_supnorm_contrast_matters_only_with_amplitude(resample):
     def change(amplitude):
-        net = EquivariantUNet(resample=resample, amplitude=amplitude, **NARROW).eval()
+        net = EquivariantUNet(resample=resample, norm="sup", amplitude=amplitude, **NARROW).eval()
         faint, strong = (net(gain * smooth_image(1)) for gain in (0.25, 1))
         return (faint - strong).norm() / (strong - strong.mean()).norm()
 

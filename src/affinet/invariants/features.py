@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from affinet.invariants.jets import Jet, jet_of
+from affinet.invariants.local_norm import inverse_root
+from affinet.invariants.local_tables import LocalTable
 from affinet.invariants.stencils import Stencil
 from affinet.invariants.supnorm import divide, divisor, norm_power, sup_norm, unit_peak
 from affinet.invariants.tables import FLOOR, JET, NEXT_JET, Table
@@ -32,11 +34,13 @@ def relative_invariants(table: Table, jet: Jet) -> list[Tensor]:
 
 
 def normalised_invariants(table: Table, jet: Jet, unit: bool = False) -> Tensor:
-    """The table's pools after SupNorm, ``(B, table.count(C), H, W)``.
+    """The table's pools after normalisation, ``(B, table.count(C), H, W)``.
 
     Args:
         unit: The jet already has amplitude 1, so 1 stands for the norm of ``u``.
     """
+    if isinstance(table, LocalTable):
+        return _local(table, jet)
     if table.pivot is not None:
         return _ratios(table, jet if unit else scaled(jet, sup_norm(jet.u)))
     members = relative_invariants(table, jet)
@@ -57,6 +61,15 @@ def normalised_invariants(table: Table, jet: Jet, unit: bool = False) -> Tensor:
                 norm = torch.maximum(each, FLOOR * norm)
             features.append(divide(values[pool.name], norm))
     return torch.cat(features, 1)
+
+
+def _local(table: LocalTable, jet: Jet) -> Tensor:
+    root, members = inverse_root(table, symbols_of(table, jet)), relative_invariants(table, jet)
+    features = []
+    for pool, quarters, gain in zip(table.pools, table.quarters, table.gains, strict=True):
+        scale = gain * root**quarters if quarters else gain
+        features += [members.pop(0) * scale for _ in pool.members]
+    return torch.cat([feature for feature in features if feature.shape[1]], 1)
 
 
 def _ratios(table: Table, jet: Jet) -> Tensor:
@@ -84,4 +97,5 @@ def _ratios(table: Table, jet: Jet) -> Tensor:
 def image_invariants(images: Tensor, table: Table, stencil: Stencil, padding: str) -> Tensor:
     """Normalised invariants of ``(B, C, H, W)`` images, computed in float32 or better."""
     images = images.to(torch.promote_types(images.dtype, torch.float32))
-    return normalised_invariants(table, jet_of(unit_peak(images), stencil, padding))
+    images = images if isinstance(table, LocalTable) else unit_peak(images)
+    return normalised_invariants(table, jet_of(images, stencil, padding))

@@ -7,6 +7,10 @@ from torch import Tensor
 
 from affinet.geometry.fields import Kind
 from affinet.geometry.groups import Group
+from affinet.invariants.features import symbols_of
+from affinet.invariants.jets import Jet
+from affinet.invariants.local_norm import Norm, inverse_root
+from affinet.invariants.local_tables import LocalTable
 from affinet.invariants.supnorm import divide, norm_power, sup_norm
 from affinet.invariants.tensors import Components, Pair, multiplied, rank_of, turned
 
@@ -20,7 +24,7 @@ class Frame(NamedTuple):
     columns: Tensor
     """``(B, 4, H, W)``: x and y of one covector, then of the other."""
     density: Tensor | None
-    """``(B, 1, 1, 1)`` of weight 2, an inverse area; ``None`` if the group keeps areas."""
+    """An inverse area, for each sample or each pixel; ``None`` if the group keeps areas."""
 
     def covectors(self) -> tuple[Pair, Pair]:
         a, b, c, d = self.columns.split(1, 1)
@@ -65,6 +69,23 @@ def complete(gradients: Tensor, group_name: str) -> Tensor:
     return torch.cat([y, -x, x, y], 1)
 
 
+def local_frame(jet: Jet, table: LocalTable, group: Group) -> Frame:
+    """The frame of one channel. Its sizes come from the table's measure, in place of SupNorms."""
+    _, ux, uy, uxx, uxy, uyy = jet
+    root = inverse_root(table, symbols_of(table, jet))
+    zero = torch.zeros_like(ux)
+    if group.name == "scale":
+        columns = [1 / root, zero, zero, 1 / root]
+    elif group.name == "shear":
+        columns = [zero, zero + 1, ux, uy]
+    elif group.shears:
+        columns = [root * (uy * uxx - ux * uxy), root * (uy * uxy - ux * uyy), ux, uy]
+    else:
+        columns = [uy, -ux, ux, uy]
+    density = None if group.keeps_areas else root ** (-8 / table.measure.order)
+    return Frame(torch.cat(columns, 1), density)
+
+
 def needs_only_gradients(group: Group) -> bool:
     return group.name in ("similarity", "rotation", "scale", "shear")
 
@@ -101,8 +122,8 @@ def build(coefficients: Tensor, kind: Kind, frame: Frame) -> Tensor:
     return fields * norm_power(frame.density, power).unsqueeze(2)
 
 
-def contract(tensor: Components, frame: Frame) -> Tensor:
+def contract(tensor: Components, frame: Frame, norm: Norm = sup_norm) -> Tensor:
     """A lowered tensor's components in the frame, normalised as one pool, one after another."""
     (a, b), (c, d) = frame.vectors()
     values = torch.cat(multiplied(tensor, [((a, c), (b, d))] * rank_of(tensor)), 1)
-    return divide(values, sup_norm(values))
+    return divide(values, norm(values))

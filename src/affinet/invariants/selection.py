@@ -8,21 +8,43 @@ from affinet.geometry.groups import GeneratedGroup, Group
 from affinet.invariants.derivation import derive
 from affinet.invariants.features import normalised_invariants
 from affinet.invariants.jets import Jet
+from affinet.invariants.local_tables import local_table
 from affinet.invariants.tables import TABLES, Table, scalar_table
 
 INVARIANTS = ("paper", "extended", "fundamental")
+NORMS = ("sup", "local")
 SUPNORMS = ("pooled", "each")
 _PIVOTS = {"affine": "Q", "similarity": "G", "scale": "p", "shear": "ux"}
 
 
+def needs_supnorm(group: Group, invariants: str | None, supnorm: str | None) -> str | None:
+    """Name the setting that rules out local normalisation, if there is one."""
+    if isinstance(group, GeneratedGroup):
+        return "a group made from generators"
+    if invariants == "fundamental":
+        return 'invariants="fundamental"'
+    return 'supnorm="each"' if supnorm == "each" else None
+
+
 def invariant_table(
-    group: Group, invariants: str = "paper", supnorm: str = "pooled", *, signed: bool = False
+    group: Group,
+    invariants: str = "paper",
+    supnorm: str = "pooled",
+    norm: str = "sup",
+    *,
+    signed: bool = False,
 ) -> Table:
     """The group's invariants. With ``signed``, those that reflections negate are left unsquared."""
     if invariants not in INVARIANTS:
         raise ValueError(f"invariants must be one of {INVARIANTS}, got {invariants!r}")
     if supnorm not in SUPNORMS:
         raise ValueError(f"supnorm must be one of {SUPNORMS}, got {supnorm!r}")
+    if norm not in NORMS:
+        raise ValueError(f"norm must be one of {NORMS}, got {norm!r}")
+    if norm == "local":
+        if obstacle := needs_supnorm(group, invariants, supnorm):
+            raise ValueError(f'{obstacle} needs norm="sup", got norm="local"')
+        return local_table(group.name, group.reflections and not signed, invariants)
     if isinstance(group, GeneratedGroup):
         table = derive(group).signed if signed else derive(group).invariants
     else:

@@ -15,6 +15,7 @@ from torch import Tensor
 from affinet.geometry.fields import Kind
 from affinet.invariants.features import scaled
 from affinet.invariants.jets import Jet
+from affinet.invariants.local_norm import Norm
 from affinet.invariants.supnorm import divide, norm_power, sup_norm
 from affinet.invariants.tensors import Components, curl, lowered, paired
 
@@ -29,7 +30,7 @@ class Source(NamedTuple):
 
     jet: Jet
     amplitude: Tensor
-    """What was divided out, ``(B, 1, 1, 1)``, as a relative invariant of degree 1."""
+    """What was divided out, as a relative invariant of degree 1."""
     trust: Tensor | float = 1.0
     """How much the derivatives count: near 0 if they are noise, as for a Hessian's curl."""
 
@@ -38,6 +39,7 @@ class Block(NamedTuple):
     sources: list[Source]
     tensors: list[Components]
     """What the sources do not determine: a higher tensor and its derivative, indices lowered."""
+    norm: Norm
 
 
 def source_parities(kind: Kind) -> list[tuple[int, int]]:
@@ -48,24 +50,26 @@ def source_parities(kind: Kind) -> list[tuple[int, int]]:
     return [(1 - parity, parity)] + [(0, 0)] * (kind.rank % 2 == 0)
 
 
-def _covector_source(q: Components, dx: Components, dy: Components, conformal: bool) -> Source:
+def _covector_source(
+    q: Components, dx: Components, dy: Components, conformal: bool, norm: Norm
+) -> Source:
     spin, mixed = dx[1] - dy[0], (dx[1] + dy[0]) / 2
     if conformal:
-        square = sup_norm(dx[0] ** 2 + dy[1] ** 2 + 2 * mixed**2 + spin**2 / 2)
+        square = norm(dx[0] ** 2 + dy[1] ** 2 + 2 * mixed**2 + spin**2 / 2)
         slope = norm_power(square, 0.5)
-        amplitude = divide(sup_norm(q[0] ** 2 + q[1] ** 2), slope)
+        amplitude = divide(norm(q[0] ** 2 + q[1] ** 2), slope)
     else:
-        square = sup_norm(dx[0] * dy[1] - mixed**2)
+        square = norm(dx[0] * dy[1] - mixed**2)
         slope = norm_power(square, 0.5)
         cubic = q[1] ** 2 * dx[0] - 2 * q[0] * q[1] * mixed + q[0] ** 2 * dy[1]
-        amplitude = divide(sup_norm(cubic), square)
+        amplitude = divide(norm(cubic), square)
     # The floor keeps the curl of a gradient field small.
-    value = divide(spin, torch.maximum(sup_norm(spin), slope))
+    value = divide(spin, torch.maximum(norm(spin), slope))
     rest = [divide(part, amplitude) for part in (q[0], q[1], dx[0], mixed, dy[1])]
     return Source(Jet(value, *rest), amplitude)
 
 
-def _determinant_source(jet: list[Components]) -> Source:
+def _determinant_source(jet: list[Components], norm: Norm) -> Source:
     """The density <T, T>. The product rule keeps the stencils off a sharper image."""
     t, x, y, xx, xy, yy = jet
     square = Jet(
@@ -76,7 +80,7 @@ def _determinant_source(jet: list[Components]) -> Source:
         paired(x, y) + paired(t, xy),
         paired(y, y) + paired(t, yy),
     )
-    peak = sup_norm(square.u)
+    peak = norm(square.u)
     return Source(scaled(square, peak), norm_power(peak, 0.5))
 
 
@@ -84,34 +88,41 @@ def _jets(tensor: Components, differentiate: Differentiate) -> list[Components]:
     return [list(part.chunk(len(tensor), 1)) for part in differentiate(torch.cat(tensor, 1))]
 
 
-def read_block(fields: Tensor, kind: Kind, differentiate: Differentiate, conformal: bool) -> Block:
-    """Read ``(B, count, components, H, W)`` fields of one kind, whose peak is near 1.
+def read_block(
+    fields: Tensor, kind: Kind, differentiate: Differentiate, conformal: bool, norm: Norm = sup_norm
+) -> Block:
+    """Read ``(B, count, components, H, W)`` fields of one kind, which are of order 1.
 
     Args:
         conformal: The group keeps angles, so Euclidean lengths are relative invariants.
+        norm: What measures every amplitude.
     """
     jet = _jets(lowered(list(fields.unbind(2)), kind.upper), differentiate)
     if kind.rank == 0:
-        peak = sup_norm(jet[0][0])
-        return Block([Source(scaled(Jet(*[part[0] for part in jet]), peak), peak)], [])
+        peak = norm(jet[0][0])
+        return Block([Source(scaled(Jet(*[part[0] for part in jet]), peak), peak)], [], norm)
     if kind.rank == 1:
-        return Block([_covector_source(jet[0], jet[1], jet[2], conformal)], [])
+        return Block([_covector_source(jet[0], jet[1], jet[2], conformal, norm)], [], norm)
 
     reduced = jet
     for _ in range(kind.rank - 2):
         reduced = _jets(curl(reduced[1], reduced[2]), differentiate)
     _, x, y, xx, xy, yy = reduced
-    sources = [_covector_source(curl(x, y), curl(xx, xy), curl(xy, yy), conformal)]
+    sources = [_covector_source(curl(x, y), curl(xx, xy), curl(xy, yy), conformal, norm)]
     if kind.rank % 2 == 0:
-        sources = _with_fallback(sources[0], _determinant_source(jet), kind, conformal)
-    return Block(sources, [jet[0], jet[1] + jet[2]])
+        sources = _with_fallback(sources[0], _determinant_source(jet, norm), kind, conformal, norm)
+    return Block(sources, [jet[0], jet[1] + jet[2]], norm)
 
 
-def _with_fallback(spin: Source, square: Source, kind: Kind, conformal: bool) -> list[Source]:
+def _with_fallback(
+    spin: Source, square: Source, kind: Kind, conformal: bool, norm: Norm
+) -> list[Source]:
     """The determinant is the sharper image, so its derivatives count only if the curl vanishes."""
     sizes = [spin.amplitude, square.amplitude]
     if kind.rank > 2:  # The amplitudes then differ in weight.
-        sizes = [_magnitude(s, index, kind, conformal) for index, s in enumerate((spin, square))]
+        sizes = [
+            _magnitude(s, index, kind, conformal, norm) for index, s in enumerate((spin, square))
+        ]
     enough = _TRUSTED * torch.maximum(sizes[0], sizes[1])
     first, second = (divide(size, enough).clamp_max(1) for size in sizes)
     return [
@@ -120,14 +131,14 @@ def _with_fallback(spin: Source, square: Source, kind: Kind, conformal: bool) ->
     ]
 
 
-def _magnitude(source: Source, index: int, kind: Kind, conformal: bool) -> Tensor:
+def _magnitude(source: Source, index: int, kind: Kind, conformal: bool, norm: Norm) -> Tensor:
     weight = kind.weight - 2 * kind.upper + (kind.rank if index else 2 * max(kind.rank - 1, 0))
     if weight == 0:
         return source.amplitude
     _, ux, uy, uxx, uxy, uyy = source.jet
     if conformal:
-        return source.amplitude * norm_power(sup_norm(ux**2 + uy**2), -weight / 2)
-    return source.amplitude * norm_power(sup_norm(uxx * uyy - uxy**2), -weight / 4)
+        return source.amplitude * norm_power(norm(ux**2 + uy**2), -weight / 2)
+    return source.amplitude * norm_power(norm(uxx * uyy - uxy**2), -weight / 4)
 
 
 def _steady_amplitude(block: Block) -> Tensor:
@@ -139,17 +150,18 @@ def _steady_amplitude(block: Block) -> Tensor:
 def trace(block: Block) -> Tensor:
     """A second-rank tensor's one linear invariant, normalised: its lowered form's skew part."""
     skew = block.tensors[0][1] - block.tensors[0][2]
-    return divide(skew, torch.maximum(sup_norm(skew), _steady_amplitude(block)))
+    return divide(skew, torch.maximum(block.norm(skew), _steady_amplitude(block)))
 
 
 def magnitude(block: Block, kind: Kind, conformal: bool, keeps_areas: bool) -> Tensor:
-    """How large a block's fields are, ``(B, 1, 1, 1)``: of degree 1, and unchanged by warps."""
+    """How large a block's fields are: of degree 1, and unchanged by warps."""
     sources = block.sources
     if kind.rank == 2:
         steady = _steady_amplitude(block)
         sources = [Source(source.jet, steady, source.trust) for source in sources]
     sizes = [
-        source.trust * (source.amplitude if keeps_areas else _magnitude(source, i, kind, conformal))
+        source.trust
+        * (source.amplitude if keeps_areas else _magnitude(source, i, kind, conformal, block.norm))
         for i, source in enumerate(sources)
     ]
     return torch.stack(sizes).sum(0)

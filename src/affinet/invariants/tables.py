@@ -18,6 +18,10 @@ NEGLIGIBLE = 1e-25
 """With the input scaled to a peak near 1, a norm under this counts as zero."""
 
 
+def reads_next(polynomial: Polynomial) -> bool:
+    return bool(polynomial.symbols() & set(NEXT_JET))
+
+
 @dataclass(frozen=True)
 class Pool:
     """Polynomials of one weight and degree that share a SupNorm.
@@ -59,18 +63,21 @@ class Table:
     """For each member, whether it reads the next channel, and so has one feature fewer."""
 
     def __post_init__(self) -> None:
-        paired = tuple(bool(member.symbols() & set(NEXT_JET)) for member in self.members)
         object.__setattr__(self, "program", Program.of(self.members))
-        object.__setattr__(self, "paired", paired)
+        object.__setattr__(self, "paired", tuple(map(reads_next, self.members)))
 
     @property
     def members(self) -> tuple[Polynomial, ...]:
         return tuple(member for pool in self.pools for member in pool.members)
 
-    def derivatives(self) -> dict[str, Polynomial]:
-        """Of the sum of ``seed[m]`` times member ``m``, by each part of the jets that occurs."""
-        seeds = [symbol(f"seed[{place}]") for place in range(len(self.members))]
-        found = pull_back(self.members, seeds)
+    def derivatives(self, *more: Polynomial) -> dict[str, Polynomial]:
+        """Of the sum of ``seed[m]`` times member ``m``, by each part of the jets that occurs.
+
+        Args:
+            more: Polynomials that count as further members.
+        """
+        members = (*self.members, *more)
+        found = pull_back(members, [symbol(f"seed[{place}]") for place in range(len(members))])
         return {name: found[name] for name in JET + NEXT_JET if name in found}
 
     def count(self, channels: int) -> int:

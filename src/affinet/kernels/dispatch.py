@@ -7,8 +7,9 @@ from torch import Tensor
 
 from affinet.invariants.features import image_invariants
 from affinet.invariants.jets import PADDINGS
+from affinet.invariants.local_tables import KERNEL_TABLES, LocalTable
 from affinet.invariants.stencils import PUBLISHED_SIGMA, STENCILS, Stencil, stencil_of
-from affinet.invariants.tables import TABLES, Table
+from affinet.invariants.tables import Table
 from affinet.kernels import operator, recomputing, reference
 from affinet.kernels.cpu import engine as cpu
 from affinet.kernels.step import Record, by_step, pde_steps
@@ -83,7 +84,7 @@ def _refusal(x: Tensor, table: Table, padding: str) -> str | None:
         return "the kernels have no circular padding"
     if x.dtype == torch.float64:
         return "the kernels compute in float32, and the input is float64"
-    if table.name not in TABLES:
+    if table.name not in KERNEL_TABLES:
         return f"no kernel is generated for the {table.name!r} invariants"
     if _transforming():
         return "export, tracing, torch.func and forward-mode derivatives need plain PyTorch"
@@ -100,6 +101,8 @@ def choose_backend(derivatives: Derivatives, x: Tensor, table: Table) -> str:
         # The Triton kernels have not yet passed on a real GPU, so auto never picks them.
         fused = reason is None and x.device.type == "cpu" and _cpu_kernel_ready()
         return "cpu" if fused else "reference"
+    if backend == "triton" and isinstance(table, LocalTable):
+        reason = 'the Triton kernels have no norm="local"'
     reason = reason or _engine_refusal(backend, x.device.type)
     if reason:
         raise RuntimeError(f'backend="{backend}" cannot run: {reason}. Use backend="auto".')

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from affinet.invariants.tables import TABLES
+from affinet.invariants.local_tables import KERNEL_TABLES
 from affinet.kernels import reference
 from affinet.kernels.reference import Layer
 
@@ -79,13 +79,18 @@ def _results(
     smooth: bool = False,
     *,
     fill: bool,
+    keep: bool = True,
 ) -> tuple[Tensor, ...]:
-    """Return the output, the hidden features, each sample's peak and norms, and the frame."""
+    """Return the output, the hidden features, each sample's peak and norms, and the frame.
+
+    Args:
+        keep: False if no backward pass will need the hidden features.
+    """
     batch, width = x.shape[0], w1.shape[0]
     results = {
         "out": image_like(x, width if w2 is None else w2.shape[0]),
-        "hidden": x.new_empty(0) if w2 is None else image_like(x, width),
-        "norms": w1.new_empty((batch, 1 + len(TABLES[table].pools))),
+        "hidden": image_like(x, width) if keep and w2 is not None else x.new_empty(0),
+        "norms": w1.new_zeros((batch, 1 + len(KERNEL_TABLES[table].pools))),
         "columns": x.new_empty(0) if frame is None else image_like(x, 4),
     }
     if fill:
@@ -201,7 +206,14 @@ class _Eager(torch.autograd.Function):
 
 
 _Eager.__name__ = "affinet::mix"  # A profile then shows one name for both entry points.
-mix_eagerly = _Eager.apply
+
+
+def mix_eagerly(*inputs: Any) -> tuple[Tensor, ...]:
+    """As ``mix``, without the dispatcher."""
+    *_, engine, _, _ = inputs
+    if engine == "cpu" and not torch.is_grad_enabled():
+        return _forward(*inputs, keep=False)
+    return _Eager.apply(*inputs)
 
 
 def _steer_result(coefficients: Tensor, *_: Any) -> Tensor:

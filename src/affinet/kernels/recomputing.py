@@ -1,8 +1,8 @@
 """A PyTorch version of ``reference.mix`` that saves only its input for the backward pass.
 
 Autograd would hold some 45 tensors of the input's size for each layer. Here the invariants are
-recomputed. The values come from ``reference.mix`` itself, and so does any derivative beyond the
-first.
+recomputed. The values come from ``reference.mix`` itself, and so do the gradients of local
+normalisation and any derivative beyond the first.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from torch.nn.functional import conv2d, pad
 from affinet.invariants.features import symbols_of
 from affinet.invariants.in_place import evaluate_in_place
 from affinet.invariants.jets import Jet, jet_of, transposed, with_border
+from affinet.invariants.local_tables import LocalTable
 from affinet.invariants.polynomials import Program
 from affinet.invariants.stencils import Stencil
 from affinet.invariants.supnorm import divide, divisor, unit_peak
@@ -140,7 +141,7 @@ class _Recomputed(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
         (x, w1, b1), settings = ctx.saved_tensors, ctx.settings
-        if reference.needs_autograd(grad):
+        if reference.needs_autograd(grad) or isinstance(settings[0], LocalTable):
             written = partial(_reference, settings=settings)
             return *reference.gradients(written, (x, w1, b1), grad), None
         x, grad, input_grad = _packed(x), _packed(grad), ctx.needs_input_grad[0]

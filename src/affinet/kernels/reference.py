@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import batch_norm, conv2d, pad, silu
 
 from affinet.invariants.features import image_invariants
+from affinet.invariants.local_tables import KERNEL_TABLES
 from affinet.invariants.stencils import Stencil, stencil_of
 from affinet.invariants.tables import TABLES, Table
 
@@ -93,7 +94,7 @@ def mix_and_frame(
 ) -> list[Tensor]:
     """:func:`mix`; and with ``frame``, the four columns of the affine frame too."""
     derivatives = stencil_of(layer.sigma), layer.padding
-    out = mix(x, w1, b1, None, None, TABLES[layer.table], *derivatives)
+    out = mix(x, w1, b1, None, None, KERNEL_TABLES[layer.table], *derivatives)
     if w2 is not None:
         out = conv2d(silu(out) if layer.smooth else out.relu(), w2[:, :, None, None], b2)
     if frame is None:

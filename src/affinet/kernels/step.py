@@ -28,8 +28,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from affinet.invariants.local_tables import KERNEL_TABLES
 from affinet.invariants.stencils import stencil_of
-from affinet.invariants.tables import TABLES
 from affinet.kernels import reference
 from affinet.kernels.operator import engine_named, image_like, packed
 from affinet.kernels.recycling import recycled_image
@@ -208,12 +208,12 @@ def _records(
     x: Tensor, weights: list[Tensor], running: list[Tensor], *settings: Any, new: Any = image_like
 ) -> list[Tensor]:
     """Empty records. ``new`` makes the images that the caller never sees."""
-    pools, records = TABLES[Settings(*settings).table].pools, []
+    pools, records = KERNEL_TABLES[Settings(*settings).table].pools, []
     for place in range(0, len(running), 2):
         inner, outer = (pair.to(torch.float64, copy=True) for pair in running[place : place + 2])
         width, last = inner.shape[1], place + 2 == len(running)
         records += [(image_like if last else new)(x, x.shape[1]), new(x, width)]
-        records += [x.new_empty(x.shape[0], 1 + len(pools)), inner, outer]
+        records += [x.new_zeros(x.shape[0], 1 + len(pools)), inner, outer]
         records += [inner.new_zeros(width), inner.new_zeros(width, width)]
     return records
 
@@ -264,7 +264,7 @@ def _save(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
 
 def _reference(records: list, settings: Settings, x: Any, *weights: Any) -> Tensor:
     epsilons, skip = list(settings.epsilons), x
-    layer = (TABLES[settings.table], stencil_of(settings.sigma), settings.padding)
+    layer = (KERNEL_TABLES[settings.table], stencil_of(settings.sigma), settings.padding)
     steps = zip(by_step(StepWeights, weights), by_step(Record, records), strict=True)
     for index, (own, record) in enumerate(steps):
         inner, outer, *epsilons = epsilons

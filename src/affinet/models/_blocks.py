@@ -5,10 +5,11 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from affinet.models.pyramid import Levels, Multilevel, on_levels
 from affinet.nn.invar_layer import InvarLayer
 
 
-class Block(nn.Module):
+class Block(Multilevel):
     """A layer, batch norm and ReLU, added to as many of the input's channels as fit.
 
     Args:
@@ -24,9 +25,12 @@ class Block(nn.Module):
         )
         self.norm = nn.BatchNorm2d(after)
 
-    def forward(self, x: Tensor) -> Tensor:
-        update = self.norm(self.layer(x)).relu_()
-        missing = update.shape[1] - x.shape[1]
-        if missing:
-            x = pad(x.permute(0, 2, 3, 1), [0, missing]).permute(0, 3, 1, 2)
-        return update + x
+    def on_levels(self, levels: Levels) -> Levels:
+        updates = on_levels(self.norm, on_levels(self.layer, levels))
+        return [with_skip(update.relu_(), x) for update, x in zip(updates, levels, strict=True)]
+
+
+def with_skip(update: Tensor, x: Tensor) -> Tensor:
+    if missing := update.shape[1] - x.shape[1]:
+        x = pad(x.permute(0, 2, 3, 1), [0, missing]).permute(0, 3, 1, 2)
+    return update + x

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from affinet.geometry.groups import NAMES, Group, as_group
 from affinet.invariants.stencils import PUBLISHED_SIGMA
+from affinet.models._saving import Savable
 from affinet.nn._arguments import check_depth, check_features, positive_int
 from affinet.nn._made_for import MadeFor
-from affinet.nn._scripting import Unscriptable
 from affinet.nn.smoothing import AdaptedBlur
 
 Smooth = Callable[[Tensor], Tensor]
@@ -77,8 +77,8 @@ def unsmoothed(x: Tensor) -> Tensor:
     return x
 
 
-class Network(MadeFor, Unscriptable):
-    """A network that ``type(net)(**net.config)`` builds again."""
+class Network(MadeFor, Savable):
+    """One of the papers' networks."""
 
     def __init__(self, details: Details, adapted: bool = False, **config: Any) -> None:
         super().__init__()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from affinet.models._saving import Savable
 from affinet.nn._arguments import check_features
-from affinet.nn._scripting import Unscriptable
 
 
 def _block(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
@@ -14,7 +14,7 @@ def _block(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn
     return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
 
 
-class CompactCNN(Unscriptable):
+class CompactCNN(Savable):
     """Three stages that each halve the image, then two position-dependent linear layers.
 
     Maps ``(B, in_channels, side, side)`` to ``(B, classes)`` logits. It is not equivariant, and

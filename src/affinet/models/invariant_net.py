@@ -11,8 +11,10 @@ from affinet.geometry.groups import Group, as_group
 from affinet.geometry.warp import warp
 from affinet.models._blocks import Block
 from affinet.models._network import positive_ints
+from affinet.models._saving import Savable
 from affinet.models.moment_frame import (
     SPREAD,
+    ClutterCheck,
     check_frame,
     group_in_frame,
     moment_frame,
@@ -26,7 +28,6 @@ from affinet.nn._arguments import (
     check_features,
     positive_int,
 )
-from affinet.nn._scripting import Unscriptable
 from affinet.nn.pooling import FieldPool
 
 
@@ -57,14 +58,14 @@ class _Member(nn.Module):
         return self.classify(self.trunk(view).mean((2, 3)))
 
 
-class InvariantNet(Unscriptable):
+class InvariantNet(Savable):
     """Classifies one object on a plain background, in any pose of a group, without augmentation.
 
     The object's moments remove its translation, scale and shear exactly. That leaves a rotation,
     under which deep stacks of InvarLayers stay nearly equivariant. The network takes
     ``(B, in_channels, H, W)`` of any size, float or uint8, and ignores the background's level and
     the contrast. With one channel it also treats dark on light as light on dark. The whole object
-    must be in view, with no clutter.
+    must be in view, and clutter gives a warning.
 
     Args:
         group: A named group. Give no more than the data needs: under ``affine`` a circle and an
@@ -126,6 +127,7 @@ class InvariantNet(Unscriptable):
         if self.group.reflections and not any_turn:
             raise ValueError("any_turn=False excludes reflections, since two make a rotation")
         self.any_turn = any_turn
+        self._check_clutter = ClutterCheck("For cluttered images, use LocalResNet.")
         self.layer_group = group_in_frame(self.group) if any_turn else Group("scale")
         options = {"invariants": "extended", **options, "group": self.layer_group}
         layer = None if convolutions else options
@@ -141,6 +143,7 @@ class InvariantNet(Unscriptable):
             images = images.to(weight.dtype) / 255
         check_features(images, self.in_channels, "InvariantNet", weight)
         exact = at_least_float32(images)
+        self._check_clutter(exact)
         background = background_of(exact)
         ink = find_foreground(exact, background)
         frame = moment_frame(ink, self.group, self.side, self.spread, self.any_turn)

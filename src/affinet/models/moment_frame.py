@@ -1,14 +1,17 @@
 """The moment frame: an equivariant coordinate system that normalises an object's moments."""
 
+import warnings
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from affinet.geometry.foreground import Foreground, foreground_moments, third_moment
+from affinet.geometry.devices import is_traced
+from affinet.geometry.foreground import Foreground, are_isolated, foreground_moments, third_moment
 from affinet.geometry.groups import NAMES, Group
 from affinet.geometry.matrices import det2, entries, eye_like, inverse_root2, matrix2, multiply
 from affinet.geometry.warp import between, centre_of
+from affinet.kernels.reference import is_transformed
 from affinet.nn._arguments import positive_int
 
 SPREAD = 0.2
@@ -38,6 +41,31 @@ def check_frame(group: Group, side: int, spread: float) -> None:
         raise ValueError(f"side must be from 4 to {_LARGEST_SIDE:,} pixels, got {side}")
     if not 0 < spread < side:
         raise ValueError(f"spread must be above 0 and under side, {side}, got {spread}")
+
+
+class ClutterCheck:
+    """Warns once if a network's moment frame is applied to images that are not of one object."""
+
+    # Each look costs a wait on a GPU, so after the first calls it looks at one in so many.
+    _INTERVAL = 16
+
+    def __init__(self, advice: str) -> None:
+        self.advice, self.calls, self.warned = advice, 0, False
+
+    def __call__(self, scalars: Tensor) -> None:
+        if is_traced() or is_transformed() or scalars.is_meta or self.warned:
+            return
+        self.calls += 1
+        if self.calls > self._INTERVAL and self.calls % self._INTERVAL:
+            return
+        sample = scalars.detach()[:8]
+        if sample.isfinite().all() and not are_isolated(list(sample.cpu())):
+            self.warned = True
+            warnings.warn(
+                "these images do not show one object on a plain background, so the moment frame "
+                f"squeezes each whole scene into a few pixels and loses its detail. {self.advice}",
+                stacklevel=2,
+            )
 
 
 def group_in_frame(group: Group) -> Group:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from affinet.models._saving import Savable
 from affinet.nn._arguments import check_depth, check_features
-from affinet.nn._scripting import Unscriptable
 
 
-class PlainCNN(Unscriptable):
+class PlainCNN(Savable):
     """Two 3 x 3 convolutions at each width, with max pooling between; a mean; a linear map.
 
     Takes ``(B, in_channels, H, W)``, float in [0, 1] or uint8, and returns ``(B, classes)`` logits.

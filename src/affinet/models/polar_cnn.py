@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
+from affinet.models._saving import Savable
 from affinet.nn._arguments import check_features
-from affinet.nn._scripting import Unscriptable
 
 _ANGLES, _RADII = 48, 16
 
@@ -32,7 +32,7 @@ class _Ring(nn.Module):
         return self.norm(self.conv(wrapped.permute(0, 3, 1, 2))).relu_()
 
 
-class PolarCNN(Unscriptable):
+class PolarCNN(Savable):
     """Plain convolutions on a polar grid about the image's centre, where a rotation is a shift.
 
     Unlike this library's layers it samples the rotations: it commutes with multiples of 30 degrees,

@@ -10,9 +10,9 @@ from affinet.geometry.matrices import adjugate2, apply
 from affinet.invariants.jets import jet_of
 from affinet.invariants.stencils import PUBLISHED_SIGMA, gaussian_stencil
 from affinet.models._blocks import Block
+from affinet.models._saving import Savable
 from affinet.models.pose_field import PoseField, traceable
 from affinet.nn._arguments import check_depth
-from affinet.nn._scripting import Unscriptable
 from affinet.nn.downsampling import centred_avg_pool
 
 
@@ -50,7 +50,7 @@ class MixtureHead(nn.Module):
         return traceable(PoseField(rows, self.score(x).flatten(1), centres))
 
 
-class PoseNet(Unscriptable):
+class PoseNet(Savable):
     """Maps ``(B, C, H, W)`` to a :class:`PoseField`, with one vote per pixel of its last stage.
 
     Args:

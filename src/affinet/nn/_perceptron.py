@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from affinet.invariants.local_tables import LocalTable
 from affinet.invariants.tables import Table
 from affinet.kernels.dispatch import (
     Derivatives,
@@ -31,8 +32,20 @@ class InvariantPerceptron(MadeFor, Unscriptable):
 
     def _choices(self) -> list[str]:
         """List the non-default settings that change what the weights mean."""
-        options = [word for word in ("extended", "fundamental", "each") if word in self.table.name]
+        words = ("extended", "fundamental", "each", "local")
+        options = [word for word in words if word in self.table.name]
         return options + ["published"] * self.derivatives.published
+
+    def _check_mark(self, own: str, given: str | None) -> None:
+        has_local = "local" in (given or "").rpartition(".")[2].split("_")
+        if given is not None and has_local != isinstance(self.table, LocalTable):
+            theirs, ours = ("local", "sup") if has_local else ("sup", "local")
+            raise RuntimeError(
+                f'the state dict is from a layer with norm="{theirs}", but this '
+                f'{type(self).__name__} has norm="{ours}". Build the layer or its network with '
+                f'norm="{theirs}".'
+            )
+        super()._check_mark(own, given)
 
     def _check(self, x: Tensor, channels: int, owner: str) -> None:
         check_features(x, channels, owner, any_parameter(self.first))

@@ -4,13 +4,14 @@ Under reflections a frame's columns may change sign. The orientation is a learne
 invariants that also change sign, and it corrects the outputs that need it.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from affinet.geometry.fields import FieldType
+from affinet.geometry.fields import FieldType, Kind
 from affinet.geometry.groups import Group
 from affinet.invariants.features import normalised_invariants
 from affinet.invariants.frames import (
@@ -19,13 +20,16 @@ from affinet.invariants.frames import (
     complete,
     contract,
     frame_of,
+    local_frame,
     needs_only_gradients,
     odd_contractions,
 )
 from affinet.invariants.jets import Jet, jet_of
+from affinet.invariants.local_norm import Norm, root_mean_square, unit_norm
+from affinet.invariants.local_tables import LocalTable, local_table
 from affinet.invariants.selection import frame_table, invariant_table, odd_features
 from affinet.invariants.sources import magnitude, read_block, source_parities, trace
-from affinet.invariants.supnorm import divide, unit_peak
+from affinet.invariants.supnorm import divide, sup_norm, unit_peak
 from affinet.invariants.tables import Table
 from affinet.kernels.dispatch import Derivatives, mix_invariants
 from affinet.kernels.reference import frame_weights
@@ -56,12 +60,13 @@ def _mixing_weight(count: int) -> nn.Parameter:
 class FrameReader(nn.Module):
     """The group's frame, mixed over channels with one learned weight each."""
 
-    def __init__(self, channels: int, group: Group, parity: int = 0) -> None:
+    def __init__(self, channels: int, group: Group, local: bool, parity: int = 0) -> None:
         super().__init__()
-        self.channels, self.group_name, self.keeps_areas = channels, group.name, group.keeps_areas
+        self.channels, self.group, self.keeps_areas = channels, group, group.keeps_areas
+        self.local_table = local_table(group.name) if local else None
         self.linear = needs_only_gradients(group)
         self.table = frame_table(group)
-        self.weight = None if group.name == "scale" else _mixing_weight(channels)
+        self.weight = None if group.name == "scale" and not local else _mixing_weight(channels)
         if self.linear:
             first = 1 if group.name == "shear" else 1 - parity
         else:
@@ -75,9 +80,18 @@ class FrameReader(nn.Module):
         return int(not y_odd if x_vanishes else x_odd)
 
     def forward(self, source: Tensor | Jet, derivatives: Derivatives) -> Frame:
+        if self.local_table is not None:
+            return local_frame(self._mixed_jet(source, derivatives), self.local_table, self.group)
         if isinstance(source, Jet):
             return self._of_jet(source)
         return self._of_scalars(source, derivatives)
+
+    def _mixed_jet(self, source: Tensor | Jet, derivatives: Derivatives) -> Jet:
+        assert self.weight is not None
+        if isinstance(source, Jet):
+            return Jet(*(_mix(part, self.weight) for part in source))
+        mixed = _mix(at_least_float32(source), self.weight)
+        return jet_of(mixed, derivatives.stencil, derivatives.padding)
 
     def _of_scalars(self, x: Tensor, derivatives: Derivatives) -> Frame:
         x = at_least_float32(x)
@@ -90,7 +104,7 @@ class FrameReader(nn.Module):
             weight = frame_weights(self.weight.to(x.dtype), self.table)
         columns = at_least_float32(mix_invariants(x, self.table, derivatives, weight))
         return frame_of(
-            complete(columns, self.group_name) if self.linear else columns, self.keeps_areas
+            complete(columns, self.group.name) if self.linear else columns, self.keeps_areas
         )
 
     def _of_jet(self, jet: Jet) -> Frame:
@@ -103,7 +117,7 @@ class FrameReader(nn.Module):
             parts = [_mix(part, self.weight) for part in parts]
         columns = torch.cat(parts, 1)
         return frame_of(
-            complete(columns, self.group_name) if self.linear else columns, self.keeps_areas
+            complete(columns, self.group.name) if self.linear else columns, self.keeps_areas
         )
 
 
@@ -134,21 +148,24 @@ class Reading(NamedTuple):
 class ScalarReader(nn.Module):
     """Frame and orientation of scalar channels, through the fused kernel."""
 
-    def __init__(self, channels: int, group: Group, derivatives: Derivatives, framed: bool) -> None:
+    def __init__(
+        self, channels: int, group: Group, derivatives: Derivatives, framed: bool, norm: str
+    ) -> None:
         super().__init__()
         self.derivatives = derivatives
         self.values = list(range(channels))
-        self.frame = FrameReader(channels, group) if framed else None
+        self.frame = FrameReader(channels, group, norm == "local") if framed else None
         self.parities = [(0, 0) if self.frame is None else self.frame.parities]
-        self.table = invariant_table(group, signed=True)
+        self.table = invariant_table(group, norm=norm, signed=True)
         self.odd = odd_features(self.table, [(0, 0)] * channels) if group.reflections else []
         self.orientation: Orientation | None = None
 
     def affine_weights(self) -> Tensor | None:
         """Return the frame's weights, if the layer's kernel can compute that frame in its pass."""
         frame = self.frame
-        affine = frame is not None and not frame.linear and frame.table.name == "affine_frame"
-        return frame.weight if frame and affine and is_plain(frame, FrameReader) else None
+        if frame is None or frame.linear or frame.local_table or not is_plain(frame, FrameReader):
+            return None
+        return frame.weight if frame.table.name == "affine_frame" else None
 
     def forward(self, x: Tensor, columns: Tensor | None = None) -> Reading:
         """Pass the frame's ``columns`` if they have already been computed."""
@@ -172,7 +189,7 @@ class FieldReader(nn.Module):
         super().__init__()
         self.in_type, self.table, self.derivatives = in_type, table, derivatives
         self.conformal, self.keeps_areas = group.keeps_angles, group.keeps_areas
-        self.framed = framed
+        self.framed, self.local = framed, isinstance(table, LocalTable)
         self.frames = nn.ModuleList()
         self.parities: list[Parities] = []
         self.values: list[int] = []
@@ -182,7 +199,7 @@ class FieldReader(nn.Module):
             for parities in source_parities(kind):
                 chain += [parities] * count
                 if framed or kind.rank > 1:
-                    reader = FrameReader(count, group, parities[1])
+                    reader = FrameReader(count, group, self.local, parities[1])
                     self.frames.append(reader)
                     self.parities.append(reader.parities)
                 for rank in (kind.rank, kind.rank + 1) if kind.rank > 1 else ():
@@ -201,14 +218,24 @@ class FieldReader(nn.Module):
     def _differentiate(self, x: Tensor) -> Jet:
         return jet_of(x, self.derivatives.stencil, self.derivatives.padding)
 
+    def _norms(self, kind: Kind) -> tuple[Norm, Norm]:
+        """What measures the amplitudes of a block, and what measures its contractions."""
+        if not self.local:
+            return sup_norm, sup_norm
+        if self.keeps_areas:  # Any floor is equivariant here, and a high one is smooth.
+            return unit_norm, partial(root_mean_square, floor=1.0)
+        return root_mean_square if kind.rank or kind.weight else unit_norm, root_mean_square
+
     def forward(self, x: Tensor) -> tuple[Tensor, Reading]:
         jets, contractions, traces = [], [], []
         frames: list[Frame] = []
         trusts, tensors = [], {}
         parts = self.in_type.split(at_least_float32(x))
         for place, (count, kind) in enumerate(self.in_type.blocks):
-            fields = unit_peak(parts[place].flatten(1, 2)).unflatten(1, (count, kind.components))
-            block = read_block(fields, kind, self._differentiate, self.conformal)
+            fields, (norm, joint_norm) = parts[place], self._norms(kind)
+            if not self.local:
+                fields = unit_peak(fields.flatten(1, 2)).unflatten(1, (count, kind.components))
+            block = read_block(fields, kind, self._differentiate, self.conformal, norm)
             if block.tensors:
                 size = magnitude(block, kind, self.conformal, self.keeps_areas)
                 tensors[place] = divide(fields, size.unsqueeze(2))
@@ -219,7 +246,9 @@ class FieldReader(nn.Module):
                 if self.framed or block.tensors:
                     frames.append(self.frames[len(frames)](source.jet, self.derivatives))
                     trusts.append(source.trust)
-                contractions += [source.trust * contract(t, frames[-1]) for t in block.tensors]
+                contractions += [
+                    source.trust * contract(t, frames[-1], joint_norm) for t in block.tensors
+                ]
         chain = Jet(*[torch.cat(entries, 1) for entries in zip(*jets, strict=True)])
         features = torch.cat(
             [normalised_invariants(self.table, chain, unit=True), *contractions, *traces], 1

@@ -28,8 +28,8 @@ class EquivarLayer(InvariantPerceptron):
 
     It computes ``M h(I(x))`` (Li et al., ICLR 2025): a pointwise network ``h`` of normalised
     invariants gives the output's components in a frame ``M`` that moves with the image. Quarter
-    turns are exact. Other warps hold in the continuum, and on a grid approximately. The output
-    ignores the input's contrast, and its lengths are in output pixels.
+    turns are exact. Other warps hold in the continuum, and on a grid approximately. The output's
+    lengths are in output pixels, and with ``norm="sup"`` it ignores the input's contrast.
 
     Scalar input runs on the fused kernel; any other runs in plain PyTorch.
 
@@ -68,6 +68,7 @@ class EquivarLayer(InvariantPerceptron):
         padding: str = "replicate",
         activation: Activation = "silu",
         invariants: str = "paper",
+        norm: str = "sup",
         supnorm: str = "pooled",
         backend: str = "auto",
         stencils: str = "corrected",
@@ -81,13 +82,15 @@ class EquivarLayer(InvariantPerceptron):
         self.group = as_group(group, reflections)
         self.derivatives = Derivatives.of(sigma, padding, backend, stencils)
         scalar = self.in_type.is_scalar
-        self.table = invariant_table(self.group, invariants, supnorm, signed=not scalar)
+        self.table = invariant_table(self.group, invariants, supnorm, norm, signed=not scalar)
         hidden = self.out_type.channels if hidden is None else channel_count("hidden", hidden)
 
         framed = any(needs_frame(kind, self.group) for _, kind in self.out_type.blocks)
         self.reader: ScalarReader | FieldReader
         if scalar:
-            self.reader = ScalarReader(self.in_type.channels, self.group, self.derivatives, framed)
+            self.reader = ScalarReader(
+                self.in_type.channels, self.group, self.derivatives, framed, norm
+            )
             features = self.table.count(self.in_type.channels)
         elif backend in ("auto", "reference"):
             self.reader = FieldReader(

@@ -16,7 +16,6 @@ class InvarLayer(InvariantPerceptron):
     It computes ``second(activation(first(I(x))))``, where ``I`` is the group's normalised
     differential invariants and the other two are 1 x 1 convolutions (Li et al., CVPR 2024).
     Quarter turns are exact. Other warps hold in the continuum, and on a grid approximately.
-    The output ignores the input's contrast: ``layer(c * x) == layer(x)`` for ``c > 0``.
 
     Args:
         in_channels: Scalar channels in. Every width may be up to 65,536.
@@ -33,6 +32,10 @@ class InvarLayer(InvariantPerceptron):
         invariants: ``paper``; ``extended``, with which the similarity and rotation groups also
             see blob centres and the signed angle between neighbouring channels; or
             ``fundamental``, the classical ratios such as K / Q, 0 where the denominator is.
+        norm: ``sup`` divides the invariants by their maxima over the image, as the papers do, so
+            ``layer(c * x) == layer(x)`` for ``c > 0``. ``local`` divides each pixel by a mean over
+            its channels, so an output depends only on the pixels under the stencil. It suits
+            cluttered images, and expects values of about order 1.
         supnorm: ``pooled`` divides like invariants by one maximum, ``each`` by their own.
         backend: ``auto``, or one that must run: ``reference``, ``cpu`` or ``triton``.
         stencils: ``corrected``, or the authors' ``published`` 7 x 7 filters, which fit their
@@ -57,6 +60,7 @@ class InvarLayer(InvariantPerceptron):
         padding: str | None = None,
         activation: Activation = "relu",
         invariants: str = "paper",
+        norm: str = "sup",
         supnorm: str = "pooled",
         backend: str = "auto",
         stencils: str = "corrected",
@@ -67,7 +71,7 @@ class InvarLayer(InvariantPerceptron):
         self.in_type, self.out_type = FieldType(self.in_channels), FieldType(self.out_channels)
         self.stride = positive_int("stride", stride)
         self.group = as_group(group, reflections)
-        self.table = invariant_table(self.group, invariants, supnorm)
+        self.table = invariant_table(self.group, invariants, supnorm, norm)
         if padding is None:
             padding = "zeros" if stencils == "published" else "replicate"
         self.derivatives = Derivatives.of(sigma, padding, backend, stencils)

@@ -23,7 +23,11 @@ from affinet.store.checkpoint import read_checkpoint
 Config = dict[str, Any]
 
 # Releases left these arguments out of a description while they had these values.
-_OMITTED: dict[str, Config] = {"Canonicalizer": {"symmetry": 1}, "Whitening": {"clears": False}}
+_OMITTED: dict[str, Config] = {
+    "Canonicalizer": {"symmetry": 1},
+    "EquivariantUNet": {"norm": "sup", "scales": [1.0]},
+    "Whitening": {"clears": False},
+}
 _CANONICALIZERS = (
     "Canonicalizer",
     "PhotoCanonicalizer",

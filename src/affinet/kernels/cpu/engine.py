@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 import affinet.kernels
+from affinet.invariants.local_tables import KERNEL_TABLES
 from affinet.invariants.stencils import stencil_of
-from affinet.invariants.tables import TABLES
 from affinet.kernels.cpu.source import tables_digest
 from affinet.kernels.reference import Layer
 
@@ -165,7 +165,7 @@ def run(name: str, layer: Layer, adds: bool = False, **tensors: Tensor | None) -
     (batch, channels, height, width), (hidden, features) = x.shape, w1.shape
     outputs, taken = (hidden, hidden) if w2 is None else w2.shape
     misfit = frame is not None and frame.shape != (channels,)
-    if misfit or features != TABLES[layer.table].count(channels) or taken != hidden:
+    if misfit or features != KERNEL_TABLES[layer.table].count(channels) or taken != hidden:
         raise ValueError(
             f"the weights do not fit the {layer.table} invariants of {channels} channels"
         )

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from affinet.invariants.local_tables import KERNEL_TABLES, LocalTable
 from affinet.invariants.polynomials import Polynomial, Program
-from affinet.invariants.tables import JET, NEGLIGIBLE, NEXT_JET, TABLES, Pool, Table
+from affinet.invariants.tables import JET, NEGLIGIBLE, NEXT_JET, Pool, Table
 
 
 def tables_digest() -> str:
     """Tells whether a built kernel still matches the tables."""
-    return hashlib.sha256(repr(TABLES).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr(KERNEL_TABLES).encode()).hexdigest()[:16]
 
 
 def _list(values: Iterable[object]) -> str:
@@ -36,9 +37,24 @@ def _pool_rule(table: Table, pool: Pool) -> str:
     return _list([pool.measured, pool.floor if pool.reference else 0.0, _list(powers)])
 
 
+def _local_parts(table: LocalTable) -> str:
+    terms = table.measure.terms
+    return f"""static constexpr int kQuarters[] = {_list(table.quarters)};
+  static constexpr float kGains[] = {_list(table.gains)}, kFloor = {table.measure.floor};
+  static INLINE Vec measure(const Vec* jet, const Vec* next) {{
+    Vec total;
+    {_body({"total": sum(terms[1:], terms[0])})}
+    return total;
+  }}"""
+
+
 def _struct(table: Table) -> str:
     members = table.members
-    derivatives = table.derivatives()
+    if isinstance(table, LocalTable):
+        terms = table.measure.terms
+        derivatives, parts = table.derivatives(sum(terms[1:], terms[0])), _local_parts(table)
+    else:
+        derivatives, parts = table.derivatives(), ""
     gradients = {
         f"{target}[{i}]": derivatives[name]
         for target, names in (("by_jet", JET), ("by_next", NEXT_JET))
@@ -53,6 +69,7 @@ struct {table.name}_table {{
   static constexpr bool kPaired[] = {_list(table.paired)};
   static constexpr bool kReadsNext[] = {_list(name in derivatives for name in NEXT_JET)};
   static constexpr Pool kPoolRules[] = {_list(_pool_rule(table, pool) for pool in table.pools)};
+  {parts}
   static INLINE void values(const Vec* jet, const Vec* next, Vec* member) {{
     {_body({f"member[{m}]": member for m, member in enumerate(members)})}
   }}
@@ -65,12 +82,15 @@ struct {table.name}_table {{
 
 
 def header() -> str:
-    entries = _list(f'table_of<{name}_table>("{name}")' for name in TABLES)
+    entries = _list(
+        f'{"local_" * isinstance(table, LocalTable)}table_of<{name}_table>("{name}")'
+        for name, table in KERNEL_TABLES.items()
+    )
     return f"""// Generated from affinet.invariants.tables.
 #pragma once
 
-#include "pointwise.h"
-{"".join(map(_struct, TABLES.values()))}
+#include "local.h"
+{"".join(map(_struct, KERNEL_TABLES.values()))}
 constexpr Table kTables[] = {entries};
 constexpr float kNegligible = {NEGLIGIBLE}f;
 constexpr char kTablesDigest[] = "{tables_digest()}";

@@ -1,5 +1,6 @@
 // The backward pass. One sweep recomputes the features and treats the norms as constants. The
 // norms' own gradients are known only after it, and are then added at the pixels that set them.
+// Local normalisation is differentiated whole within that sweep.
 #pragma once
 
 #include "frame.h"
@@ -76,7 +77,8 @@ class Backward {
   };
 
   void run_sample(Team<Worker> team, Index index) const {
-    const float* saved = call_.norms + index * (1 + table_.pool_count);
+    static constexpr float kNoNorms[1 + kMostPools] = {1};
+    const float* saved = table_.evaluate_local ? kNoNorms : call_.norms + index * (1 + table_.pool_count);
     const Sample sample{index, saved[0], saved + 1, SupNorm(table_, saved + 1), FrameMixer::Norm(saved + 1)};
     const auto sweep = [&](Worker& worker, Index band) {
       plan_.for_tiles(band, [&](Tile tile) { run_tile(worker, sample, tile); });
@@ -91,7 +93,7 @@ class Backward {
     // A band adds into its neighbours' rows, so threads take even bands first, then odd ones.
     const Index rounds = team.size == 1 ? 1 : 2;
     for (Index round = 0; round < rounds; ++round) team.for_bands(sweep, round, rounds);
-    add_norm_gradients(team, sample);
+    if (!table_.evaluate_local) add_norm_gradients(team, sample);
   }
 
   Prefetcher fetch_for(Index first_pixel, Index pixels) const {
@@ -114,7 +116,8 @@ class Backward {
 
     const Run jets = worker.jets.compute(sample.index, tile, sample.unit);
     Peak peaks[kMostPools];
-    table_.evaluate(jets, sample.norm.scales, features, peaks);
+    if (table_.evaluate_local) table_.evaluate_local(jets, channels, worker.jets.roots, features);
+    else table_.evaluate(jets, sample.norm.scales, features, peaks);
     // One channel would make one-row products, so there the members are the rows.
     const bool single = channels == 1;
     for (int member = 0; member < (single ? 1 : table_.members); ++member)
@@ -140,6 +143,14 @@ class Backward {
               .depth = width, .depth_step = 1, .right = w1_, .right_step = w1_step_,
               .out = by_features.data, .out_step = channels, .width = channels,
               .blocks = table_.members, .block_step = by_features.step, .spare = true, .ahead = &ahead});
+    if (table_.pull_back_local) {
+      for (Index r = 0; r < tile.rows; ++r) {
+        table_.pull_back_local(row(r), channels, worker.jets.roots + r * pixels / tile.rows, features.from(r * length),
+                               by_features.from(r * length), worker.jets.stencil.gradients(tile.row(r)));
+        scatter(worker, sample, tile.row(r));
+      }
+      return;
+    }
     float scales[kMostPools];
     bool holds_maximum[kMostPools], holds_any = false;
     for (int pool = 0; pool < table_.pool_count; ++pool) {

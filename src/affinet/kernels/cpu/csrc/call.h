@@ -23,6 +23,7 @@ struct Call {
   Index batch, height, width, channels, hidden_width, out_width, radius, flags, threads;
   ParallelFor parallel_for;
   const float *taps, *x, *w1, *b1, *w2, *b2, *grad;
+  // `hidden` may be null in a forward pass that no backward pass follows.
   float *out, *hidden, *norms, *dx, *dw1, *db1, *dw2, *db2;
   // These two serve a PDE step, whose batch norm follows the first 1 x 1.
   double* sums;  // gains two rows: each output channel's sum, and that of its squares
@@ -161,7 +162,8 @@ void for_samples(const Plan& plan, std::vector<Worker>& workers, Body body) {
 class TileJets {
  public:
   explicit TileJets(const Plan& plan)
-      : plan_(plan), stencil(plan.image, plan.tile_width), jets_(kJetSize * plan.plane) {}
+      : plan_(plan), stencil(plan.image, plan.tile_width), roots(plan.tile_pixels + kLanes),
+        jets_(kJetSize * plan.plane) {}
 
   Run compute(Index sample, Tile tile, float unit) {
     const Call& call = plan_.call;
@@ -184,6 +186,7 @@ class TileJets {
 
  public:
   RowStencil stencil;
+  Buffer roots;  // of local normalisation
 
  private:
   Buffer jets_;

@@ -1,4 +1,5 @@
-// The forward pass: one sweep over a sample finds its norms, and a second mixes its features.
+// The forward pass. With SupNorm, one sweep over a sample finds its norms and a second mixes its
+// features. Local normalisation needs only the second.
 #pragma once
 
 #include "frame.h"
@@ -19,7 +20,7 @@ class Forward {
         b2_(out_step_),
         frame_(call_) {
     const Index tiles = ceil_div(call_.height, plan.tile_rows) * ceil_div(call_.width, plan.tile_width);
-    keeps_features_ = !plan.split_samples && tiles * tile_floats_ <= kFloatsKept;
+    keeps_features_ = !table_.evaluate_local && !plan.split_samples && tiles * tile_floats_ <= kFloatsKept;
     feature_floats_ = (keeps_features_ ? tiles : 1) * tile_floats_;
 
     const Index features = plan.features();
@@ -37,15 +38,17 @@ class Forward {
 
   void run() {
     prefer_huge_pages(call_.out, call_.batch * plan_.pixels * call_.out_width);
-    if (call_.w2) prefer_huge_pages(call_.hidden, call_.batch * plan_.pixels * call_.hidden_width);
+    prefer_huge_pages(call_.hidden, call_.batch * plan_.pixels * call_.hidden_width);
     std::vector<Worker> workers;
     workers.reserve(plan_.workers);
     for (Index w = 0; w < plan_.workers; ++w)
       workers.push_back({TileJets(plan_), Buffer(feature_floats_),
-                         Buffer(table_.members * call_.channels * hidden_step_),
-                         Buffer(call_.flags & kSmooth ? plan_.tile_pixels * call_.hidden_width : 0), {}, 0,
+                         Buffer(table_.evaluate_local ? 0 : table_.members * call_.channels * hidden_step_),
+                         Buffer(plan_.tile_pixels * call_.hidden_width + kLanes), {}, 0,
                          std::vector<double>(2 * hidden_step_)});
-    for_samples(plan_, workers, [&](Team<Worker> team, Index sample) { run_sample(team, sample); });
+    for_samples(plan_, workers, [&](Team<Worker> team, Index sample) {
+      table_.evaluate_local ? run_locally(team, sample) : run_sample(team, sample);
+    });
     if (!(call_.flags & kSums)) return;
     for (const Worker& worker : workers)
       for (Index row = 0; row < 2; ++row)
@@ -74,6 +77,16 @@ class Forward {
     Peak peak;
     for (Worker& worker : team) peak.add(std::exchange(worker.peaks[pool], {})), worker.tiles_seen = 0;
     return peak.value();
+  }
+
+  void run_locally(Team<Worker> team, Index sample) const {
+    team.for_bands([&](Worker& worker, Index band) {
+      plan_.for_tiles(band, [&](Tile tile) {
+        const Planes features = next_features(worker);
+        table_.evaluate_local(worker.jets.compute(sample, tile, 1), call_.channels, worker.jets.roots, features);
+        mix(features, w1_, worker, plan_.first_pixel(sample, tile), tile);
+      });
+    });
   }
 
   void run_sample(Team<Worker> team, Index sample) const {
@@ -106,8 +119,7 @@ class Forward {
         if (!keeps_features_)
           table_.evaluate(worker.jets.compute(sample, tile, unit), kOnes, features, unused);
         const Index first_pixel = plan_.first_pixel(sample, tile);
-        mix(features, worker, first_pixel, tile);
-        if (call_.flags & kSums) add_sums(first_pixel, tile.pixels(), worker.sums.data());
+        mix(features, worker.w1, worker, first_pixel, tile);
         if (call_.flags & kFramed) frame_.divide(frame_norm, call_.columns + 4 * first_pixel, tile.pixels());
       });
     });
@@ -122,21 +134,23 @@ class Forward {
     }
   }
 
-  void mix(Planes features, Worker& worker, Index first_pixel, Tile tile) const {
+  void mix(Planes features, const float* w1, Worker& worker, Index first_pixel, Tile tile) const {
     const Index channels = call_.channels, width = call_.hidden_width, pixels = tile.pixels();
     const Index below = first_pixel + tile.rows * call_.width;
     const Index next_read = keeps_features_ ? first_pixel + plan_.pixels : below + call_.radius * call_.width;
     Prefetcher ahead(register_tiles(pixels, width));
     ahead.add(call_.x, next_read * channels, pixels * channels);
     ahead.add(call_.out, below * call_.out_width, pixels * call_.out_width);
-    if (call_.w2) ahead.add(call_.hidden, below * width, pixels * width);
+    if (call_.hidden) ahead.add(call_.hidden, below * width, pixels * width);
 
-    float* hidden = (call_.w2 ? call_.hidden : call_.out) + first_pixel * width;
+    float* kept = call_.w2 ? call_.hidden : call_.out;
+    float* hidden = kept ? kept + first_pixel * width : worker.active;
     multiply({.left = features.data, .rows = pixels, .row_step = channels,
               .depth = channels, .depth_step = 1, .parts = table_.members, .part_step = features.step,
-              .right = worker.w1, .right_step = hidden_step_,
+              .right = w1, .right_step = hidden_step_,
               .out = hidden, .out_step = width, .width = width,
               .bias = b1_, .relu = call_.w2 && !(call_.flags & kSmooth), .ahead = &ahead});
+    if (call_.flags & kSums) add_sums(first_pixel, pixels, worker.sums.data());
     if (!call_.w2) return;
     if (call_.flags & kSmooth) {
       for_vectors(pixels * width, [&](Index i, auto lanes) LAMBDA {

@@ -39,6 +39,11 @@ struct Table {
   // gradient times feature to `dots`.
   void (*pull_back)(Run, const float* scales, Planes features, Planes gradients, Planes out,
                     Vec* dots);
+  // A table of local normalisation has these two in their place. `roots` has a float for each
+  // pixel, which the first fills and the second reads.
+  void (*evaluate_local)(Run, Index channels, float* roots, Planes features) = nullptr;
+  void (*pull_back_local)(Run, Index channels, const float* roots, Planes features, Planes gradients,
+                          Planes out) = nullptr;
 };
 
 template <class Lanes>
@@ -71,6 +76,20 @@ __attribute__((noinline)) void evaluate(Run run, const float* scales, Planes fea
   for (int pool = 0; pool < T::kPools; ++pool) peaks[pool].add(peak[pool]);
 }
 
+// `carried` takes the gradients by the next channel from one vector to the one after it.
+template <class T, class Lanes>
+INLINE void store_jet_gradients(const Vec* jet, const Vec* next, const Vec* seed, Vec* carried, Planes out,
+                                Lanes lanes) {
+  Vec by_jet[kJetSize] = {}, by_next[kJetSize] = {};
+  T::gradients(jet, next, seed, by_jet, by_next);
+#pragma GCC unroll 6
+  for (int part = 0; part < kJetSize; ++part) {
+    if (T::kReadsNext[part]) by_jet[part] += shift_in(carried[part], by_next[part]);
+    carried[part] = by_next[part];
+    store(out[part], by_jet[part], lanes);
+  }
+}
+
 // Gradients by a pair's missing last channel are zero, as its packed weights are.
 template <class T>
 void pull_back(Run run, const float* scales, Planes features, Planes gradients, Planes out,
@@ -87,14 +106,7 @@ void pull_back(Run run, const float* scales, Planes features, Planes gradients, 
       dot[T::kPoolOf[m]] += gradient * load(features[m] + i, lanes);
       seed[m] = gradient * scale[T::kPoolOf[m]];
     }
-    Vec by_jet[kJetSize] = {}, by_next[kJetSize] = {};
-    T::gradients(jet, next, seed, by_jet, by_next);
-#pragma GCC unroll 6
-    for (int part = 0; part < kJetSize; ++part) {
-      if (T::kReadsNext[part]) by_jet[part] += shift_in(carried[part], by_next[part]);
-      carried[part] = by_next[part];
-      store(out[part] + i, by_jet[part], lanes);
-    }
+    store_jet_gradients<T>(jet, next, seed, carried, out.from(i), lanes);
   });
   for (int pool = 0; pool < T::kPools; ++pool) dots[pool] += dot[pool];
 }

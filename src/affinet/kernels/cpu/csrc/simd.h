@@ -102,6 +102,17 @@ INLINE void store_sums(float* four, Vec a, Vec b, Vec c, Vec d) {
   std::memcpy(four, &sums, 4 * sizeof(float));
 }
 
+INLINE Vec square_root(Vec v) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(-1, v);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(v);
+#else
+  for (int lane = 0; lane < kLanes; ++lane) v[lane] = __builtin_sqrtf(v[lane]);
+  return v;
+#endif
+}
+
 // 1 / (1 + exp(-v)), to about an ulp of 1.
 INLINE Vec sigmoid(Vec v) {
   constexpr float kRounder = 12582912.f + 127;  // leaves a biased exponent in the low bits
