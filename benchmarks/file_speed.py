@@ -1,0 +1,230 @@
+"""The time for one page or photo, beside rivals and beside other installations of affinet.
+
+Each folder of --scans gives A4 JPEGs at 300 dpi, skewed, of which every fourth is upside down.
+--photos gives 12-megapixel JPEGs that lie on their side. Every method has a process of its own,
+with its model loaded, and the methods take turns on each file. Run it on an idle machine.
+
+The rivals need `pip install jdeskew`, and Debian's tesseract-ocr, tesseract-ocr-osd and liblept5.
+"""
+
+import argparse
+import ctypes
+import ctypes.util
+import inspect
+import math
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import numpy as np
+from PIL import Image, ImageOps
+
+A4, PHOTO = (2480, 3508), (4000, 3000)
+ANGLE, FILE, TAG, PIXELS = "Angle", "File to file", "Default options", "Pixels rotated"
+PAIR, LEPTONICA = "jdeskew + Tesseract", "Leptonica"
+THREAD_LIMITS = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OPENCV_FOR_THREADS_NUM")
+Job = Callable[[], float]
+"""Does the work that is timed, and gives the degrees by which the content was rotated."""
+
+
+@cache
+def _model(name: str) -> object:
+    import affinet as an
+
+    return an.load(name)
+
+
+def affinet_job(task: str, file: Path, out: Path) -> Job:
+    import affinet as an
+
+    canon = _model("text" if task in (ANGLE, FILE) else "photos")
+    if task == ANGLE:
+        return partial(lambda page: float(canon.estimate(page).angle), np.array(Image.open(file)))
+    options = {"model": canon, "quiet": True, "overwrite": True}
+    if task == PIXELS:
+        options |= {"correct": "quarter-turns", "keep_format": True}
+        if "turn_pixels" in inspect.signature(an.straighten).parameters:  # Else it always does.
+            options["turn_pixels"] = True
+    elif task == TAG:
+        options["correct"] = "quarter-turns"
+    return lambda: an.straighten(file, out, **options)[0].angle
+
+
+def pair_job(task: str, file: Path, out: Path) -> Job:
+    import cv2
+    from jdeskew.utility import rotate
+    from pages import pair_angle
+
+    if task == ANGLE:
+        return partial(lambda page: pair_angle(page.convert("L")), Image.open(file).copy())
+
+    def straighten() -> float:
+        page = cv2.imread(str(file), cv2.IMREAD_UNCHANGED)
+        grey = page if page.ndim == 2 else cv2.cvtColor(page, cv2.COLOR_BGR2GRAY)
+        angle = pair_angle(Image.fromarray(grey))
+        cv2.imwrite(str(out / file.name), rotate(page, -angle), [cv2.IMWRITE_JPEG_QUALITY, 85])
+        return angle
+
+    return straighten
+
+
+def leptonica_job(task: str, file: Path, out: Path) -> Job:
+    """With the defaults of ``pixDeskew``. It finds a skew of up to 7 degrees, and no orientation."""
+    library = ctypes.CDLL(ctypes.util.find_library("lept") or ctypes.util.find_library("leptonica"))
+    skew, confidence = ctypes.c_float(), ctypes.c_float()
+    answers = ctypes.byref(skew), ctypes.byref(confidence)
+
+    def pix(name: str, *arguments: object) -> ctypes.c_void_p:
+        function = getattr(library, name)
+        function.restype = ctypes.c_void_p
+        return ctypes.c_void_p(function(*arguments))
+
+    def finish(*images: ctypes.c_void_p) -> float:
+        for image in images:
+            library.pixDestroy(ctypes.byref(image))
+        return skew.value
+
+    def find(page: ctypes.c_void_p) -> float:
+        library.pixFindSkew(bits := pix("pixConvertTo1", page, 160), *answers)
+        return finish(page, bits)
+
+    def straighten() -> float:
+        page = pix("pixRead", bytes(file))
+        level = pix("pixFindSkewAndDeskew", page, 0, *answers)
+        library.pixWriteJpeg(bytes(out / file.name), level, 85, 0)
+        return finish(page, level)
+
+    return partial(find, pix("pixRead", bytes(file))) if task == ANGLE else straighten
+
+
+def _clocks() -> np.ndarray:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)  # Tesseract is one.
+    cpu = time.process_time() + children.ru_utime + children.ru_stime
+    return np.array([cpu, time.perf_counter()])
+
+
+def timed(make: Callable[..., Job], task: str, file: Path) -> tuple[float, float, float]:
+    """CPU seconds, seconds on the clock, and the angle that was found."""
+    with tempfile.TemporaryDirectory() as out:
+        job = make(task, file, Path(out))
+        start = _clocks()
+        angle = job()
+        return *(_clocks() - start), angle
+
+
+def _use(folder: str | None) -> None:
+    if folder:
+        # An editable installation's import hook would come before the path.
+        sys.meta_path[:] = [hook for hook in sys.meta_path if "affinet" not in str(type(hook))]
+        sys.path.insert(0, folder)
+        import affinet
+
+        if not Path(affinet.__file__).is_relative_to(folder):
+            raise ImportError(f"{folder} holds no affinet")
+
+
+def _sample(folder: Path, count: int) -> Iterator[Image.Image]:
+    from affinet.io.finding import find_images
+
+    paths = find_images(folder)
+    for path in sorted(Random(0).sample(paths, min(count, len(paths)))):
+        yield ImageOps.exif_transpose(Image.open(path))
+
+
+def a4_pages(folder: Path, count: int, out: Path) -> Iterator[tuple[Path, float]]:
+    """Each scan is scaled to fit the sheet, and keeps its colours."""
+    from pages import paper_of
+
+    rng = Random(0)
+    for index, scan in enumerate(_sample(folder, count)):
+        scan = scan.convert("L" if scan.mode in ("1", "L") else "RGB")
+        paper = tuple(paper_of(band) for band in scan.split())
+        page = ImageOps.pad(scan, A4 if scan.height > scan.width else A4[::-1], color=paper)
+        angle = rng.choice((-1, 1)) * rng.uniform(1, 4) + 180 * (index % 4 == 3)
+        page = page.rotate(angle, Image.Resampling.BICUBIC, fillcolor=paper)
+        page.save(file := out / f"{folder.name}-{index}.jpg", quality=85, dpi=(300, 300))
+        yield file, angle
+
+
+def large_photos(folder: Path, count: int, out: Path) -> Iterator[tuple[Path, float]]:
+    """Enlarged, with grain added so that they compress as a camera's do."""
+    grain = 4 * np.random.default_rng(0).standard_normal((*PHOTO[::-1], 1), np.float32)
+    for index, photo in enumerate(_sample(folder, count)):
+        large = (np.asarray(ImageOps.fit(photo.convert("RGB"), PHOTO)) + grain).clip(0, 255)
+        turned = Image.fromarray(large.astype(np.uint8)).transpose(Image.Transpose.ROTATE_90)
+        turned.save(file := out / f"photo-{index}.jpg", quality=92)
+        yield file, 90.0
+
+
+def main() -> None:
+    from pages import log, table
+
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--scans", type=Path, nargs="+", default=[], help="folders of pages")
+    parser.add_argument("--photos", type=Path, help="a folder of upright photos")
+    parser.add_argument("--count", type=int, default=6, help="files from each folder")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--no-rivals", action="store_true")
+    parser.add_argument(
+        "--against",
+        nargs="+",
+        default=[],
+        metavar="NAME=FOLDER",
+        help="other installations, each as the folder that holds its `affinet` package",
+    )
+    options = parser.parse_args()
+    os.environ.update(dict.fromkeys(THREAD_LIMITS, str(options.threads)))
+    methods = {"affinet": (affinet_job, None)}
+    for name, _, folder in (item.partition("=") for item in options.against):
+        methods[name] = affinet_job, str(Path(folder).resolve())
+    if not options.no_rivals:
+        methods |= {PAIR: (pair_job, None), LEPTONICA: (leptonica_job, None)}
+
+    results, warm = defaultdict(list), set()
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        spawn = multiprocessing.get_context("spawn")
+        processes = {
+            name: stack.enter_context(ProcessPoolExecutor(1, spawn, _use, (folder,)))
+            for name, (_, folder) in methods.items()
+        }
+        groups = [(folder, a4_pages, (ANGLE, FILE)) for folder in options.scans]
+        groups += [(options.photos, large_photos, (TAG, PIXELS))] if options.photos else []
+        for folder, files, tasks in groups:
+            for file, angle in files(folder, options.count, scratch):
+                for task, name in ((task, name) for task in tasks for name in methods):
+                    make = methods[name][0]
+                    if make is not affinet_job and task not in (ANGLE, FILE):
+                        continue
+                    measure = partial(processes[name].submit, timed, make, task, file)
+                    if make is affinet_job and (task, name) not in warm:
+                        warm.add((task, name))
+                        measure().result()
+                    cpu, wall, found = measure().result()
+                    is_right = abs(math.remainder(found - angle, 360)) < 3
+                    results[folder.name, task, name].append((cpu, wall, is_right))
+                    log(file.name, task, name, cpu, wall, found, angle)
+    rows = []
+    for key, trials in results.items():
+        cpu, wall, right = zip(*trials, strict=True)
+        seconds = (f"{value:.3f}" for value in (median(cpu), max(cpu), median(wall)))
+        rows.append([*key, *seconds, f"{sum(right)} of {len(right)}"])
+    header = ["Files", "Task", "Method", "CPU seconds: median", "Longest", "On the clock: median"]
+    table([*header, "Within 3°"], rows)
+
+
+if __name__ == "__main__":
+    main()
