@@ -75,6 +75,11 @@ class Document:
                     raise Refused("the image holds NaN or infinite values")
                 yield number, page
 
+    def count_pages(self) -> int | None:
+        """None if only decoding them all would tell."""
+        with _naming_file(self.path):
+            return self.format.count_pages(self.file)
+
     def check_rewritable(self) -> None:
         with _naming_file(self.path):
             self.format.check_rewritable(self.file)

@@ -31,6 +31,7 @@ class Rewrite:
         keep_format: Write the document's own format, or fail.
         turn_pixels: If false, and every correction is a quarter turn, only the orientation is
             rewritten where the format has one.
+        convert_to: Write this format, which is not the document's, even if no page changes.
     """
 
     def __init__(
@@ -39,25 +40,28 @@ class Rewrite:
         corrected: Callable[[Picture, Correction | None], Picture],
         keep_format: bool = False,
         turn_pixels: bool = True,
+        convert_to: Format | None = None,
     ) -> None:
         document.check_rewritable()
         self._document, self._corrected, self._keep_format = document, corrected, keep_format
         self._corrections: list[Correction | None] = []
-        self._turn_pixels = turn_pixels
+        self._turn_pixels, self._convert_to = turn_pixels or convert_to is not None, convert_to
         self._quarter_turns: list[int | None] = []
         self._longest_side = 0
 
-    def add(self, page: Picture, correction: Correction | None) -> None:
-        """Give the next page's correction."""
-        self._last = page
+    def add(self, page: Picture | None, correction: Correction | None) -> None:
+        """Give the next page's correction. A format that counts its pages needs no ``page``."""
         self._corrections.append(correction)
+        if page is None:
+            return
+        self._last = page
         self._quarter_turns.append(correction.quarter_turns(page.size) if correction else 0)
         self._longest_side = max(self._longest_side, *(correction or page).size)
 
     @property
     def is_copy(self) -> bool:
-        """Whether every page is left alone."""
-        return not any(self._corrections)
+        """Whether the result has the document's own bytes."""
+        return not (any(self._corrections) or self._convert_to)
 
     @property
     def _reorients(self) -> bool:
@@ -66,11 +70,14 @@ class Rewrite:
         return self._document.format.has_orientation
 
     @property
-    def _format(self) -> Format:
+    def format(self) -> Format:
+        """The one that is written."""
         own = self._document.format
+        if self._convert_to:
+            return self._convert_to
         if self.is_copy or self._reorients:
             return own
-        if self._keep_format:
+        if self._keep_format or not self._quarter_turns:
             if self._longest_side > own.longest_side:
                 raise ValueError(
                     f"straightened it has a side of {self._longest_side:,} pixels, and {own.name} "
@@ -84,17 +91,19 @@ class Rewrite:
     @property
     def suffix(self) -> str:
         """The document's own, unless its format has to change."""
-        kind = self._format
+        kind = self.format
         return self._document.path.suffix if kind is self._document.format else kind.suffixes[0]
 
     def write(self, path: Path) -> list[str]:
         """Returns the names of what could not be carried over."""
         source = self._document.file
         # Several pages are decoded twice rather than held in memory together.
-        pages = [self._last] if len(self._corrections) == 1 else self._document.pages()
-        with _encoding(path, kind := self._format) as file:
+        pages = [self._last] if len(self._quarter_turns) == 1 else self._document.pages()
+        with _encoding(path, kind := self.format) as file:
             if not self._reorients:
                 corrected = map(self._corrected, pages, self._corrections)
+                if self._convert_to:
+                    return kind.write(corrected, file)
                 return kind.rewrite(source, corrected, self._corrections, file)
             kind.reorient(source, [turns or 0 for turns in self._quarter_turns], file)
         return []

@@ -82,6 +82,10 @@ class Format(ABC):
         """Pages with their numbers from 1, starting as near before ``number`` as the format can."""
         return enumerate(self.read(file), 1)
 
+    def count_pages(self, file: IO[bytes]) -> int | None:
+        """None unless any page can be read, and the file rewritten, without decoding the others."""
+        return None
+
     def check_rewritable(self, file: IO[bytes]) -> None:
         """Raise :class:`Refused` for a file that can be read, but must not be changed."""
         return
