@@ -55,7 +55,6 @@ def test_poses_that_a_family_lacks_have_no_confidence():
         ([EYES], "list of Proposal"),
         ([Proposal(EYES[:, :2, :2], SURE)], r"matrix must have shape \(2, 3, 3\)"),
         ([Proposal(EYES, SURE[:1])], r"confidence must have shape \(2,\)"),
-        ([Proposal(EYES + 0.01, SURE)], "perspective"),
     ],
 )
 def test_a_malformed_proposal_is_named(answer, message):

@@ -149,7 +149,7 @@ def test_unknown_options_are_refused(options):
 def test_a_third_row_is_checked_before_it_is_dropped(call):
     shift = torch.tensor([[1.0, 0, 2], [0, 1, 3], [0, 0, 1]])
     call(shift)
-    with pytest.raises(ValueError, match="transposed, or a perspective map"):
+    with pytest.raises(ValueError, match="is it transposed"):
         call(shift.T)
 
 

@@ -114,6 +114,10 @@ class BaseCanonicalizer(Configured, ABC):
         """The image in which the pose of a file's page is found. By default, pixels are square."""
         return on_square_pixels(page)
 
+    def page_options(self, page: Picture) -> dict[str, Any]:
+        """The options that a file's metadata sets for one page, such as a focal length."""
+        return {}
+
     def propose_typeset(self, turns: int) -> Proposal | None:
         """The pose of a PDF page whose text needs so many clockwise quarter turns.
 
@@ -265,8 +269,9 @@ def with_options(canon: BaseCanonicalizer, **options: Any) -> BaseCanonicalizer:
 
 def _facts(found: Decision | Estimate) -> dict[str, Any]:
     """The fields that a decision, an estimate and a view have in common."""
-    names = ("confidence", "valid", "angle", "changed", "codes", "up_confidence", "levelled_only")
-    return {name: getattr(found, name) for name in names}
+    names = ("confidence", "valid", "angle", "changed", "codes")
+    of_pages = ("up_confidence", "levelled_only", "corners", "rotation_only")
+    return {name: getattr(found, name) for name in (*names, *of_pages)}
 
 
 def _gradients_for(batches: list[Tensor]) -> AbstractContextManager:

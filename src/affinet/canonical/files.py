@@ -9,7 +9,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from affinet.canonical.proposal import Decision
-from affinet.geometry.canvas import bounds, expanded_region, rectangle
+from affinet.geometry.canvas import bounds, expanded_region, project, rectangle
+from affinet.geometry.homographies import is_surely_affine
+from affinet.geometry.warp import centre_of
 from affinet.io.picture import Picture
 from affinet.pictures import to_tensor
 
@@ -57,6 +59,7 @@ class UprightPage:
         matrix: ``(3, 3)``, from the page's pixels to upright pixels of the same resolution.
         region: The proposed corners in those upright pixels, if there are any.
         axes: ``[1, 0]`` if the rotation swaps width and height, and otherwise ``[0, 1]``.
+        corners: ``(4, 2)``, the decision's corners in the page's pixels, if it has any.
     """
 
     image: Tensor
@@ -65,6 +68,7 @@ class UprightPage:
     matrix: Tensor
     region: Tensor | None
     axes: list[int]
+    corners: Tensor | None = None
 
     @property
     def sides(self) -> Tensor:
@@ -78,7 +82,10 @@ class UprightPage:
 
     def centred(self, sides: Tensor) -> Tensor:
         """The corners of a rectangle of this (width, height) around the page's middle."""
-        return rectangle(bounds(self.expanded)[0], sides)
+        if is_surely_affine(self.matrix):
+            return rectangle(bounds(self.expanded)[0], sides)
+        middle = centre_of(self.size, self.matrix)[None] if self.corners is None else self.corners
+        return rectangle(bounds(project(self.matrix, middle))[0], sides)
 
 
 Canvas = Callable[[UprightPage], Tensor | None]

@@ -57,9 +57,20 @@ class OneOf:
         return self.choices[self.choices.index(value)]
 
 
+@dataclass(frozen=True)
+class OrNone:
+    """Declares an option that may also be ``None``."""
+
+    option: Option
+
+    def checked(self, name: str, value: Any) -> Any:
+        return None if value is None else self.option.checked(name, value)
+
+
 CONFIDENCE = Between(0, 1, also=(math.inf,))  # Infinity leaves every image alone.
 TOLERANCE = Between(0, 45, "degrees")
 CORRECT = OneOf(("all", "skew", "quarter-turns"))
+FOCAL_LENGTH = OrNone(Between(5, 2000, "mm"))  # The 35 mm equivalent.
 FLAG = OneOf((False, True))
 LIMITS = {
     "angle": Between(0, 180, "degrees"),
@@ -67,4 +78,4 @@ LIMITS = {
     "shear": Between(0, 90, "degrees"),
 }
 # The options of `straighten` that only some families have. No family may silently ignore one.
-OPTIONAL = ("shear", "tolerance", "correct")
+OPTIONAL = ("shear", "tolerance", "correct", "perspective")

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from affinet.canonical.limits import Limits
 from affinet.geometry.foreground import background_of
-from affinet.geometry.matrices import det2, eye_like
+from affinet.geometry.homographies import det3, invert, is_surely_affine, jacobian, map_point
+from affinet.geometry.matrices import eye_like
 from affinet.geometry.poses import rotation_degrees
+from affinet.geometry.warp import centre_of
 
 
 class Reason(StrEnum):
@@ -57,6 +59,8 @@ class Proposal:
 
     Attributes:
         matrix: ``(B, 3, 3)``, from input pixels to upright ones, whose origin may lie anywhere.
+            A homography's angle and limits are measured in the middle of the ``corners``, or else
+            of the region.
         confidence: ``(B,)`` in [0, 1]; higher is surer.
         region: ``(B, 4, 2)`` or ``(4, 2)``: the (x, y) corners, in upright pixels, of what the
             view should show. The default is the whole image.
@@ -64,7 +68,8 @@ class Proposal:
             that are to be left alone for it.
         angle: As in a :class:`View`. The default is the rotation that ``matrix`` undoes.
         fill: ``(B, C)``, the background's colour. The default is the median of the border.
-        up_confidence: As in a :class:`View`, and so is ``levelled_only``.
+        up_confidence: As in a :class:`View`, and so are ``levelled_only``, ``corners`` and
+            ``rotation_only``.
     """
 
     matrix: Tensor
@@ -75,13 +80,20 @@ class Proposal:
     fill: Tensor | None = None
     up_confidence: Tensor | None = None
     levelled_only: Tensor | None = None
+    corners: Tensor | None = None
+    rotation_only: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """A proposal with its defaults filled in. ``matrix`` is the identity unless ``changed``."""
+    """A proposal with its defaults filled in. ``matrix`` is the identity unless ``changed``.
+
+    Attributes:
+        linear: ``(B, 2, 2)``, what ``matrix`` does around the middle of the subject.
+    """
 
     matrix: Tensor
+    linear: Tensor
     region: Tensor | None
     angle: Tensor
     confidence: Tensor
@@ -91,6 +103,8 @@ class Decision:
     codes: Tensor
     up_confidence: Tensor | None
     levelled_only: Tensor | None
+    corners: Tensor | None = None
+    rotation_only: Tensor | None = None
 
     @property
     def reason(self) -> list[Reason | None]:
@@ -107,6 +121,18 @@ def _check_shapes(proposal: Proposal, batch: int) -> None:
             raise ValueError(f"a proposal's {name} must have shape {wanted}, got {shape}")
 
 
+def _middle(proposal: Proposal, images: Tensor) -> Tensor:
+    """The input point at which a homography's rotation and scale are measured."""
+    matrix = proposal.matrix.detach()
+    middle = centre_of(images.shape[-2:], matrix)
+    if proposal.region is not None:
+        middle = map_point(invert(matrix), proposal.region.detach().to(matrix).mean(-2))
+    if proposal.corners is not None:
+        own = proposal.corners.detach().to(matrix).mean(-2)
+        middle = torch.where(own.isnan(), middle, own)
+    return torch.where(middle.abs() < torch.inf, middle, 0.0)
+
+
 def decide(
     proposal: Proposal,
     images: Tensor,
@@ -118,8 +144,10 @@ def decide(
     _check_shapes(proposal, images.shape[0])
     # A family may keep its matrices on the CPU, in a precision that the images' device lacks.
     matrix, seen = proposal.matrix, proposal.matrix.detach()
-    sound = (seen.abs().sum((1, 2)) < torch.inf) & (det2(seen).abs() > 0)
+    sound = (seen.abs().sum((1, 2)) < torch.inf) & (det3(seen).abs() > 0)
     sound = sound.to(finite.device) & (proposal.confidence.abs() < torch.inf)
+    flat = is_surely_affine(seen)
+    linear = matrix[:, :2, :2] if flat else jacobian(matrix, _middle(proposal, images))
     reasons = {reason: proposal.reasons.get(reason, finite & ~finite) for reason in _REASONS}
     reasons[Reason.NOT_FINITE] = ~finite
     reasons[Reason.DEGENERATE] = reasons[Reason.DEGENERATE] | ~sound
@@ -129,21 +157,22 @@ def decide(
     confidence = torch.where(valid, proposal.confidence, 0.0)
     reasons[Reason.UNSURE] = reasons[Reason.UNSURE] | (confidence < min_confidence)
     if limits is not None:
-        reasons[Reason.PAST_LIMIT] = ~limits.allow(seen[:, :2, :2]).to(finite.device)
+        reasons[Reason.PAST_LIMIT] = ~limits.allow(linear.detach()).to(finite.device)
 
     codes = torch.zeros_like(finite, dtype=torch.long)
     for code, reason in reversed(list(enumerate(_REASONS, 1))):  # The first one is reported.
         codes = torch.where(reasons[reason], code, codes)
     changed = codes == 0
 
-    def only(mask: Tensor) -> Tensor:
-        return torch.where(mask.to(matrix.device)[:, None, None], matrix, eye_like(matrix))
+    def only(mask: Tensor, maps: Tensor) -> Tensor:
+        return torch.where(mask.to(maps.device)[:, None, None], maps, eye_like(maps))
 
     angle, fill = proposal.angle, proposal.fill
     return Decision(
-        only(changed),
+        only(changed, matrix),
+        only(changed, linear),
         proposal.region,
-        rotation_degrees(only(valid)[:, :2, :2]).to(images) if angle is None else angle,
+        rotation_degrees(only(valid, linear)).to(images) if angle is None else angle,
         confidence,
         valid,
         changed,
@@ -151,4 +180,6 @@ def decide(
         codes,
         proposal.up_confidence,
         proposal.levelled_only,
+        proposal.corners,
+        proposal.rotation_only,
     )

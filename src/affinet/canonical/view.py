@@ -35,6 +35,8 @@ class Estimate:
     codes: Tensor | None = None
     up_confidence: Tensor | None = None
     levelled_only: Tensor | None = None
+    corners: Tensor | None = None
+    rotation_only: Tensor | None = None
 
     @property
     def reason(self) -> list[Reason | None]:
@@ -69,6 +71,10 @@ class View:
             angle of the lines. It is None for other families, and so is ``levelled_only``.
         levelled_only: ``(B,)``; true where the lines were found but not the orientation. Then
             ``angle`` is the smallest rotation that deskews them, and ``confidence`` is about that.
+        corners: ``(B, 4, 2)``, for pages with ``perspective``: the paper's corners in input pixels,
+            clockwise from the upright page's top left, or NaN where they were not found.
+        rotation_only: ``(B,)``, for pages with ``perspective``; true where neither the paper nor
+            its content showed any, so that the result is the same as without that option.
     """
 
     image: Tensor
@@ -80,6 +86,8 @@ class View:
     codes: Tensor | None = None
     up_confidence: Tensor | None = None
     levelled_only: Tensor | None = None
+    corners: Tensor | None = None
+    rotation_only: Tensor | None = None
 
     @property
     def reason(self) -> list[Reason | None]:

@@ -9,8 +9,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from affinet.geometry.matrices import apply, eye_like, multiply
+from affinet.geometry.homographies import map_point, project_near_side
+from affinet.geometry.matrices import eye_like, multiply
 from affinet.geometry.warp import as_size, between, centre_of
+
+_MOST_ENLARGED = 4  # Times the middle of an image, by perspective. The horizon has no bound.
 
 
 def rectangle(middle: Tensor, sides: Tensor) -> Tensor:
@@ -35,9 +38,12 @@ def bounds(corners: Tensor) -> tuple[Tensor, Tensor]:
 
 def project(matrix: Tensor, points: Tensor) -> Tensor:
     """Map ``(..., N, 2)`` points through ``(..., 3, 3)`` matrices, which may have perspective."""
-    matrix = matrix.unsqueeze(-3)
-    mapped = apply(matrix[..., :2], points) + matrix[..., 2]
-    return mapped[..., :2] / mapped[..., 2:]
+    return map_point(matrix.unsqueeze(-3), points)
+
+
+def _mapped_bounds(matrix: Tensor, given: Sequence[int]) -> tuple[Tensor, Tensor]:
+    corners, middle = corners_of(given, matrix), centre_of(given, matrix)
+    return bounds(project_near_side(matrix, corners, middle, 1 / _MOST_ENLARGED))
 
 
 def _whole_pixels(sides: Tensor) -> Tensor:
@@ -45,8 +51,11 @@ def _whole_pixels(sides: Tensor) -> Tensor:
 
 
 def expanded_region(matrix: Tensor, given: Sequence[int]) -> Tensor:
-    """The smallest rectangle of whole pixels that holds all of a mapped image of size ``given``."""
-    middle, sides = bounds(project(matrix, corners_of(given, matrix)))
+    """The smallest rectangle of whole pixels that holds all of a mapped image of size ``given``.
+
+    Of an image that reaches its horizon, it holds the nearer part.
+    """
+    middle, sides = _mapped_bounds(matrix, given)
     return rectangle(middle, _whole_pixels(sides))
 
 
@@ -77,7 +86,7 @@ def onto_canvas(
 
 def showing_all(matrix: Tensor, given: Sequence[int], size: Sequence[int]) -> Tensor:
     """The matrices, zoomed out and shifted just enough to put all of ``given`` inside ``size``."""
-    source, sides = bounds(project(matrix, corners_of(given, matrix)))
+    source, sides = _mapped_bounds(matrix, given)
     middle = centre_of(size, matrix)
     offset, reach, room = source - middle, sides / 2, middle + 0.5
     zoom = (room / reach).amin(1, keepdim=True).clamp_max(1)

@@ -8,7 +8,8 @@ from affinet.geometry.warp import warp
 
 def moves_whole_pixels(matrix: Tensor) -> bool:
     """Whether a ``(3, 3)`` matrix only rearranges pixels, as quarter turns and flips do."""
-    return torch.equal(matrix, matrix.round()) and matrix[:2, :2].abs().sum().item() == 2
+    is_whole = torch.equal(matrix, matrix.round()) and matrix[2].tolist() == [0, 0, 1]
+    return is_whole and matrix[:2, :2].abs().sum().item() == 2
 
 
 def _rearranged(image: Tensor, matrix: Tensor, size: tuple[int, int], fill: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Resampling images through affine matrices.
+"""Resampling images through affine matrices and homographies.
 
 Matrices take an input pixel (x, y, 1) to an output pixel, as in OpenCV: x runs right, y down, and
 the top-left pixel's centre is (0, 0). Sizes are (height, width).
@@ -16,19 +16,20 @@ from torch.nn.functional import grid_sample, pad
 from affinet.geometry.devices import (
     finest_dtype,
     gathered_sums,
-    is_eager_cpu,
     is_traced,
     onnx_opset,
     sample_border,
     split_table,
     split_table_sums,
 )
-from affinet.geometry.matrices import affine, apply, check_affine, invert_affine
+from affinet.geometry.homographies import check_not_transposed, invert, is_surely_affine, nonzero
+from affinet.geometry.matrices import affine, apply
 
 MODES = ("bilinear", "bicubic", "nearest")
 Fill = float | Tensor | Literal["edge"]
 # Larger jobs are done in pieces: scratch space is tens of bytes a value, in double precision.
 PIECE = 2**24
+_WIDEST = 1e9  # Footprints have no bound at the horizon.
 
 
 def as_size(size: Any, name: str = "size") -> tuple[int, int]:
@@ -54,12 +55,23 @@ def between(linear: Tensor, source: Tensor, target: Tensor) -> Tensor:
 
 def source_points(matrix: Tensor, size: Sequence[int], first_row: int = 0) -> Tensor:
     """Where each output pixel reads the input: ``(B, h, w, 2)``, in (x, y) pixels."""
-    inverse = invert_affine(matrix)[:, :2, None, None]
+    flat = is_surely_affine(matrix)
+    inverse = invert(matrix)[:, : 2 if flat else 3, None, None]
     ys, xs = (torch.arange(side, dtype=matrix.dtype, device=matrix.device) for side in size)
     ys = ys + first_row
     # x and y are separate planes in memory: arithmetic along an axis of 2 is several times slower.
     planes = inverse[..., 0] * xs + (inverse[..., 1] * ys[:, None] + inverse[..., 2])
-    return planes.permute(0, 2, 3, 1)
+    return (planes if flat else planes[:, :2] / nonzero(planes[:, 2:])).permute(0, 2, 3, 1)
+
+
+def _footprints(matrix: Tensor, points: Tensor) -> Tensor:
+    """The (width, height) of input that output pixels cover, at least 1, given where they read."""
+    inverse = invert(matrix)
+    linear = inverse[:, None, None, :2, :2]
+    if not is_surely_affine(matrix):
+        w = apply(matrix[:, None, None, 2:, :2], points) + matrix[:, None, None, 2:, 2]
+        linear = (linear - points[..., None] * inverse[:, None, None, 2:, :2]) * w[..., None]
+    return linear.square().sum(-1).sqrt().clamp(1, _WIDEST)
 
 
 def in_bands(
@@ -103,12 +115,12 @@ def _table_sums(table: Tensor, low: Tensor, high: Tensor) -> Any:
 
 
 def _box_sample(table: Tensor, points: Tensor, widths: Tensor, edge: bool) -> Tensor:
-    """Average boxes of ``(B, 2)`` widths about the points. A width of 1 is bilinear sampling.
+    """Average boxes of these widths about the points. A width of 1 is bilinear sampling.
 
     A summed-area table serves any width at one cost, and unlike a pyramid it does not depend on
     where the image lies on its canvas.
     """
-    points, half = points.to(table.dtype), widths.to(table.dtype)[:, None, None] / 2
+    points, half = points.to(table.dtype), widths.to(table.dtype) / 2
     last = 2 * centre_of(table.shape[-2:], points) - 1
     if edge:
         points = torch.minimum(points.clamp_min(0), last)
@@ -119,8 +131,10 @@ def _box_sample(table: Tensor, points: Tensor, widths: Tensor, edge: bool) -> Te
     return total / (extent[..., 0] * extent[..., 1])[:, None]
 
 
-def _surely_no_shrink(widths: Tensor) -> bool:
-    return is_eager_cpu(widths) and not bool((widths > 1 + 1e-6).any())
+def _surely_no_shrink(matrix: Tensor) -> bool:
+    matrix = matrix.detach()
+    anywhere = matrix.new_zeros(2)
+    return is_surely_affine(matrix) and not bool((_footprints(matrix, anywhere) > 1 + 1e-6).any())
 
 
 def _resample(
@@ -135,18 +149,18 @@ def _resample(
     shifted = isinstance(offset, Tensor) or offset != 0
     work = work - offset if shifted else work
 
-    widths = invert_affine(matrix)[:, :2, :2].square().sum(-1).sqrt().clamp_min(1)
-    sharp = mode == "nearest" or not antialias or _surely_no_shrink(widths)
+    sharp = mode == "nearest" or not antialias or _surely_no_shrink(matrix)
     table = None if sharp else _summed_areas(work)
 
     def read(points: Tensor) -> Tensor:
         if table is None:
             out = _sample(work, points, mode, edge)
         else:
+            widths = _footprints(matrix, points)
             out = _box_sample(table, points, widths, edge).to(work.dtype)
             if mode == "bicubic":
                 # Its extra sharpness fades out as the footprint grows, so zooming has no jump.
-                share = (2 - widths.amax(-1)).clamp(0, 1).to(out.dtype)[:, None, None, None]
+                share = (2 - widths.amax(-1)).clamp(0, 1).to(out.dtype)[:, None]
                 cubic, linear = (_sample(work, points, m, edge) for m in ("bicubic", "bilinear"))
                 out = out + share * (cubic - linear)
         return (out + offset if shifted else out).to(images.dtype)
@@ -177,7 +191,7 @@ def warp(
         raise ValueError(f"mode must be one of {MODES}, got {mode!r}")
     if fill != "edge" if isinstance(fill, str) else isinstance(fill, float) and not isfinite(fill):
         raise ValueError(f'fill must be a finite number, colours or "edge", got {fill!r}')
-    check_affine(matrix)
+    check_not_transposed(matrix)
     if is_traced() or images.numel() <= 4 * PIECE:
         return _resample(images, matrix, size, mode, fill, antialias)
 

@@ -1,6 +1,7 @@
 """The canonicalizer for large images, such as pages, that show their pose all over."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +10,17 @@ from affinet._modes import evaluating
 from affinet.canonical.base import BaseCanonicalizer
 from affinet.canonical.files import Canvas, grow, keep
 from affinet.canonical.limits import Limits
-from affinet.canonical.options import CORRECT, FLAG, TOLERANCE
+from affinet.canonical.options import CORRECT, FLAG, FOCAL_LENGTH, TOLERANCE
 from affinet.canonical.pooling import ModePooling, votes_of
 from affinet.canonical.proposal import Proposal
 from affinet.geometry.groups import as_group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.resampling import resample
+from affinet.io.picture import Picture
 from affinet.pages.corrections import Scope, batched, typeset_proposal
 from affinet.pages.judge import TileJudge
 from affinet.pages.paper import paper_region
+from affinet.pages.perspective.lens import focal_length_of
 from affinet.pages.search import PageSearch, Steps
 from affinet.pages.tiling import Tiling
 
@@ -48,13 +51,19 @@ class TiledCanonicalizer(BaseCanonicalizer):
             of a quarter turn is rotated by exactly that. It widens where the lines are too short
             for a precise angle.
         correct: ``all``; ``skew``, the part of the rotation within 45 degrees; or
-            ``quarter-turns``, the rest. This, ``shear`` and ``tolerance`` may be set later.
+            ``quarter-turns``, the rest.
+        perspective: Correct the perspective of a photographed page, from the paper's edges or
+            else from its content. The view's transform is then a homography.
+        focal_length: The camera's, in mm, as the 35 mm equivalent. It makes the page's aspect ratio
+            more exact. This and the four options before it may be set later.
     """
 
     OPTIONS = BaseCanonicalizer.OPTIONS | {
         "shear": FLAG,
         "tolerance": TOLERANCE,
         "correct": CORRECT,
+        "perspective": FLAG,
+        "focal_length": FOCAL_LENGTH,
     }
 
     def __init__(
@@ -68,6 +77,8 @@ class TiledCanonicalizer(BaseCanonicalizer):
         shear: bool = False,
         tolerance: float = 0.1,
         correct: str = "all",
+        perspective: bool = False,
+        focal_length: float | None = None,
         limits: Limits | None = None,
         min_confidence: float = 0.75,
     ) -> None:
@@ -78,6 +89,7 @@ class TiledCanonicalizer(BaseCanonicalizer):
         self.pooling = ModePooling() if pooling is None else pooling
         self.judge, self.refining = judge, refining
         self.shear, self.tolerance, self.correct = shear, tolerance, correct
+        self.perspective, self.focal_length = perspective, focal_length
 
     @property
     def shear(self) -> bool:
@@ -106,6 +118,10 @@ class TiledCanonicalizer(BaseCanonicalizer):
         for index, (_, colour) in enumerate(results):
             fill[index] = colour
         return [batched([poses[rank] for poses, _ in results], fill) for rank in range(count)]
+
+    def page_options(self, page: Picture) -> dict[str, Any]:
+        wanted = self.perspective and self.focal_length is None
+        return {"focal_length": focal_length_of(page)} if wanted else {}
 
     def propose_typeset(self, turns: int) -> Proposal:
         """Typeset text has no skew, and its orientation is certain."""

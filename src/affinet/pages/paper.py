@@ -13,7 +13,7 @@ from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
 from affinet.canonical.files import UprightPage
 from affinet.canonical.proposal import Reason
-from affinet.geometry.canvas import bounds, rectangle
+from affinet.geometry.canvas import bounds, project, rectangle
 
 _CELLS = 1200  # Along the longer side: a quarter of a millimetre on A4.
 _EDGE = 3  # Cells over which the paper's edge is blurred, and so looks like a mark.
@@ -189,6 +189,8 @@ def paper_region(page: UprightPage) -> Tensor | None:
     found = page.decision
     if found.reason[0] not in _MAY_BE_CROPPED:
         return None
+    if page.corners is not None:
+        return rectangle(*bounds(project(page.matrix, page.corners)))
     scale = page.sides / page.sides.new_tensor(page.image.shape[:0:-1])[page.axes]
     middle, half = paper_box(page.image, found.fill[0].cpu(), found.matrix[0, :2, :2]) * scale
     # The box lies on the grid of the expanded canvas, so that a quarter turn stays lossless.

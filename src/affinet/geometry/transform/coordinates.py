@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from affinet._extras import require
-from affinet.geometry.matrices import apply
+from affinet.geometry.canvas import rectangle
+from affinet.geometry.homographies import map_point, project_near_side
 from affinet.geometry.transform.inputs import Maps, check_batch, plain, rewrap, tv_kind
 
 # The coordinate of the top-left pixel's centre.
 _ORIGINS = {"centre": 0.0, "center": 0.0, "corner": 0.5}
 _AXIS_ALIGNED_FORMATS = ("xyxy", "xywh", "cxcywh")
+_NEAR_HORIZON = 1e-3  # A box that crosses the horizon is cut this near to it.
 
 
 def _read(transform: Maps, x: Tensor, what: str) -> Tensor:
@@ -37,7 +39,7 @@ def _move(transform: Maps, points: Tensor, origin: str) -> Tensor:
     if origin not in _ORIGINS:
         raise ValueError(f'origin must be "centre" or "corner", got {origin!r}')
     matrix, offset = _matrix_for(transform, points), _ORIGINS[origin]
-    return apply(matrix[..., :2, :2], points - offset) + matrix[..., :2, 2] + offset
+    return map_point(matrix, points - offset) + offset
 
 
 def map_points(transform: Maps, x: Tensor, origin: str | None) -> Tensor:
@@ -66,10 +68,10 @@ def map_polygons(transform: Maps, x: Tensor, origin: str | None) -> Tensor:
 def _axis_aligned_boxes(transform: Maps, boxes: Tensor, format: str, clip: bool) -> Tensor:
     first, second = boxes[..., :2], boxes[..., 2:]
     extent = second - first if format == "xyxy" else second
-    centre = _move(transform, first if format == "cxcywh" else first + extent / 2, "corner")
-    # This is the distance to the farthest of the four corners, along each axis.
-    reach = apply(_matrix_for(transform, boxes)[..., :2, :2].abs(), extent.abs() / 2)
-    low, high = centre - reach, centre + reach
+    centre = (first if format == "cxcywh" else first + extent / 2) - 0.5
+    matrix, corners = _matrix_for(transform, boxes), rectangle(centre, extent)
+    corners = project_near_side(matrix, corners, centre, _NEAR_HORIZON) + 0.5
+    low, high = corners.amin(-2), corners.amax(-2)
     if clip:
         sides = torch.stack([boxes.new_full((), side) for side in transform.output_size[::-1]])
         low, high = (torch.minimum(corner.clamp_min(0), sides) for corner in (low, high))

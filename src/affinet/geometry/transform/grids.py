@@ -9,6 +9,7 @@ from torch import Tensor
 
 from affinet.geometry.devices import on_device
 from affinet.geometry.fields import FieldType
+from affinet.geometry.homographies import is_surely_affine, jacobian
 from affinet.geometry.transform.inputs import Maps, check_batch, plain, rewrap
 from affinet.geometry.warp import Fill, in_bands, warp
 
@@ -76,8 +77,26 @@ def mix_components(transform: Maps, x: Tensor, field_type: FieldType) -> Tensor:
             f"fields must be float (B, C, H, W), got {data.dtype} of shape {tuple(data.shape)}"
         )
     check_batch(transform, data, 3, "fields")
-    mixed = field_type.act(transform.matrix, data if data.ndim == 4 else data[None])
+    batch = data if data.ndim == 4 else data[None]
+    if field_type.is_scalar or is_surely_affine(transform.matrix):
+        mixed = field_type.act(transform.matrix[:, :2, :2], batch)
+    else:
+        mixed = _mixed_by_pixel(transform, batch, field_type)
     return rewrap(mixed.reshape(data.shape), x, transform)
+
+
+def _mixed_by_pixel(transform: Maps, fields: Tensor, field_type: FieldType) -> Tensor:
+    """A homography has another linear part at each pixel. The fields cover the whole input."""
+    matrix = on_device(transform.matrix, fields.device)
+    ys, xs = (
+        (torch.arange(cells, dtype=matrix.dtype, device=matrix.device) + 0.5) * side / cells - 0.5
+        for cells, side in zip(fields.shape[2:], transform.input_size, strict=True)
+    )
+    places = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)
+    linear = jacobian(matrix[:, None, None], places).expand(fields.shape[0], -1, -1, -1, -1)
+    pixels = fields.permute(0, 2, 3, 1)
+    mixed = field_type.act(linear.flatten(0, 2), pixels.flatten(0, 2))
+    return mixed.reshape(pixels.shape).permute(0, 3, 1, 2)
 
 
 def _inside(points: Tensor, size: tuple[int, int]) -> Tensor:

@@ -1,4 +1,4 @@
-"""A batch of affine maps between two pixel grids, which applies to images and annotations."""
+"""A batch of maps between two pixel grids, which applies to images and annotations."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from torch.utils import _pytree as pytree
 
 from affinet.geometry.devices import is_eager_cpu, on_device
 from affinet.geometry.fields import FieldType, as_field_type
-from affinet.geometry.matrices import affine, check_affine, det2, invert_affine, multiply
+from affinet.geometry.homographies import check_not_transposed, det3, invert
+from affinet.geometry.matrices import affine, multiply
 from affinet.geometry.transform import coordinates, grids
 from affinet.geometry.transform.inputs import (
     Maps,
@@ -28,7 +29,7 @@ Colour = float | Sequence[float] | Tensor | Literal["edge"]
 
 @dataclass(frozen=True, eq=False)
 class Transform(Maps):
-    """One affine map for each image of a batch.
+    """One affine map or homography for each image of a batch.
 
     Every method takes a tensor whose first axis is the batch, or a list with one item per image. A
     transform of length 1 applies to everything it is given, with or without a batch axis. Arguments
@@ -36,8 +37,8 @@ class Transform(Maps):
 
     Args:
         matrix: ``(B, 3, 3)``, taking input pixel (x, y, 1) to output pixel as OpenCV does: x runs
-            right, y down, and the top-left pixel's centre is (0, 0). The batch axis and the last
-            row may be left out.
+            right, y down, and the top-left pixel's centre is (0, 0). The batch axis, and the last
+            row of an affine map, may be left out.
         input_size: ``(H, W)``.
         output_size: ``(h, w)``.
 
@@ -86,7 +87,7 @@ class Transform(Maps):
 
     def inverse(self) -> "Transform":
         """Return the transform from the output's grid back to the input's."""
-        return Transform(invert_affine(self.matrix), self.output_size, self.input_size)
+        return Transform(invert(self.matrix), self.output_size, self.input_size)
 
     def to(self, *args: Any, **kwargs: Any) -> "Transform":
         """Return a copy on another device or in another precision, which is never below float32."""
@@ -132,7 +133,7 @@ class Transform(Maps):
         return self._each(x, grids.map_masks, fill)
 
     def fields(self, x: Data, field_type: str | FieldType = "1 vector", **options: Any) -> Data:
-        """Resample ``(B, C, H, W)`` fields, and rotate and scale their components.
+        """Resample ``(B, C, H, W)`` fields, and map their components as the image is there.
 
         Args:
             field_type: What the channels mean. Optical flow, (x, y) in pixels, is ``"1 vector"``;
@@ -233,9 +234,9 @@ def _as_matrices(matrix: Any) -> Tensor:
     matrix = matrix[None] if matrix.ndim == 2 else matrix
     if matrix.shape[-2] == 2:
         matrix = affine(matrix[..., :2], matrix[..., 2])
-    check_affine(matrix)
+    check_not_transposed(matrix)
     if is_eager_cpu(matrix):
-        singular = det2(matrix.detach()) == 0
+        singular = det3(matrix.detach()) == 0
         if singular.any():
             raise ValueError(f"matrix must be invertible, got {matrix[singular][0].tolist()}")
     return matrix

@@ -1,0 +1,1 @@
+"""Finding and correcting the perspective of a photographed page."""
