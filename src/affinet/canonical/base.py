@@ -114,9 +114,16 @@ class BaseCanonicalizer(Configured, ABC):
         """The image in which the pose of a file's page is found. By default, pixels are square."""
         return on_square_pixels(page)
 
-    def page_options(self, page: Picture) -> dict[str, Any]:
-        """The options that a file's metadata sets for one page, such as a focal length."""
-        return {}
+    def for_page(self, page: Picture) -> "BaseCanonicalizer":
+        """The canonicalizer for a page of a file, whose metadata may give a scale or a lens."""
+        return self
+
+    def propose_instances(self, image: Tensor) -> list[Proposal]:
+        """A pose for every copy of the subject in a ``(1, C, H, W)`` image, likeliest first.
+
+        If there is none, the list holds the best guess alone.
+        """
+        raise OptionError("instances needs a model of one reference, from fit --reference")
 
     def propose_typeset(self, turns: int) -> Proposal | None:
         """The pose of a PDF page whose text needs so many clockwise quarter turns.
@@ -187,6 +194,15 @@ class BaseCanonicalizer(Configured, ABC):
         with _gradients_for(batches):
             return concatenated([self._estimates(x, 1, size, whole)[1][0] for x in batches])
 
+    def instances(self, image: Images, size: Size | None = None) -> list[View]:
+        """A view of every copy of the part in one image, best first. The list may be empty."""
+        batch, *others = as_batches(image, device_of(self))
+        if others or len(batch) != 1:
+            raise ValueError("instances takes one image, since each has its own number of parts")
+        with _gradients_for([batch]):
+            pixels, found = self._estimates(batch, None, size, False)
+            return [self._view([batch], [pixels], [one]) for one in found if one.changed]
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file that ``affinet.load`` opens."""
         save_model(self, path)
@@ -207,7 +223,7 @@ class BaseCanonicalizer(Configured, ABC):
         return View(images[0], transforms[0], **_facts(found))
 
     def _estimates(
-        self, images: Tensor, count: int, size: Size | None, whole: bool
+        self, images: Tensor, count: int | None, size: Size | None, whole: bool
     ) -> tuple[Tensor, list[Estimate]]:
         """The images as finite floats, and an estimate for each rank."""
         size = self.size if size is None else as_size(size)
@@ -225,9 +241,12 @@ class BaseCanonicalizer(Configured, ABC):
 
 
 def decisions_on(
-    canon: BaseCanonicalizer, images: Tensor, count: int = 1
+    canon: BaseCanonicalizer, images: Tensor, count: int | None = 1
 ) -> tuple[Tensor, list[Decision]]:
-    """A batch as finite floats, and the decisions on its ``count`` likeliest poses."""
+    """A batch as finite floats, and the decisions on its ``count`` likeliest poses.
+
+    With a count of ``None``, there is one for each copy of the subject.
+    """
     pixels = as_float_images(images)
     if (device := device_of(canon)) not in (None, pixels.device):
         raise ValueError(f"the model is on {device}, the images on {pixels.device}")
@@ -237,7 +256,7 @@ def decisions_on(
         pixels = torch.where(finite[:, None, None, None], pixels, 0.0)
     # Half precision would cost whole pixels, and the network is small.
     with without_autocast(pixels.device):
-        proposals = canon.propose(pixels, count)
+        proposals = canon.propose(pixels, count) if count else canon.propose_instances(pixels)
         if not (isinstance(proposals, list | tuple) and proposals):
             got = type(proposals).__name__
             raise TypeError(f"propose must return a list of one or more Proposal, got a {got}")
@@ -245,7 +264,7 @@ def decisions_on(
             decide(one, pixels, finite, canon.limits, canon.min_confidence) for one in proposals
         ]
     # A family with too few poses repeats its last, which then has no weight among the others.
-    while len(decisions) < count:
+    while len(decisions) < (count or 0):
         decisions.append(replace(decisions[-1], confidence=0 * decisions[-1].confidence))
     return pixels, decisions[:count]
 

@@ -78,4 +78,4 @@ LIMITS = {
     "shear": Between(0, 90, "degrees"),
 }
 # The options of `straighten` that only some families have. No family may silently ignore one.
-OPTIONAL = ("shear", "tolerance", "correct", "perspective")
+OPTIONAL = ("shear", "tolerance", "correct", "perspective", "max_overlap")

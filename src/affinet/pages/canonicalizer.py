@@ -1,13 +1,12 @@
 """The canonicalizer for large images, such as pages, that show their pose all over."""
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from affinet._modes import evaluating
-from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.base import BaseCanonicalizer, with_options
 from affinet.canonical.files import Canvas, grow, keep
 from affinet.canonical.limits import Limits
 from affinet.canonical.options import CORRECT, FLAG, FOCAL_LENGTH, TOLERANCE
@@ -119,9 +118,9 @@ class TiledCanonicalizer(BaseCanonicalizer):
             fill[index] = colour
         return [batched([poses[rank] for poses, _ in results], fill) for rank in range(count)]
 
-    def page_options(self, page: Picture) -> dict[str, Any]:
+    def for_page(self, page: Picture) -> BaseCanonicalizer:
         wanted = self.perspective and self.focal_length is None
-        return {"focal_length": focal_length_of(page)} if wanted else {}
+        return with_options(self, focal_length=focal_length_of(page)) if wanted else self
 
     def propose_typeset(self, turns: int) -> Proposal:
         """Typeset text has no skew, and its orientation is certain."""
