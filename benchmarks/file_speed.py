@@ -39,7 +39,7 @@ Job = Callable[[], float]
 
 
 @cache
-def _model(name: str) -> object:
+def model_named(name: str) -> object:
     import affinet as an
 
     return an.load(name)
@@ -48,7 +48,7 @@ def _model(name: str) -> object:
 def affinet_job(task: str, file: Path, out: Path) -> Job:
     import affinet as an
 
-    canon = _model("text" if task in (ANGLE, FILE) else "photos")
+    canon = model_named("text" if task in (ANGLE, FILE) else "photos")
     if task == ANGLE:
         return partial(lambda page: float(canon.estimate(page).angle), np.array(Image.open(file)))
     options = {"model": canon, "quiet": True, "overwrite": True}
@@ -123,11 +123,11 @@ def timed(make: Callable[..., Job], task: str, file: Path) -> tuple[float, float
         return *(_clocks() - start), angle
 
 
-def _use(folder: str | None) -> None:
+def use_installation(folder: Path | None) -> None:
     if folder:
         # An editable installation's import hook would come before the path.
         sys.meta_path[:] = [hook for hook in sys.meta_path if "affinet" not in str(type(hook))]
-        sys.path.insert(0, folder)
+        sys.path.insert(0, str(folder := folder.resolve()))
         import affinet
 
         if not Path(affinet.__file__).is_relative_to(folder):
@@ -189,7 +189,7 @@ def main() -> None:
     os.environ.update(dict.fromkeys(THREAD_LIMITS, str(options.threads)))
     methods = {"affinet": (affinet_job, None)}
     for name, _, folder in (item.partition("=") for item in options.against):
-        methods[name] = affinet_job, str(Path(folder).resolve())
+        methods[name] = affinet_job, Path(folder)
     if not options.no_rivals:
         methods |= {PAIR: (pair_job, None), LEPTONICA: (leptonica_job, None)}
 
@@ -198,7 +198,7 @@ def main() -> None:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         spawn = multiprocessing.get_context("spawn")
         processes = {
-            name: stack.enter_context(ProcessPoolExecutor(1, spawn, _use, (folder,)))
+            name: stack.enter_context(ProcessPoolExecutor(1, spawn, use_installation, (folder,)))
             for name, (_, folder) in methods.items()
         }
         groups = [(folder, a4_pages, (ANGLE, FILE)) for folder in options.scans]

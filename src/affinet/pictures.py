@@ -16,7 +16,7 @@ from affinet.io.exif import as_dpi
 from affinet.io.picture import Picture
 from affinet.io.pixel_limit import pixel_limit
 from affinet.io.reading import open_document
-from affinet.io.resampling import rearranged, resampled
+from affinet.io.resampling import contiguous, rearranged, resampled
 
 _MOST_GROWTH = 4  # A page doubles at 45 degrees; a long strip has no bound.
 _SAME_SCALE = 1e-4  # A scale as near to 1 as this differs from it by rounding.
@@ -39,6 +39,17 @@ def to_tensor(picture: Picture, shrink: int = 1) -> Tensor:
             strip = avg_pool2d(torch.from_numpy(strip), shrink, ceil_mode=True).numpy()
         planes[:, top : top + rows] = strip
     return torch.from_numpy(planes)
+
+
+def to_bytes(picture: Picture) -> Tensor | None:
+    """The samples as uint8 ``(1 or 3, H, W)``, or None if they do not look as they are stored.
+
+    The tensor may share the picture's memory, so it must not be changed.
+    """
+    is_plain = picture.mode in ("L", "RGB") and picture.no_data is None
+    if not is_plain or picture.samples.dtype != np.uint8:
+        return None
+    return torch.from_numpy(np.require(contiguous(picture.samples), None, "W")).permute(2, 0, 1)
 
 
 def read_image(path: str | os.PathLike[str], page: int = 1) -> Tensor:

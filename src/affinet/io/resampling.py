@@ -19,7 +19,8 @@ _EVEN_SCALE = 1.05  # Footprints within this factor share a filter, and no seam 
 _NO_SHRINKING = 1.001
 _WIDEST_KERNEL = 15  # Wider boxes are rounded to whole pixels, which costs the same at any width.
 _CHANNELS_AT_ONCE = 4
-_STRIP = 256  # Columns that are rotated at once, so that their source stays in the cache.
+_STRIP = 64  # Rows that are rotated at once, so that they stay in the cache.
+_PIXEL_BYTES = (1, 2, 3, 4, 6, 8, 12, 16)  # The sizes of the pixels that OpenCV transposes.
 
 Conversion = Callable[[np.ndarray], np.ndarray]
 
@@ -158,7 +159,6 @@ def rearranged(
     """The same for a matrix that moves whole pixels, whose samples are then copied exactly."""
     samples = samples if matrix[0, 0] else samples.swapaxes(0, 1)
     result = target = np.empty((*size, len(background)), samples.dtype)
-    result[:] = np.tile(background, (size[1], 1))
     for axis, (x, y, shift) in zip((1, 0), matrix[:2].astype(int).tolist(), strict=True):
         length = samples.shape[axis]
         if x + y < 0:
@@ -167,7 +167,34 @@ def rearranged(
         before = (slice(None),) * axis
         samples = samples[*before, max(first - shift, 0) :][*before, : last - first]
         target = target[*before, first:last]
-    for left in range(0, target.shape[1], _STRIP):
-        for channel in range(samples.shape[2]):
-            target[:, left : left + _STRIP, channel] = samples[:, left : left + _STRIP, channel]
+    if target.shape != result.shape:
+        result[:] = np.tile(background, (size[1], 1))
+    _copy(samples, target)
+    return result
+
+
+def _copy(samples: np.ndarray, target: np.ndarray) -> None:
+    """As ``target[:] = samples``, which is slow where the samples are a flipped or turned view."""
+    pixel = samples.shape[2] * samples.itemsize
+    is_turned = abs(samples.strides[0]) == pixel != abs(samples.strides[1])
+    is_packed = abs(samples.strides[not is_turned]) == pixel
+    is_packed &= samples.strides[2] == samples.itemsize or samples.shape[2] == 1
+    if not (is_packed and pixel in _PIXEL_BYTES and samples.size):
+        target[:] = samples
+        return
+    if samples.strides[0] < 0:
+        samples, target = samples[::-1], target[::-1]
+    is_mirrored = samples.strides[1] < 0
+    for top in range(0, len(samples), _STRIP):
+        strip = samples[top : top + _STRIP, :: -1 if is_mirrored else 1].view(np.uint8)
+        strip = cv2.transpose(strip.swapaxes(0, 1)) if is_turned else strip
+        strip = cv2.flip(strip, 1) if is_mirrored else strip
+        target[top : top + _STRIP].view(np.uint8)[:] = strip.reshape(len(strip), -1, pixel)
+
+
+def contiguous(samples: np.ndarray) -> np.ndarray:
+    """As ``np.ascontiguousarray``, but quick for a page whose orientation was applied as a view."""
+    if samples.flags.c_contiguous and min(samples.strides) >= 0:
+        return samples
+    _copy(samples, result := np.empty(samples.shape, samples.dtype))
     return result

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, max_pool2d
+from torch.nn.functional import max_pool2d
 
-from affinet.geometry.devices import sample_border
 from affinet.models.pose_net import PoseNet
+from affinet.pages.pyramid import as_float, halved, sampled
+from affinet.pages.remembering import Remembering
 from affinet.pages.tiling import standardised
 
 UPRIGHT, UPSIDE_DOWN, NEITHER, UNKNOWN = range(4)
@@ -106,15 +108,40 @@ class TileJudge(nn.Module):
         """Tiles about ``(N, 2)`` places, each at its zoom, turned ``turn`` degrees clockwise."""
         cos, sin = math.cos(math.radians(turn)), math.sin(math.radians(turn))
         # Sampled twice as finely and then averaged, against aliasing.
-        vs, us = (torch.arange(2 * n, device=places.device) - (n - 0.5) for n in self.size)
-        offsets = torch.stack([cos * us + sin * vs[:, None], cos * vs[:, None] - sin * us], -1)
+        height, width = (2 * side for side in self.size)
+        axes, middle = np.array([[cos, sin], [-sin, cos]]), np.array([width - 1, height - 1]) / 2
         pitches = 1 / (2 * self.zoom * zooms)
         levels = (pitches.log2() + 0.3).floor().clamp(0, len(pyramid) - 1).long()
-        tiles = places.new_empty(len(places), *offsets.shape[:2])
-        for level in levels.unique().tolist():
-            image, here = pyramid[level], levels == level
-            points = places[here, None, None] + 0.5 + pitches[here, None, None, None] * offsets
-            grid = points * (2 / 2**level / points.new_tensor(image.shape[::-1])) - 1
-            read = sample_border(image[None, None], grid.flatten(0, 1)[None])
-            tiles[here] = read.reshape(-1, *offsets.shape[:2])
-        return standardised(avg_pool2d(tiles[:, None], 2))
+        scales = 0.5 ** levels.cpu().numpy()[:, None]
+        centres = (places.cpu().numpy() + 0.5) * scales - 0.5
+        steps = pitches.cpu().numpy()[:, None] * scales
+        # Only the window that a tile reads is converted to floats.
+        reach = steps * (abs(axes) @ middle)
+        lasts = np.array([level.shape[::-1] for level in pyramid])[levels.tolist()] - 1
+        lows, highs = (x.clip(0, lasts).astype(int) for x in (centres - reach, centres + reach + 1))
+        origins = centres - lows - steps * (axes @ middle)
+        matrices = np.dstack([steps[..., None] * axes, origins])
+        tiles = np.empty((len(places), height, width), np.float32)
+        for tile, level, (x0, y0), (x1, y1), matrix in zip(
+            tiles, levels.tolist(), lows.tolist(), highs.tolist(), matrices, strict=True
+        ):
+            window = as_float(pyramid[level][y0 : y1 + 1, x0 : x1 + 1]).cpu().numpy()
+            tile[:] = sampled(window, matrix, (height, width))
+        means = halved(torch.from_numpy(tiles).flatten(0, 1)).view(len(tiles), 1, *self.size)
+        return standardised(means.to(places))
+
+
+class PageJudge:
+    """A judge at work on one page. It looks at no tile twice."""
+
+    def __init__(self, model: TileJudge, pyramid: list[Tensor]) -> None:
+        self.model, self.pyramid, self.beliefs = model, pyramid, Remembering(model.beliefs)
+
+    def cut(self, places: Tensor, zooms: Tensor, turn: float) -> Tensor:
+        return self.model.cut(self.pyramid, places, zooms, turn)
+
+    def both_ways(self, tiles: Tensor) -> Beliefs:
+        """Judging the tiles upside down too cancels any bias towards one orientation."""
+        plain, turned = self.beliefs(tiles), self.beliefs(tiles.flip(2, 3))
+        pairs = zip(plain, turned._replace(ways=turned.ways.flip(2)), strict=True)
+        return Beliefs._make((one + other) / 2 for one, other in pairs)

@@ -1,15 +1,18 @@
 """A fine second stage for images that are made of parallel lines: print, rulings, staves."""
 
 import math
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool1d, avg_pool2d, max_pool2d, pad
+from torch.nn.functional import avg_pool1d, max_pool2d, pad
 
-from affinet.geometry.devices import sample_border
 from affinet.geometry.matrices import apply, distances
+from affinet.pages.pyramid import sampled
 from affinet.store.architecture import Configured
 
 # Lengths are in pixels of a level at which a tile shows a few lines.
@@ -45,7 +48,9 @@ class _Tilt(NamedTuple):
     most: float
 
 
-def _deskewed(image: Tensor, places: Tensor, turn: float, pitch: int = 1) -> tuple[Tensor, ...]:
+def _deskewed(
+    image: Tensor, places: Tensor, turn: float, pitch: int = 1
+) -> tuple[np.ndarray, np.ndarray, Tensor]:
     """The part about ``places``, turned; where it lies on the image; and the places in it.
 
     Columns are ``pitch`` pixels apart.
@@ -56,14 +61,12 @@ def _deskewed(image: Tensor, places: Tensor, turn: float, pitch: int = 1) -> tup
     low = torch.maximum(turned.amin(0) - 2 * _BAND, middle - _REACH).floor()
     high = torch.minimum(turned.amax(0) + 2 * _BAND, middle + _REACH)
     width, height = ((high - low) / _BAND).ceil().long().mul(_BAND).tolist()
-    us = low[0] + torch.arange(0, width, pitch, device=image.device)
-    vs = low[1] + torch.arange(height + 1, device=image.device)[:, None]
-    to_x, to_y = 2 / image.shape[1], 2 / image.shape[0]
-    grid = image.new_empty(2, height + 1, len(us))
-    torch.add(to_x * cos * us, to_x * (sin * vs + 0.5) - 1, out=grid[0])
-    torch.add(-to_y * sin * us, to_y * (cos * vs + 0.5) - 1, out=grid[1])
-    view = sample_border(image[None, None], grid.permute(1, 2, 0)[None])
-    return view[0, 0], torch.maximum(*grid.abs_()) < 1, turned - low
+    size, (u, v) = (height + 1, width // pitch), low.tolist()
+    to_image = np.array([[cos, sin], [-sin, cos]]) @ [[pitch, 0, u], [0, 1, v]]
+    view = sampled(image.numpy(), to_image, size)
+    flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+    inside = cv2.warpAffine(np.ones(image.shape, np.uint8), to_image, size[::-1], flags=flags)
+    return view, inside, turned - low
 
 
 def _nearness(places: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
@@ -79,25 +82,36 @@ def _nearness(places: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
 
 def _typical(slopes: Tensor, places: Tensor) -> Tensor:
     """The height of a strong edge at the places."""
-    offsets = torch.arange(-12, 12, device=slopes.device)
+    offsets = torch.arange(-12, 12)
     xs, ys = (
         (places[:, i, None].long() + offsets).clamp(0, slopes.shape[1 - i] - 1) for i in (0, 1)
     )
     return slopes[ys[:, :, None], xs[:, None]].abs().flatten(1).amax(1).median().clamp_min(1e-12)
 
 
-def _columns(blank: list[bool]) -> list[int]:
-    """Where to cut a band: in the gaps that have a long run of text on both sides.
+def _columns(energy: Tensor) -> list[list[int]]:
+    """Where to cut each band: in the gaps that have a long run of text on both sides.
 
     The lines of two columns of prose need not meet. Those of a table's short cells do.
     """
-    runs, start = [], 0
-    for place, is_blank in enumerate([*blank, True]):
-        if is_blank:
-            if place - start >= 7 * _STRIP:
-                runs.append((start, place))
-            start = place + 1
-    return [(end + start) // (2 * _STRIP) for (_, end), (start, _) in pairwise(runs)]
+    # Gaps between words may line up for a band or two; a gutter goes on.
+    near = cv2.blur(energy.numpy(), (5, 5), borderType=cv2.BORDER_CONSTANT)
+    blank = near < 0.06 * np.quantile(near, 0.8, 1, keepdims=True)
+    cuts = []
+    for row in np.diff(blank, prepend=True, append=True):
+        runs = np.flatnonzero(row).reshape(-1, 2).tolist()
+        long = [(start, end) for start, end in runs if end - start >= 7 * _STRIP]
+        cuts.append([(end + start) // (2 * _STRIP) for (_, end), (start, _) in pairwise(long)])
+    return cuts
+
+
+@cache
+def _slides(longest: int, widest: float, step: float) -> tuple[Tensor, Tensor]:
+    """The angles to try, and the ``(frequencies, strips, angles)`` phases that undo each."""
+    angles = torch.arange(-widest, widest + step / 2, step, dtype=torch.float32, device="cpu")
+    frequencies = angles.new_tensor(np.fft.rfftfreq(_BAND)[_FREQUENCIES])
+    shifts = _STRIP * angles.new_tensor(range(longest))[:, None] * angles.deg2rad().tan()
+    return angles, (-2j * math.pi * frequencies[:, None, None] * shifts).exp()
 
 
 def _peak(scores: Tensor, angles: Tensor) -> tuple[float, float]:
@@ -119,40 +133,37 @@ def _tilt(image: Tensor, places: Tensor, turn: float, fine: bool) -> _Tilt:
     """
     pitch, longest, widest, step = (1, 48, 2.0, 0.1) if fine else (2, 12, 12.0, 0.5)
     view, inside, places = _deskewed(image, places, turn, pitch)
-    slopes = (view[1:] - view[:-1]).mul_(inside[1:])
-    limit = _typical(slopes, places / places.new_tensor([pitch, 1]))
-    slopes = slopes.clamp_(-limit, limit).div_(limit)
-    strips = avg_pool1d(slopes, _STRIP // pitch).unfold(0, _BAND, _BAND // 2)
+    slopes = torch.from_numpy(cv2.subtract(view[1:], view[:-1], mask=inside[1:]))
+    limit = float(_typical(slopes, places / places.new_tensor([pitch, 1])))
+    narrow = slopes.shape[1] * pitch // _STRIP, len(slopes)
+    means = cv2.resize(slopes.clamp_(-limit, limit).numpy(), narrow, interpolation=cv2.INTER_AREA)
+    strips = torch.from_numpy(means / limit).unfold(0, _BAND, _BAND // 2)
     bands, count = strips.shape[:2]
-    xs = (torch.arange(count, device=image.device) + 0.5) * _STRIP
-    ys = (torch.arange(bands, device=image.device) + 1.0) * (_BAND // 2)
-    window = torch.hann_window(_BAND, device=image.device)
+    xs = (torch.arange(count) + 0.5) * _STRIP
+    ys = (torch.arange(bands) + 1.0) * (_BAND // 2)
+    window = torch.hann_window(_BAND)
     spectra = torch.fft.rfft(strips * window * _nearness(places, xs, ys)[..., None])
 
     cuts: list[list[int]] = [[]] * bands
     if fine:
-        energy = avg_pool2d(slopes.square_()[None], (_BAND, 1), (_BAND // 2, 1))[0]
-        # Gaps between words may line up for a band or two; a gutter goes on.
-        energy = avg_pool2d(energy[None], 5, 1, 2)[0]
-        blank = energy < 0.06 * energy.quantile(0.8, 1, keepdim=True)
-        cuts = [_columns(row) for row in blank.tolist()]
+        energy = slopes.square_().unflatten(0, (-1, _BAND // 2)).mean(1)
+        cuts = _columns(energy[:-1] + energy[1:])
     pieces = []
     for band, inner in enumerate(cuts):
         for start, end in pairwise([0, *inner, count]):
             # Pieces overlap by half, so that it hardly matters where they are cut.
             starts = range(start - longest // 2, end, longest // 2)
             pieces += [(band, max(s, start), min(s + longest, end)) for s in starts]
-    band_of, first, last = torch.tensor(pieces, device=image.device).T
-    members = first[:, None] + torch.arange(longest, device=image.device)
+    band_of, first, last = torch.tensor(pieces).T
+    members = first[:, None] + torch.arange(longest)
     parts = spectra[..., _FREQUENCIES][band_of[:, None], members.clamp_max(count - 1)]
     parts = parts * (members < last[:, None])[..., None]
 
-    angles = torch.arange(-widest, widest + step / 2, step, device=image.device)
-    frequencies = torch.fft.rfftfreq(_BAND, device=image.device)[_FREQUENCIES]
-    shifts = _STRIP * torch.arange(longest, device=image.device)[:, None] * angles.deg2rad().tan()
-    sums = parts.permute(2, 0, 1) @ (-2j * math.pi * frequencies[:, None, None] * shifts).exp()
+    angles, phases = _slides(longest, widest, step)
+    sums = torch.view_as_real(parts.permute(2, 0, 1) @ phases.to(parts.dtype))
     # Under the root no one piece, such as a heavy rule, outvotes the rest.
-    scores = (sums.real.square() + sums.imag.square()).sum(0).sqrt()
+    powers = sums.square_().sum(0)
+    scores = (powers[..., 0] + powers[..., 1]).sqrt()
     tilt, slack = _peak(scores.sum(0), angles)
     # The shapes of letters tilt a single line a little; over many lines that cancels.
     heights = scores.amax(1)
@@ -173,7 +184,7 @@ def _margin_shear(ink: Tensor) -> tuple[float, float] | None:
     ys, xs = edges.nonzero().T
     if len(xs) < 12:
         return None
-    angles = torch.arange(-_MOST_SHEAR, _MOST_SHEAR, 0.1, device=ink.device)
+    angles = torch.arange(-_MOST_SHEAR, _MOST_SHEAR, 0.1)
     spots = xs + _STRIP * ys * angles.deg2rad().tan()[:, None]
     spots = spots - spots.amin(1, keepdim=True)
     length = int(spots.max()) + 8
@@ -192,19 +203,20 @@ def _stroke_shear(dx: Tensor, dy: Tensor) -> float:
     """The commonest slant of the edges that are roughly upright."""
     bins = (4 * ((dy / dx).atan().rad2deg() + 90)).round().long()
     counts = dx.new_zeros(721).index_add_(0, bins, dx.square() + dy.square())
-    slants = torch.arange(721, device=dx.device) / 4 - 90
+    slants = torch.arange(721) / 4 - 90
     allowed = slants[slants.abs() <= _MOST_SHEAR]
     density = (-((allowed[:, None] - slants) / 6).square() / 2).exp() @ counts
     return float(allowed[density.argmax()]) if len(dx) else 0.0
 
 
 def _shear(image: Tensor, places: Tensor, turn: float) -> tuple[float, float]:
-    view, inside, places = _deskewed(image, places, turn)
+    pixels, mask, places = _deskewed(image, places, turn)
+    view, inside = torch.from_numpy(pixels), torch.from_numpy(mask > 0)
     # Scharr's stencils, whose direction is true at any angle.
     dx, dy = view[:, 2:] - view[:, :-2], view[2:] - view[:-2]
     dx = 10 * dx[1:-1] + 3 * (dx[2:] + dx[:-2])
     dy = 10 * dy[:, 1:-1] + 3 * (dy[:, 2:] + dy[:, :-2])
-    ys, xs = (torch.arange(side, device=image.device) for side in dx.shape)
+    ys, xs = (torch.arange(side) for side in dx.shape)
     ink = (dx.abs() > 0.35 * _typical(dx, places)) & inside[1:-1, 1:-1]
     near = _nearness(places, xs, ys)
     margins = _margin_shear((ink & (near > 0.05)).float())
@@ -225,6 +237,7 @@ class LineAlignment(Configured):
     """
 
     def forward(self, image: Tensor, places: Tensor, rough: Alignment, shear: bool) -> Alignment:
+        image, places = image.detach().cpu(), places.cpu()
         coarse = _tilt(image, places, rough.turn, fine=False)
         turn, slack = rough.turn + coarse.turn, (coarse.most - coarse.least) / 2
         if slack > DISAGREEMENT:  # As on facing pages. No angle suits both, so take the middle.

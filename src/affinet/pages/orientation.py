@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from affinet.pages.judge import Beliefs, TileJudge
+from affinet.pages.judge import Beliefs, PageJudge, TileJudge
 from affinet.pages.rules import off_axis
 from affinet.pages.votes import PARALLEL, Candidate
 
@@ -59,15 +59,20 @@ def by_votes(lines: Candidate, flipped: float) -> Reading:
     return Reading(lines, ways, float((2 * ways[::2] / (ways.sum() + 1).sqrt()).softmax(0).max()))
 
 
-def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Reading | None:
+def probability(lead: float, softness: float) -> float:
+    """A logistic curve that is 0.75, the default threshold, at a lead of 0."""
+    return (1 + math.tanh((lead / softness + math.log(3)) / 2)) / 2
+
+
+def by_judge(lines: Candidate, judge: PageJudge) -> Reading | None:
     """``None`` if the judge sees no lines there."""
-    beliefs, mirrored = _beliefs(lines, judge, pyramid)
+    beliefs, mirrored = _beliefs(lines, judge)
     seen = 1 - beliefs.neither
-    shares, lead = _shares(beliefs, judge)
+    shares, lead = _shares(beliefs, judge.model)
     if not _are_lines(beliefs, len(lines.places), lead):
         return None
     if mirrored is not None:
-        mirror_shares, mirror_lead = _shares(mirrored, judge)
+        mirror_shares, mirror_lead = _shares(mirrored, judge.model)
         if len(lines.places) > _FIRST_LOOK / 2 and mirror_lead > max(lead, 0) + 0.5:
             return None  # It shows through from the back of the paper.
         # What looks upright in a mirror too comes from stroke weights, not from known letters.
@@ -81,7 +86,7 @@ def by_judge(lines: Candidate, judge: TileJudge, pyramid: list[Tensor]) -> Readi
     # A few tiles may agree by chance.
     lead -= 0.5 / math.sqrt(min(len(seen), 2 * len(keep)))
     needed = _lead_needed(lines.alignment.turn + 90 * int(shares.argmax()))
-    confidence = 1 / (1 + math.exp((needed - lead) / _SOFTNESS) / 3)
+    confidence = probability(lead - needed, _SOFTNESS)
     lines = Candidate(lines.alignment, lines.places[keep], lines.zooms[keep], support)
     return Reading(lines, support * shares, confidence)
 
@@ -101,28 +106,23 @@ def _are_lines(beliefs: Beliefs, tiles: int, lead: float) -> bool:
     return reads or (seen > 0.68 and tiles * (clear + 0.05) > 2)
 
 
-def _beliefs(
-    lines: Candidate, judge: TileJudge, pyramid: list[Tensor]
-) -> tuple[Beliefs, Beliefs | None]:
+def _beliefs(lines: Candidate, judge: PageJudge) -> tuple[Beliefs, Beliefs | None]:
     """Judge the tiles, and also their mirror images unless the first few leave no doubt."""
     turn = lines.alignment.turn
     along = lines.places.new_tensor([math.cos(math.radians(turn)), -math.sin(math.radians(turn))])
-    step = along * judge.size[1] / (3 * judge.zoom * lines.zooms[:, None])
+    step = along * judge.model.size[1] / (3 * judge.model.zoom * lines.zooms[:, None])
     # If there are too few tiles, their neighbours along the lines are added.
     places = torch.cat([lines.places + shift * step for shift in (0, 1, -1)])
     zooms = lines.zooms.repeat(3)
 
     def cut(count: int) -> Tensor:
-        return judge.cut(pyramid, places[:count], zooms[:count], turn)
+        return judge.cut(places[:count], zooms[:count], turn)
 
     first = judge.beliefs(cut(_FIRST_LOOK))
-    if _shares(first, judge)[1] > _CLEAR_LEAD:
+    if _shares(first, judge.model)[1] > _CLEAR_LEAD:
         return first, None
     tiles = cut(_SECOND_LOOK)
-    # Judging both orientations cancels any bias towards one of them.
-    plain, turned = judge.beliefs(tiles), judge.beliefs(tiles.flip(2, 3))
-    pairs = zip(plain, turned._replace(ways=turned.ways.flip(2)), strict=True)
-    return Beliefs._make((one + other) / 2 for one, other in pairs), judge.beliefs(tiles.flip(3))
+    return judge.both_ways(tiles), judge.beliefs(tiles.flip(3))
 
 
 def _shares(beliefs: Beliefs, judge: TileJudge) -> tuple[Tensor, float]:

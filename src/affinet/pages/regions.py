@@ -6,14 +6,15 @@ they cover, and the judge sees each tile at all four quarter turns.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from affinet.pages.judge import TileJudge
+from affinet.pages.judge import PageJudge
 from affinet.pages.lines import Alignment
-from affinet.pages.orientation import MIRROR_WEIGHT, SAME_AXIS, SQUARE, Reading
+from affinet.pages.orientation import MIRROR_WEIGHT, SAME_AXIS, SQUARE, Reading, probability
 from affinet.pages.rules import Rules, off_axis
 from affinet.pages.tiling import Tiles
 from affinet.pages.votes import Candidate, TilePoses
@@ -56,7 +57,7 @@ class Axis(NamedTuple):
         turn: Clockwise degrees that make that direction level.
         votes: ``(N, 4)``, each tile's vote for the further quarter turn that makes it upright.
         significance: ``(4,)``, the standard errors by which each quarter turn leads its opposite.
-        text_area: What the text covers, and ``ruled_area`` what the rules along this axis do.
+        text_area: What the text covers.
     """
 
     turn: float
@@ -65,17 +66,12 @@ class Axis(NamedTuple):
     votes: Tensor
     significance: Tensor
     text_area: float
-    ruled_area: float
 
 
-def _judged(judge: TileJudge, tiles: Tensor) -> tuple[Tensor, Tensor]:
-    """The probabilities of four further quarter turns, and that of an unknown script.
-
-    Tiles are judged both ways up, which cancels any bias towards one of them.
-    """
-    plain, turned = judge.beliefs(tiles), judge.beliefs(tiles.flip(2, 3))
-    upright = judge.quarter_turns(plain.ways + turned.ways.flip(2)).sum(1)
-    return upright.cpu() / 2, (plain.unknown + turned.unknown).cpu() / 2
+def _judged(judge: PageJudge, tiles: Tensor) -> tuple[Tensor, Tensor]:
+    """The probabilities of four further quarter turns, and that of an unknown script."""
+    ways, unknown, _ = judge.both_ways(tiles)
+    return judge.model.quarter_turns(ways).sum(1).cpu(), unknown.cpu()
 
 
 def _votes(upright: Tensor) -> Tensor:
@@ -96,25 +92,61 @@ def _significance(counts: Tensor, mirrored: Tensor, unknown: Tensor) -> Tensor:
     return leads / (counts + counts.roll(2) + 1).sqrt()
 
 
-def survey_axis(
-    poses: TilePoses, rules: Rules | None, judge: TileJudge, pyramid: list[Tensor], turn: float
+class _Survey:
+    """The tiles and rules along one axis. The judge sees them only when an answer needs it."""
+
+    def __init__(
+        self, poses: TilePoses, rules: Rules | None, judge: PageJudge, turn: float
+    ) -> None:
+        self.judge, self.turn, self.shape = judge, turn, judge.pyramid[0].shape
+        chosen = off_axis(poses.turns - turn) < 20
+        self.places, self.zooms = poses.places[chosen], poses.zooms[chosen]
+        along = rules if rules and off_axis(rules.turn - turn) < SAME_AXIS else None
+        self.ruled_area = area_covered(inner_rules(along, self.shape), 1.0, self.shape)
+        self.utmost = self.strength(area_covered(self.places, 1.0, self.shape))
+
+    def strength(self, text_area: float) -> float:
+        return (text_area + self.ruled_area) * _SQUARE_AXIS ** (off_axis(self.turn) < SQUARE)
+
+    @cached_property
+    def _views(self) -> list[Tensor]:
+        return [self.judge.cut(self.places, self.zooms, self.turn + more) for more in (0, 90)]
+
+    @cached_property
+    def _beliefs(self) -> tuple[Tensor, Tensor]:
+        (level, unknown), (crosswise, more) = (_judged(self.judge, view) for view in self._views)
+        return level + crosswise.roll(1, 1), unknown + more
+
+    @cached_property
+    def text_area(self) -> float:
+        if not len(self.places):
+            return 0.0
+        upright, unknown = self._beliefs
+        is_text = (upright[:, :2] + upright[:, 2:]).amax(1) + unknown
+        return area_covered(self.places, (2 * is_text - 1).clamp(0, 1), self.shape)
+
+    def axis(self) -> Axis:
+        votes, significance = torch.zeros(0, 4), torch.zeros(4)
+        if len(self.places):
+            upright, unknown = self._beliefs
+            votes = _votes(upright)
+            leading = int(votes.sum(0).argmax()) % 2
+            mirrored = _votes(_judged(self.judge, self._views[leading].flip(3))[0]).sum(0)
+            significance = _significance(votes.sum(0), mirrored.roll(leading), unknown.sum())
+        return Axis(self.turn, self.places, self.zooms, votes, significance, self.text_area)
+
+
+def widest_axis(
+    poses: TilePoses, rules: Rules | None, judge: PageJudge, turns: list[float]
 ) -> Axis:
-    chosen, shape = off_axis(poses.turns - turn) < 20, pyramid[0].shape
-    places, zooms = poses.places[chosen], poses.zooms[chosen]
-    along = rules if rules and off_axis(rules.turn - turn) < SAME_AXIS else None
-    ruled_area = area_covered(inner_rules(along, shape), 1.0, shape)
-    if not len(places):
-        return Axis(turn, places, zooms, torch.zeros(0, 4), torch.zeros(4), 0.0, ruled_area)
-    views = [judge.cut(pyramid, places, zooms, turn + more) for more in (0, 90)]
-    (level, unknown), (crosswise, more_unknown) = (_judged(judge, view) for view in views)
-    upright, unknown = level + crosswise.roll(1, 1), unknown + more_unknown
-    votes = _votes(upright)
-    leading = int(votes.sum(0).argmax()) % 2
-    mirrored = _votes(_judged(judge, views[leading].flip(3))[0]).sum(0).roll(leading)
-    significance = _significance(votes.sum(0), mirrored, unknown.sum())
-    is_text = (upright[:, :2] + upright[:, 2:]).amax(1) + unknown
-    text_area = area_covered(places, (2 * is_text - 1).clamp(0, 1), shape)
-    return Axis(turn, places, zooms, votes, significance, text_area, ruled_area)
+    """Of these directions, the one whose text and rules cover most of the page."""
+    surveys = [_Survey(poses, rules, judge, turn) for turn in turns]
+    strengths: dict[_Survey, float] = {}
+    for survey in sorted(surveys, key=lambda survey: -survey.utmost):
+        # An axis that would lose even if all its tiles were text need not be judged.
+        if survey.utmost >= max(strengths.values(), default=0):
+            strengths[survey] = survey.strength(survey.text_area)
+    return max(surveys, key=lambda survey: strengths.get(survey, -1)).axis()
 
 
 def distinct_axes(turns: list[float]) -> list[float]:
@@ -123,18 +155,6 @@ def distinct_axes(turns: list[float]) -> list[float]:
     for turn in turns:
         kept += [turn] * all(off_axis(turn - other) >= SAME_AXIS for other in kept)
     return kept
-
-
-def widest(axes: list[Axis]) -> Axis:
-    def strength(axis: Axis) -> float:
-        return (axis.text_area + axis.ruled_area) * _SQUARE_AXIS ** (off_axis(axis.turn) < SQUARE)
-
-    return max(axes, key=strength)
-
-
-def _probability(lead: float, softness: float) -> float:
-    """It is 0.75, the default threshold, at a lead of 0."""
-    return float(torch.tensor(lead / softness + math.log(3)).sigmoid())
 
 
 def _strengths(axis: Axis, content: float, shape: torch.Size) -> Tensor:
@@ -168,13 +188,13 @@ def reading_of(
         strengths.roll(-1) / _COUNTER_CLOCKWISE, strengths.roll(1) * _COUNTER_CLOCKWISE
     )
     best = int((strengths - rivals).argmax())
-    confidence = _probability(float(axis.significance[best]) - _SIGNIFICANT, 0.3)
+    confidence = probability(float(axis.significance[best]) - _SIGNIFICANT, 0.3)
     offset = round((first.lines.alignment.turn - axis.turn) / 90) if first else 0
     agrees = first is not None and (int(first.ways.argmax()) + offset) % 4 == best
     if first and agrees:
         confidence = max(confidence, first.up_confidence)
     margin = float(((strengths[best] + 1) / (rivals[best] + 1)).log())
-    confidence = min(confidence, _probability(margin, 0.15))
+    confidence = min(confidence, probability(margin, 0.15))
 
     if first and (agrees or confidence < 0.5):
         return first._replace(up_confidence=confidence * agrees)

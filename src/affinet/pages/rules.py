@@ -1,17 +1,22 @@
 """Long straight edges, such as rules, staves and a chart's bars. No weights are needed for them."""
 
 import math
+from functools import partial
 from typing import NamedTuple, TypeVar
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+
+from affinet.pages.pyramid import as_float, brightness_of, cell_means
 
 Angle = TypeVar("Angle", float, Tensor)
 
 _LONGEST_SIDE = 1400
 _CELL = 24
 _WITHIN = 1.5  # Degrees.
+_DIFFERENCE, _SMOOTHING = (np.convolve([1, 2, 1], taps) / 4 for taps in ([-1, 0, 1], [3, 10, 3]))
 
 
 class Rules(NamedTuple):
@@ -37,11 +42,15 @@ def off_axis(turn: Angle) -> Angle:
     return abs((turn + 45) % 90 - 45)
 
 
-def _slopes(image: Tensor) -> tuple[Tensor, Tensor]:
-    """Scharr's, after a slight blur so that a thin line's steps do not show."""
-    image = avg_pool2d(avg_pool2d(image[None], 2, 1), 2, 1)[0]
-    dx, dy = image[:, 2:] - image[:, :-2], image[2:] - image[:-2]
-    return 10 * dx[1:-1] + 3 * (dx[2:] + dx[:-2]), 10 * dy[:, 1:-1] + 3 * (dy[:, 2:] + dy[:, :-2])
+def _slope_maps(image: Tensor, rows: slice) -> list[Tensor]:
+    """Scharr's slopes, after a slight blur so that a thin line's steps do not show."""
+    pixels = as_float(image[rows.start : rows.stop + 4]).cpu().numpy()
+    dx, dy = (
+        torch.from_numpy(cv2.sepFilter2D(pixels, -1, *pair)[2:-2, 2:-2])
+        for pair in ((_DIFFERENCE, _SMOOTHING), (_SMOOTHING, _DIFFERENCE))
+    )
+    xx, yy = dx * dx, dy * dy
+    return [xx, yy, dx * dy, dx, dy, (xx + yy).sqrt_()]
 
 
 def find_rules(pyramid: list[Tensor]) -> Rules | None:
@@ -49,11 +58,12 @@ def find_rules(pyramid: list[Tensor]) -> Rules | None:
     level = sum(max(image.shape) > _LONGEST_SIDE for image in pyramid[:-1])
     if min(pyramid[level].shape) < 5 * _CELL:
         return None
-    dx, dy = _slopes(pyramid[level])
-    maps = torch.stack([dx * dx, dy * dy, dx * dy, dx, dy, torch.hypot(dx, dy)])
     # The outermost cells show the scanner's edges.
-    xx, yy, xy, mean_x, mean_y, steep = avg_pool2d(maps, _CELL)[:, 1:-1, 1:-1]
-    energy, faintest = xx + yy, 0.05 * float(pyramid[level].abs().max())
+    image = pyramid[level]
+    inner = image[*(slice(_CELL, ((side - 4) // _CELL - 1) * _CELL + 4) for side in image.shape)]
+    means = cell_means(partial(_slope_maps, inner), len(inner) - 4, _CELL)
+    xx, yy, xy, mean_x, mean_y, steep = means.to(image.device)
+    energy, faintest = xx + yy, 0.05 * brightness_of(image)
     inked = energy > max(0.03 * float(energy.max()), 30 * faintest**2)
     straight = inked & (torch.hypot(xx - yy, 2 * xy) > 0.9 * energy)
     if straight.sum() < 16:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from affinet.canonical.proposal import Reason
 from affinet.models.pose_field import PoseField
 from affinet.pages import regions
 from affinet.pages.corrections import Found, Scope, linear_of, smallest_turn
-from affinet.pages.judge import TileJudge
+from affinet.pages.judge import PageJudge, TileJudge
 from affinet.pages.lines import Alignment
 from affinet.pages.orientation import (
     SAME_AXIS,
@@ -22,14 +22,18 @@ from affinet.pages.orientation import (
     directions_of,
     joined_crosswise,
 )
+from affinet.pages.pyramid import as_float, grey_of
+from affinet.pages.remembering import Remembering
 from affinet.pages.rules import Rules, find_rules, off_axis
 from affinet.pages.tiling import Tiles, Tiling
 from affinet.pages.votes import (
     Candidate,
+    Votes,
     background_at,
     confidences,
     pool_tiles,
     tile_poses,
+    weighed,
 )
 
 _MOST_RULED_SKEW = 12.0  # Degrees by which a page without text is deskewed.
@@ -54,12 +58,13 @@ class Steps(NamedTuple):
 
 
 class PageSearch:
-    """The search on one ``(C, H, W)`` image."""
+    """The search on one ``(C, H, W)`` image, which is float, or uint8 on the CPU."""
 
     def __init__(self, steps: Steps, image: Tensor) -> None:
         self.steps, self.image, self.shape = steps, image, image.shape[1:]
-        grey = image[0] if len(image) == 1 else image.mean(0)
-        self.pyramid = steps.tiling.pyramid(grey.float())
+        self.pyramid = steps.tiling.pyramid(grey_of(image))
+        self._network = Remembering(steps.network)
+        self._judge = None if steps.judge is None else PageJudge(steps.judge, self.pyramid)
 
     @cached_property
     def rules(self) -> Rules | None:
@@ -81,29 +86,30 @@ class PageSearch:
 
     def _readings(self) -> tuple[list[Reading], bool]:
         """Best first, and whether the rest of the page disputes them."""
-        tiles = self.steps.tiling(self.pyramid, self.steps.network)
+        tiles = self.steps.tiling(self.pyramid, self._network)
         if tiles is None:
             return [], False
-        directions = directions_of(pool_tiles(tiles, self.steps.pooling))
+        votes = weighed(tiles)
+        directions = directions_of(pool_tiles(votes, self.steps.pooling))
         strong = [pair for pair in directions if pair[0].support >= 0.3 * directions[0][0].support]
         readings, disputed = self._read(strong), False
-        if directions and not (readings and self._is_plain(readings[0], tiles)):
+        if directions and not (readings and self._is_plain(readings[0], tiles, votes)):
             readings, disputed = self._by_regions(readings, directions)
         return readings or self._by_rules(), disputed
 
     def _read(self, directions: Directions) -> list[Reading]:
-        judge = self.steps.judge
+        judge = self._judge
         readings = [
-            by_votes(lines, flipped) if judge is None else by_judge(lines, judge, self.pyramid)
+            by_votes(lines, flipped) if judge is None else by_judge(lines, judge)
             for lines, flipped in directions
         ]
         return joined_crosswise([reading for reading in readings if reading is not None])
 
-    def _is_plain(self, reading: Reading, tiles: Tiles) -> bool:
+    def _is_plain(self, reading: Reading, tiles: Tiles, votes: Votes) -> bool:
         """Whether one legible text fills the page, so that a closer look would add nothing."""
         lines = reading.lines
         legible = min(lines.support / len(lines.places), 1) * self._area(lines.places)
-        if reading.up_confidence < _SURE or legible < _PLAIN * self._area(tile_poses(tiles).places):
+        if reading.up_confidence < _SURE or legible < _PLAIN * self._area(tile_poses(votes).places):
             return False
         if _is_oblique(lines, 0):
             return not self._is_crossed(lines, weight=4)
@@ -127,17 +133,14 @@ class PageSearch:
     def _by_regions(
         self, readings: list[Reading], directions: Directions
     ) -> tuple[list[Reading], bool]:
-        if (judge := self.steps.judge) is None:
+        if (judge := self._judge) is None:
             return readings, bool(readings) and self._is_crossed(readings[0].lines)
         candidates = [each.lines for each in readings] + [lines for lines, _ in directions]
         turns = [lines.alignment.turn for lines in candidates]
         turns = regions.distinct_axes(turns + ([self.rules.turn] if self.rules else []))
         for effort in _EFFORTS:
-            tiles = self.steps.tiling(self.pyramid, self.steps.network, effort)
-            survey = partial(
-                regions.survey_axis, tile_poses(tiles), self.rules, judge, self.pyramid
-            )
-            axis = regions.widest([survey(turn) for turn in turns])
+            tiles = self.steps.tiling(self.pyramid, self._network, effort)
+            axis = regions.widest_axis(tile_poses(weighed(tiles)), self.rules, judge, turns)
             first = next((one for one in readings if not _is_oblique(one.lines, axis.turn)), None)
             content = regions.area_of_content(tiles, self.rules, self.shape)
             reading, turns = regions.reading_of(axis, first, content, self.shape), [axis.turn]
@@ -168,7 +171,7 @@ class PageSearch:
         level = math.floor(0.3 - math.log2(lines.zooms.median()))
         level = min(max(level, 0), len(self.pyramid) - 1)
         places = (lines.places + 0.5) / 2**level - 0.5
-        fine = self.steps.refining(self.pyramid[level], places, lines.alignment, shear)
+        fine = self.steps.refining(as_float(self.pyramid[level]), places, lines.alignment, shear)
         if off_axis(fine.turn) > _SLIGHT and self.rules:
             gap = math.remainder(self.rules.turn - fine.turn, 90)
             if _SLIGHT < abs(gap) < SAME_AXIS and self._rules_outweigh(lines):

@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, max_pool2d, pad
+from torch.nn.functional import pad
 
 from affinet.models.pose_field import PoseField
+from affinet.pages.pyramid import as_float, brightness_of, cell_means, halved
 from affinet.store.architecture import Configured
 
 _SURVEY_PIXELS = 2**19  # Larger levels are subsampled when their detail is measured.
@@ -60,11 +63,17 @@ def _detail(image: Tensor, cell: int) -> Tensor:
     """
     step = 1 if image.numel() <= _SURVEY_PIXELS else 2 if image.numel() <= 4 * _SURVEY_PIXELS else 4
     ends = (slice(None, -1, step), slice(1, None, step))
-    a, b, c, d = (image[rows, columns] for rows in ends for columns in ends)
-    # Differences along the diagonals of 2 x 2 pixels: two perpendicular slopes at one point.
-    p, q = d - a, c - b
-    cells = [avg_pool2d(m[None], cell // step, ceil_mode=True)[0] for m in (p * p, q * q, p * q)]
-    pp, qq, pq = avg_pool2d(torch.stack(cells), 2, 1)
+    corners = [image[rows, columns] for rows in ends for columns in ends]
+
+    def products(rows: slice) -> list[Tensor]:
+        a, b, c, d = (as_float(corner[rows]) for corner in corners)
+        # Differences along the diagonals of 2 x 2 pixels: two perpendicular slopes at one point.
+        p, q = d - a, c - b
+        return [p * p, q * q, p * q]
+
+    cells = cell_means(products, len(corners[0]), cell // step)
+    pairs = cells[:, :-1] + cells[:, 1:]
+    pp, qq, pq = (pairs[..., :-1] + pairs[..., 1:]) / 4
     return ((pp + qq) / 2 - torch.hypot((pp - qq) / 2, pq)).clamp_min(0).sqrt()
 
 
@@ -91,9 +100,7 @@ class Tiling(Configured):
         """An ``(H, W)`` image, and halvings of it until one tile covers most of it."""
         levels = [grey]
         while max(levels[-1].shape) > 2 * self.side and min(levels[-1].shape) >= 8:
-            image = levels[-1]
-            rows = image[:-1:2] + image[1::2]
-            levels.append((rows[:, :-1:2] + rows[:, 1::2]).div_(4))
+            levels.append(halved(levels[-1]))
         return levels
 
     def forward(
@@ -106,12 +113,10 @@ class Tiling(Configured):
                 image, so that lone labels are read too.
         """
         budget = effort * self.tiles
-        brightness = float(pyramid[min(2, len(pyramid) - 1)].abs().max())
+        brightness = brightness_of(pyramid[min(2, len(pyramid) - 1)])
         levels = [self._padded(image) for image in pyramid]
         contrast, most = self.min_contrast * brightness, _PROBES + 4 * budget
-        queues = [
-            self._candidates(image, contrast, effort > 1)[:most].tolist() for image, _ in levels
-        ]
+        queues = [self._candidates(image, contrast, effort > 1, most) for image, _ in levels]
         parts: list[Tiles] = []
 
         def read(counts: list[int]) -> None:
@@ -119,7 +124,7 @@ class Tiling(Configured):
             for level, ((image, margin), count) in enumerate(zip(levels, counts, strict=True)):
                 corners, queues[level] = queues[level][:count], queues[level][count:]
                 for y, x in corners:
-                    images.append(image[y : y + self.side, x : x + self.side])
+                    images.append(as_float(image[y : y + self.side, x : x + self.side]))
                     numbers.append(level)
                     middle = (x - margin[0] + self.side / 2, y - margin[1] + self.side / 2)
                     centres.append([place * 2**level - 0.5 for place in middle])
@@ -152,23 +157,26 @@ class Tiling(Configured):
         """At least a tile each way, and the (x, y) margin that this took."""
         y, x = ((max(self.side - side, 0) + 1) // 2 for side in image.shape)
         if x or y:
+            image = as_float(image)
             rim = torch.cat([image[0], image[-1], image[:, 0], image[:, -1]])
             image = pad(image, [x, x, y, y], value=float(rim.median()))
         return image, (x, y)
 
-    def _candidates(self, image: Tensor, contrast: float, evenly: bool) -> Tensor:
+    def _candidates(
+        self, image: Tensor, contrast: float, evenly: bool, most: int
+    ) -> list[list[int]]:
         """The (y, x) corners of tiles with detail, shuffled to favour the richest or the lone."""
         cell = self.side // 2
-        detail = _detail(image, cell)
+        detail = _detail(image.detach(), cell).cpu()
         # A tile that only clips a mark has far less detail than its neighbour, which holds it.
-        best_near = max_pool2d(detail[None], 3, 1, 1)[0]
+        best_near = torch.from_numpy(cv2.dilate(detail.numpy(), np.ones((3, 3), np.uint8)))
         keep = (detail > contrast / 10) & (detail > 0.6 * best_near)
-        detail, corners = detail[keep].cpu(), keep.nonzero().cpu() * cell
+        detail, corners = detail[keep], keep.nonzero() * cell
         luck = torch.empty(len(detail)).exponential_(generator=torch.Generator().manual_seed(0))
         rates = detail.square()
         if evenly:
             ys, xs = (corners * _BLOCKS // max(image.shape)).T
             blocks = ys * _BLOCKS + xs
             rates = rates / torch.zeros(_BLOCKS**2).index_add_(0, blocks, rates)[blocks]
-        order = (luck / rates).argsort()
-        return torch.minimum(corners[order], torch.tensor(image.shape) - self.side)
+        order = (luck / rates).topk(min(most, len(luck)), largest=False).indices
+        return torch.minimum(corners[order], torch.tensor(image.shape) - self.side).tolist()

@@ -1,0 +1,80 @@
+"""The grey levels of a page's pyramid, and reading from them.
+
+A large scan takes longer to convert to floats than to search, and little of its full resolution is
+ever read. So the first level of an 8-bit page stays in integers, and :func:`as_float` converts the
+parts that are cut from it.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool1d
+
+_WHITE = {torch.uint8: 255, torch.int16: 3 * 255}  # A grey page, and the sum of three colours.
+_ROWS = 32  # That are converted at once, so that they stay in the cache.
+
+
+def as_float(part: Tensor) -> Tensor:
+    """Any part of any level, in [0, 1]."""
+    return part.float().div_(_WHITE[part.dtype]) if part.dtype in _WHITE else part
+
+
+def brightness_of(level: Tensor) -> float:
+    """The largest magnitude in it."""
+    return float(as_float(torch.stack([level.amin(), level.amax()])).abs().max())
+
+
+def grey_of(image: Tensor) -> Tensor:
+    """The first level of a ``(C, H, W)`` image, which is float, or uint8 on the CPU."""
+    if len(image) == 1:
+        return image[0] if image.dtype == torch.uint8 else image[0].float()
+    if len(image) != 3 or image.dtype != torch.uint8:
+        return as_float(image).mean(0).float()
+    pixels, sums = image.permute(1, 2, 0).numpy(), np.empty(image.shape[1:], np.int16)
+    for top in range(0, len(sums), _ROWS):
+        strip, target = pixels[top : top + _ROWS], sums[top : top + _ROWS]
+        red, green, blue = cv2.split(strip) if strip.strides[2] == 1 else strip.transpose(2, 0, 1)
+        np.add(red, green, out=target, dtype=np.int16)
+        target += blue
+    return torch.from_numpy(sums)
+
+
+def halved(level: Tensor) -> Tensor:
+    """The next level, in floats. An odd last row or column is left out."""
+    if not level.is_cpu or level.requires_grad:
+        rows = level[:-1:2] + level[1::2]
+        return (rows[:, :-1:2] + rows[:, 1::2]).div_(4)
+    height, width = (side // 2 for side in level.shape)
+    half = torch.empty(height, width, dtype=torch.promote_types(level.dtype, torch.float32))
+    for top in range(0, height, _ROWS):
+        target = half[top : top + _ROWS].numpy()
+        strip = level[2 * top : 2 * (top + len(target)), : 2 * width].numpy()
+        strip = strip.astype(target.dtype, copy=False)
+        cv2.resize(strip, target.shape[::-1], target, interpolation=cv2.INTER_AREA)
+        if level.dtype in _WHITE:
+            target /= _WHITE[level.dtype]
+    return half
+
+
+def cell_means(maps: Callable[[slice], Sequence[Tensor]], height: int, cell: int) -> Tensor:
+    """``(K, h, w)``, the means of ``K`` maps over square cells. The last cells may be cut short.
+
+    Args:
+        maps: Computes some rows of each. Whole maps would cost more to allocate than to fill.
+    """
+    whole, step = height // cell * cell, max(2 * _ROWS // cell, 1) * cell
+    strips = []
+    for top, bottom in pairwise(sorted({*range(0, whole, step), whole, height})):
+        planes = torch.stack([*maps(slice(top, bottom))])
+        strips.append(planes.unflatten(1, (-1, min(cell, bottom - top))).mean(2))
+    return avg_pool1d(torch.cat(strips, 1), cell, ceil_mode=True)
+
+
+def sampled(level: np.ndarray, to_level: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Bilinear samples at the places that a ``(2, 3)`` matrix gives. The level's edges extend."""
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(level, to_level, size[::-1], None, flags, cv2.BORDER_REPLICATE)
