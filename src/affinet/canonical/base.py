@@ -22,6 +22,7 @@ from affinet.geometry.devices import is_eager_cpu, is_traced, without_autocast
 from affinet.geometry.groups import Group, as_group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.transform import Transform
+from affinet.geometry.transform.inputs import plain
 from affinet.geometry.transform.transform import joined
 from affinet.geometry.warp import as_size, warp
 from affinet.io.picture import Picture
@@ -46,9 +47,12 @@ class BaseCanonicalizer(Configured, ABC):
     Attributes:
         OPTIONS: The attributes that a user may set later, each with its range. Every assignment
             is validated against it.
+        READS_UINT8: Whether :meth:`propose` also takes uint8 images on the CPU as they are, which
+            spares converting the whole of a large one. It must then give ``angle`` and ``fill``.
     """
 
     OPTIONS: ClassVar[dict[str, Option]] = {"limits": LimitsOrNone(), "min_confidence": CONFIDENCE}
+    READS_UINT8: ClassVar[bool] = False
     size: Any
     symmetry: int = 1
 
@@ -213,7 +217,8 @@ class BaseCanonicalizer(Configured, ABC):
     def _view(self, given: list[Tensor], pixels: list[Tensor], estimates: list[Estimate]) -> View:
         found = concatenated(estimates)
         images, transforms = [], []
-        for batch, floats, own in zip(given, pixels, estimates, strict=True):
+        for batch, seen, own in zip(given, pixels, estimates, strict=True):
+            floats = seen if seen.is_floating_point() else as_float_images(seen)
             with without_autocast(floats.device):
                 image = self.resample(floats, own.matrix, found.size, own.fill)
             images.append(image.to(batch.dtype) if batch.is_floating_point() else image)
@@ -225,7 +230,7 @@ class BaseCanonicalizer(Configured, ABC):
     def _estimates(
         self, images: Tensor, count: int | None, size: Size | None, whole: bool
     ) -> tuple[Tensor, list[Estimate]]:
-        """The images as finite floats, and an estimate for each rank."""
+        """The images as :func:`decisions_on` gives them, and an estimate for each rank."""
         size = self.size if size is None else as_size(size)
         pixels, decisions = decisions_on(self, images, count)
         given, estimates = as_size(pixels.shape[-2:]), []
@@ -234,26 +239,35 @@ class BaseCanonicalizer(Configured, ABC):
             region = self.visible_region(decision, given, size)
             matrix, shown = onto_canvas(decision.matrix, region, size)
             matrix = showing_all(matrix, given, shown) if whole else matrix
-            estimates.append(
-                Estimate(matrix.to(pixels), shown, fill=decision.fill, **_facts(decision))
-            )
+            matrix = matrix.to(pixels.device, torch.promote_types(pixels.dtype, torch.float32))
+            estimates.append(Estimate(matrix, shown, fill=decision.fill, **_facts(decision)))
         return pixels, estimates
+
+
+def _finite(images: Tensor) -> tuple[Tensor, Tensor]:
+    """The images as finite floats, and which of them were finite."""
+    pixels = as_float_images(images)
+    seen = pixels.detach()
+    finite = (seen.amax((1, 2, 3)) < torch.inf) & (seen.amin((1, 2, 3)) > -torch.inf)
+    finite = finite & ~seen.sum((1, 2, 3)).isnan()
+    if not (is_eager_cpu(finite) and finite.all()):
+        pixels = torch.where(finite[:, None, None, None], pixels, 0.0)
+    return pixels, finite
 
 
 def decisions_on(
     canon: BaseCanonicalizer, images: Tensor, count: int | None = 1
 ) -> tuple[Tensor, list[Decision]]:
-    """A batch as finite floats, and the decisions on its ``count`` likeliest poses.
+    """A batch as ``propose`` saw it, and the decisions on its ``count`` likeliest poses.
 
     With a count of ``None``, there is one for each copy of the subject.
     """
-    pixels = as_float_images(images)
+    if canon.READS_UINT8 and images.dtype == torch.uint8 and is_eager_cpu(images):
+        pixels, finite = plain(images, "images"), torch.ones(len(images), dtype=torch.bool)
+    else:
+        pixels, finite = _finite(images)
     if (device := device_of(canon)) not in (None, pixels.device):
         raise ValueError(f"the model is on {device}, the images on {pixels.device}")
-    seen = pixels.detach()
-    finite = (seen.abs().amax((1, 2, 3)) < torch.inf) & ~seen.sum((1, 2, 3)).isnan()
-    if not (is_eager_cpu(finite) and finite.all()):
-        pixels = torch.where(finite[:, None, None, None], pixels, 0.0)
     # Half precision would cost whole pixels, and the network is small.
     with without_autocast(pixels.device):
         proposals = canon.propose(pixels, count) if count else canon.propose_instances(pixels)

@@ -13,7 +13,7 @@ from affinet.geometry.canvas import bounds, expanded_region, project, rectangle
 from affinet.geometry.homographies import is_surely_affine
 from affinet.geometry.warp import centre_of
 from affinet.io.picture import Picture
-from affinet.pictures import to_tensor
+from affinet.pictures import to_bytes, to_tensor
 
 _MOST_PIXELS = 40_000_000  # That are held as floats. A4 at 600 dpi has 35 million.
 
@@ -22,7 +22,7 @@ class PageImage(NamedTuple):
     """A page as a model sees it.
 
     Attributes:
-        image: ``(C, H, W)``, float.
+        image: ``(C, H, W)``, float or uint8.
         scale: Its pixels for each pixel of the page, in x and in y.
     """
 
@@ -48,12 +48,19 @@ def on_square_pixels(page: Picture, enough: float = math.inf) -> PageImage:
     return PageImage(image, (across / (step * shrink), down / (step * shrink)))
 
 
+def unconverted(page: Picture) -> PageImage:
+    """The same, but an ordinary 8-bit page stays uint8, and shares the picture's memory."""
+    is_plain = page.aspect == 1 and math.prod(page.size) <= _MOST_PIXELS
+    image = to_bytes(page) if is_plain else None
+    return on_square_pixels(page) if image is None else PageImage(image)
+
+
 @dataclass(frozen=True)
 class UprightPage:
     """A page whose pose is decided, and whose canvas is not. Geometry is float64, on the CPU.
 
     Attributes:
-        image: What the model saw.
+        image: What the model saw, float or uint8.
         decision: What it decided for that image, as a batch of one.
         size: The page's (height, width).
         matrix: ``(3, 3)``, from the page's pixels to upright pixels of the same resolution.

@@ -44,9 +44,13 @@ def _array_as_batch(array: np.ndarray) -> Tensor:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{_DTYPES}, got an array of {array.dtype}")
     # float64 is numpy's default, and no wish for precision.
-    x = as_stored(array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array)
+    array = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+    # Bytes are converted before anything is made of them, so they need no copy here.
+    is_shared = array.dtype == np.uint8 and array.flags.carray and min(array.strides, default=0) > 0
+    x = torch.from_numpy(array) if is_shared else as_stored(array)
     if x.ndim > 2 and x.shape[-1] <= _MOST_COLOURS:
-        x = x.movedim(-1, -3).contiguous()
+        x = x.movedim(-1, -3)
+        x = x if x.dtype == torch.uint8 else x.contiguous()
     elif x.ndim == 3:
         if len(x) == 3:
             raise ValueError(
@@ -125,7 +129,7 @@ def as_float_images(images: Tensor) -> Tensor:
     """In float32, or in float64 if they came so. Whole numbers are scaled to [0, 1]."""
     images = plain(images, "images")
     if images.dtype in WHITE:
-        return images.float().div_(WHITE[images.dtype])
+        return images.contiguous().float().div_(WHITE[images.dtype])
     if not images.is_floating_point():
         raise TypeError(f"{_DTYPES}, got {images.dtype}")
     if is_eager_cpu(images) and images.numel():

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from affinet._modes import evaluating
 from affinet.canonical.base import BaseCanonicalizer, with_options
-from affinet.canonical.files import Canvas, grow, keep
+from affinet.canonical.files import Canvas, PageImage, grow, keep, unconverted
 from affinet.canonical.limits import Limits
 from affinet.canonical.options import CORRECT, FLAG, FOCAL_LENGTH, TOLERANCE
 from affinet.canonical.pooling import ModePooling, votes_of
@@ -57,6 +57,7 @@ class TiledCanonicalizer(BaseCanonicalizer):
             more exact. This and the four options before it may be set later.
     """
 
+    READS_UINT8 = True
     OPTIONS = BaseCanonicalizer.OPTIONS | {
         "shear": FLAG,
         "tolerance": TOLERANCE,
@@ -113,7 +114,9 @@ class TiledCanonicalizer(BaseCanonicalizer):
                 PageSearch(steps, image).poses(count, scope, self.min_confidence)
                 for image in images.detach()
             ]
-        fill = images.new_zeros(images.shape[:2])
+        fill = images.new_zeros(
+            images.shape[:2], dtype=torch.promote_types(images.dtype, torch.float32)
+        )
         for index, (_, colour) in enumerate(results):
             fill[index] = colour
         return [batched([poses[rank] for poses, _ in results], fill) for rank in range(count)]
@@ -121,6 +124,9 @@ class TiledCanonicalizer(BaseCanonicalizer):
     def for_page(self, page: Picture) -> BaseCanonicalizer:
         wanted = self.perspective and self.focal_length is None
         return with_options(self, focal_length=focal_length_of(page)) if wanted else self
+
+    def read_page(self, page: Picture) -> PageImage:
+        return unconverted(page)
 
     def propose_typeset(self, turns: int) -> Proposal:
         """Typeset text has no skew, and its orientation is certain."""

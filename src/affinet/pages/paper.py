@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
 from affinet.canonical.files import UprightPage
+from affinet.canonical.inputs import as_float_images
 from affinet.canonical.proposal import Reason
 from affinet.geometry.canvas import bounds, project, rectangle
 
@@ -192,7 +193,8 @@ def paper_region(page: UprightPage) -> Tensor | None:
     if page.corners is not None:
         return rectangle(*bounds(project(page.matrix, page.corners)))
     scale = page.sides / page.sides.new_tensor(page.image.shape[:0:-1])[page.axes]
-    middle, half = paper_box(page.image, found.fill[0].cpu(), found.matrix[0, :2, :2]) * scale
+    image = as_float_images(page.image[None])[0]
+    middle, half = paper_box(image, found.fill[0].cpu(), found.matrix[0, :2, :2]) * scale
     # The box lies on the grid of the expanded canvas, so that a quarter turn stays lossless.
     centre, sides = bounds(page.expanded)
     sides = sides.round()
