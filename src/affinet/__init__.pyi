@@ -27,8 +27,8 @@ from .tasks.evaluate import evaluate as evaluate
 from .tasks.export import export as export
 from .tasks.fit import fit as fit
 from .tasks.straighten import straighten as straighten
-from .tasks.straightening.file import Failure as Failure
-from .tasks.straightening.file import PageResult as PageResult
+from .tasks.straightening.results import Failure as Failure
+from .tasks.straightening.results import PageResult as PageResult
 from .wrapping.upright import Upright as Upright
 from .wrapping.wrapper import Canonicalized as Canonicalized
 from .zoo.loading import load as load

@@ -71,8 +71,8 @@ def _estimate(image: Path, options: Any, correct: str) -> Decision:
     with _ONE_PAGE, limited_to(sys.maxsize), torch.no_grad():
         canon = _chosen(options)
         # OCRmyPDF can only rotate.
-        shear = False if "shear" in canon.OPTIONS else None
-        canon, note = with_options(canon, correct=correct, shear=shear), _note_on(image, "turns")
+        off = {name: False for name in ("shear", "perspective") if name in canon.OPTIONS}
+        canon, note = with_options(canon, correct=correct, **off), _note_on(image, "turns")
         typeset = decision_on_typeset(
             canon, json.loads(note.read_text()) if note.exists() else None
         )

@@ -102,8 +102,10 @@ def test_a_fault_of_ours_keeps_its_traceback(affinet, monkeypatch):
         affinet("demo")
 
 
-@pytest.mark.parametrize("extra", [[], ["-o", "out", "--estimate-only"]])
+@pytest.mark.parametrize(
+    "extra", [[], ["-o", "out", "--estimate-only"], ["-o", "out", "--in-place"]]
+)
 def test_straighten_needs_exactly_one_destination(affinet, extra):
     status, _, err = affinet("straighten", "a.png", "-m", "digits", *extra)
     assert status == 2
-    assert "either -o DIR or --estimate-only" in err
+    assert "one of -o, --in-place and --estimate-only" in err

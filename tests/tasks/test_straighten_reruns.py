@@ -50,6 +50,8 @@ def test_every_option_that_affects_the_result_is_compared():
         "canvas": "keep",
         "min_confidence": 0.1,
         "max_angle": 9,
+        "max_skew": 9,
+        "pages": "1",
         "max_shear": 9,
         "max_zoom": 2,
         "keep_format": True,

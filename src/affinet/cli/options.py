@@ -24,16 +24,17 @@ def ranged(declared: Between, help: str) -> Any:
     return typer.Option(callback=checked, help=f"{help}  [{declared}]")
 
 
-Model = Annotated[
-    str,
-    typer.Option(
+def model_option(default: str = "") -> Any:
+    return typer.Option(
         "--model",
         "-m",
         metavar="NAME_OR_FILE",
         help="The canonicalizer: digits, text, photos, a file from `affinet fit`, or "
-        "OWNER/REPO@REVISION.",
-    ),
-]
+        f"OWNER/REPO@REVISION.{default}",
+    )
+
+
+Model = Annotated[str, model_option()]
 BackboneFolder = Annotated[
     Path | None,
     typer.Option(metavar="FOLDER", help="For photos: a copy of the backbone, in place of the hub."),

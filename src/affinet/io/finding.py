@@ -1,12 +1,15 @@
 """Finding the images and PDFs among the files and folders that a user names."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from affinet.io.formats import FORMAT_NAMES, FORMATS, IMAGE_FORMAT_NAMES, IMAGE_FORMATS
+from affinet.io.reading import BrokenImage, open_document
 
 SUFFIXES = frozenset(suffix for kind in IMAGE_FORMATS.values() for suffix in kind.suffixes)
 _SYSTEM_NAMES = frozenset(
@@ -14,12 +17,19 @@ _SYSTEM_NAMES = frozenset(
     | {"lost+found", "system volume information"}
 )
 
+_LEFT_BY_A_CRASH = re.compile(r"\.(partial|claim)-[0-9a-f]{12}")
+
 NO_FILE = "not a regular file"
 OnProblem = Callable[[Path, str], object]
 
 
 def _is_stray(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def _is_no_part_of_a_library(name: str) -> bool:
+    """Hidden files are, as programs keep ratings and albums in them."""
+    return name.lower() in _SYSTEM_NAMES or bool(_LEFT_BY_A_CRASH.match(name))
 
 
 def warn_of(path: Path, cause: str) -> None:
@@ -38,7 +48,12 @@ def visible_files(folder: Path, on_problem: OnProblem = warn_of) -> Iterator[Pat
         on_problem: Is given each sub-folder that cannot be listed and each pipe, socket or device,
             with the cause. The rest are still found.
     """
+    return _walk(folder, on_problem, _is_stray)
 
+
+def _walk(
+    folder: Path, on_problem: OnProblem, ignores: Callable[[str], bool], empty_folders: bool = False
+) -> Iterator[Path]:
     def unlisted(error: OSError) -> None:
         if Path(error.filename) == folder:
             raise error
@@ -46,13 +61,15 @@ def visible_files(folder: Path, on_problem: OnProblem = warn_of) -> Iterator[Pat
 
     seen = {os.path.realpath(folder)}
     for root, folders, names in os.walk(folder, onerror=unlisted, followlinks=True):
-        candidates = [Path(root, name) for name in folders if not _is_stray(name)]
+        if empty_folders and not (folders or names):
+            yield Path(root)
+        candidates = [Path(root, name) for name in folders if not ignores(name)]
         folders.clear()
         for path in sorted(candidates, key=lambda path: (os.path.islink(path), path)):
             if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
                 folders.append(path.name)
-        for path in (Path(root, name) for name in names if not _is_stray(name)):
+        for path in (Path(root, name) for name in names if not ignores(name)):
             if is_special(path):
                 on_problem(path, NO_FILE)
             else:
@@ -63,9 +80,22 @@ def has_image_suffix(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
+def format_named_by(path: Path) -> str | None:
+    """The name of the format that has its suffix."""
+    suffix = path.suffix.lower()
+    return next((name for name, kind in FORMATS.items() if suffix in kind.suffixes), None)
+
+
+def format_found_in(path: Path) -> str | None:
+    """The name of the format that its content shows."""
+    with suppress(BrokenImage), open_document(path) as document:
+        return document.format.name
+    return None
+
+
 def has_document_suffix(path: Path) -> bool:
     """Whether it is named like an image or a PDF."""
-    return any(path.suffix.lower() in kind.suffixes for kind in FORMATS.values())
+    return format_named_by(path) is not None
 
 
 def find_images(folder: str | os.PathLike[str], on_problem: OnProblem = warn_of) -> list[Path]:
@@ -91,13 +121,15 @@ class Inputs:
         images: Each image, and its path relative to the output folder.
         skipped: Files in the folders that are not named like images.
         problems: What cannot be read, and folders that gave nothing, each with a message.
-        roots: For each image that was found in a folder, the folder that the user named.
+        roots: For each file that was found in a folder, the folder that the user named.
+        others: Like ``images``, for the other files and the empty folders, if they are wanted.
     """
 
     images: dict[Path, Path] = field(default_factory=dict)
     skipped: list[Path] = field(default_factory=list)
     problems: dict[Path, str] = field(default_factory=dict)
     roots: dict[Path, Path] = field(default_factory=dict)
+    others: dict[Path, Path] = field(default_factory=dict)
 
     def folders_above(self, image: Path) -> list[Path]:
         """The folders that were searched on the way to an image."""
@@ -110,6 +142,17 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # `resolve` raises on a loop of links.
 
 
+def _holds_none(folder: Path) -> str:
+    return f"{folder} holds no {FORMAT_NAMES} files"
+
+
+def _outside(output_folder: Path | None, folder: Path, found: list[Path]) -> list[Path]:
+    """What was found in ``folder``, less the results of an earlier run."""
+    if output_folder is None or _real(folder).is_relative_to(results := _real(output_folder)):
+        return found
+    return [path for path in found if not (_real(path.parent) / path.name).is_relative_to(results)]
+
+
 def _images_in(folder: Path, output_folder: Path | None, inputs: Inputs) -> list[Path]:
     """The images under a folder. What else is found there is added to ``inputs``."""
     problems: dict[Path, str] = {}
@@ -118,9 +161,7 @@ def _images_in(folder: Path, output_folder: Path | None, inputs: Inputs) -> list
     except OSError as error:
         inputs.problems[folder] = f"{folder}: {str(error.strerror).lower()}"
         return []
-    if output_folder is not None and not _real(folder).is_relative_to(_real(output_folder)):
-        results = _real(output_folder)  # Those of an earlier run are not inputs.
-        files = [path for path in files if not _real(path.parent).is_relative_to(results)]
+    files = _outside(output_folder, folder, files)
     images: list[Path] = []
     earlier_problems = len(inputs.problems)
     for path in sorted(files):
@@ -129,8 +170,12 @@ def _images_in(folder: Path, output_folder: Path | None, inputs: Inputs) -> list
         else:
             (images if has_document_suffix(path) else inputs.skipped).append(path)
     if not images and len(inputs.problems) == earlier_problems:
-        inputs.problems[folder] = f"{folder} holds no {FORMAT_NAMES} files"
+        inputs.problems[folder] = _holds_none(folder)
     return images
+
+
+def _prefix(folder: Path, sources: Sequence[Path]) -> Path:
+    return Path(_real(folder).name if len(sources) > 1 else "")
 
 
 def gather_inputs(sources: Sequence[Path], output_folder: Path | None) -> Inputs:
@@ -141,9 +186,33 @@ def gather_inputs(sources: Sequence[Path], output_folder: Path | None) -> Inputs
         if not os.path.isdir(source):
             found.setdefault(source.absolute(), (source, Path(source.name)))
             continue
-        prefix = Path(_real(source).name if len(sources) > 1 else "")
+        prefix = _prefix(source, sources)
         for path in _images_in(source, output_folder, inputs):
             found.setdefault(path.absolute(), (path, prefix / path.relative_to(source)))
             inputs.roots.setdefault(path, source)
     inputs.images = dict(found.values())
     return inputs
+
+
+def gather_others(inputs: Inputs, sources: Sequence[Path], output_folder: Path) -> None:
+    """Add the rest of the library to ``inputs``, so that nothing is skipped any more."""
+
+    def unlisted(path: Path, cause: str) -> None:
+        if cause != NO_FILE:
+            inputs.problems.setdefault(path, f"{path}: {cause}")
+
+    inputs.skipped, images = [], {path.absolute() for path in inputs.images}
+    for source in sources:
+        if source.is_file() and not (has_document_suffix(source) or format_found_in(source)):
+            if source in inputs.images:  # A shell's pattern names sidecars too.
+                inputs.others[source] = inputs.images.pop(source)
+        elif source.is_dir():
+            if inputs.problems.get(source) == _holds_none(source):
+                del inputs.problems[source]
+            if source in inputs.problems:
+                continue
+            found = sorted(_walk(source, unlisted, _is_no_part_of_a_library, empty_folders=True))
+            for path in _outside(output_folder, source, found):
+                if path.absolute() not in images and path not in inputs.problems:
+                    inputs.others[path] = _prefix(source, sources) / path.relative_to(source)
+                    inputs.roots.setdefault(path, source)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,9 @@ from filelock import FileLock
 from affinet._cache import cache_folder
 
 _NO_LEDGER = OSError, RuntimeError  # The latter: there is no home folder, or the disk has no locks.
+_INSTANCE = "instance"
+
+Settings = Callable[[Path], str]
 
 
 class Version(NamedTuple):
@@ -70,11 +73,13 @@ class Ledger:
     Losing it costs only time, so nothing fails if it cannot be read or written.
 
     Args:
-        settings: A digest of the model and the options. Results of other settings are not done.
+        settings: Gives a digest of all that decides an input's result, apart from its content.
+            Results of other settings are not done.
+        in_place: Keep the lines of files that replace their inputs, apart from the others.
     """
 
-    def __init__(self, folder: Path, settings: str) -> None:
-        self._folder, self._settings = folder, settings
+    def __init__(self, folder: Path, settings: Settings, in_place: bool = False) -> None:
+        self._folder, self._settings, self._in_place = folder, settings, in_place
         self._entries: dict[str, list[_Entry]] = {}
         self._bytes_read = 0
 
@@ -82,7 +87,7 @@ class Ledger:
     def _path(self) -> Path:
         folder = cache_folder() / "straightened"
         folder.mkdir(0o700, parents=True, exist_ok=True)  # It holds the names of users' files.
-        return folder / _key(self._folder)
+        return folder / (_key(self._folder) + "-in-place" * self._in_place)
 
     def refresh(self) -> None:
         """Read the lines that any run has added since the last call."""
@@ -108,7 +113,7 @@ class Ledger:
         """The result of this file with these settings, if neither file has changed since."""
         for entry in reversed(self._entries.get(_key(source), [])):
             result = self._folder / entry.name
-            same = entry.settings == self._settings
+            same = entry.settings == self._settings(source)
             if same and entry.source.is_at(source) and entry.result.is_at(result):
                 return result
         return None
@@ -118,8 +123,18 @@ class Ledger:
         for entry in self._entries.get(_key(source), []):
             yield self._folder / entry.name, entry.result
 
-    def add(self, source: Path, read: Version, result: Path, written: Version) -> None:
-        entry = _Entry(self._settings, read, str(result.relative_to(self._folder)), written)
+    def instances_of(self, source: Path) -> Iterator[Path]:
+        """Those of its results that are one of several, and have not changed since."""
+        for entry in self._entries.get(_key(source), []):
+            if entry.settings == _INSTANCE and entry.result.is_at(self._folder / entry.name):
+                yield self._folder / entry.name
+
+    def add(
+        self, source: Path, read: Version, result: Path, written: Version, completes: bool = True
+    ) -> None:
+        """Record a result. Unless it ``completes`` the input, it is only one of its instances."""
+        settings = self._settings(source) if completes else _INSTANCE
+        entry = _Entry(settings, read, str(result.relative_to(self._folder)), written)
         # One short append, so that runs may share the file.
         with suppress(*_NO_LEDGER), self._path.open("ab") as file:
             file.write(f"\n{json.dumps([_key(source), *entry])}".encode())

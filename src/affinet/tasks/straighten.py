@@ -1,52 +1,74 @@
 """Straightening image files."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
-from dataclasses import replace
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing, nullcontext
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from affinet._progress import counting, note
-from affinet.canonical.base import BaseCanonicalizer, with_options
-from affinet.canonical.limits import Limits
-from affinet.canonical.options import LIMITS, OneOf
+from affinet._progress import counted, counting, note
+from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.options import OptionError
 from affinet.geometry.warp import as_size
-from affinet.io.finding import Inputs, gather_inputs
+from affinet.io.finding import format_named_by
 from affinet.io.output import OutputFolder
 from affinet.io.pixel_limit import MAX_PIXELS
-from affinet.store.replacing import check_folder
-from affinet.tasks.loading import load_canonicalizer
-from affinet.tasks.straightening.file import Failure, FileCorrector, PageResult
-from affinet.tasks.straightening.page import PageCorrector
-from affinet.tasks.straightening.run import in_order
+from affinet.tasks.review.page import Review
+from affinet.tasks.straightening.file import FileCorrector, Task
+from affinet.tasks.straightening.overrides import Overrides
+from affinet.tasks.straightening.places import Places
+from affinet.tasks.straightening.progress import progress_of
+from affinet.tasks.straightening.remote import FILES_AT_ONCE, Remote
+from affinet.tasks.straightening.results import Failure, PageResult, failure
+from affinet.tasks.straightening.run import Pool, in_order
+from affinet.tasks.straightening.selection import Selection
+from affinet.tasks.straightening.settings import Place, Settings
+from affinet.tasks.straightening.workers import Workers
 
-Place = str | os.PathLike[str]
+# Options that exclude each other, with the reason.
+_CONFLICTS = {
+    ("in_place", "out"): "the results go to one or the other",
+    ("in_place", "review"): "the reviewed files would be gone; review first, and then apply",
+    ("instances", "in_place"): "each part gets a file of its own",
+    ("instances", "apply"): "a correction is for a whole page",
+    ("instances", "review"): "a correction is for a whole page",
+}
 
 
 def straighten(
     sources: Place | Iterable[Place],
     out: Place | None = None,
     *,
-    model: Place | BaseCanonicalizer,
+    model: Place | BaseCanonicalizer = "text",
     size: int | Sequence[int] | None = None,
     shear: bool | None = None,
+    perspective: bool | None = None,
     tolerance: float | None = None,
     correct: str | None = None,
     canvas: str = "grow",
     min_confidence: float | None = None,
     max_angle: float | None = None,
+    max_skew: float | None = None,
     max_shear: float | None = None,
     max_zoom: float | None = None,
+    instances: bool = False,
+    max_overlap: float | None = None,
+    pages: str | int | Iterable[int] | None = None,
+    apply: Place | None = None,
+    review: Place | None = None,
+    in_place: bool = False,
+    copy_others: bool = False,
     keep_format: bool = False,
     turn_pixels: bool = False,
     overwrite: bool = False,
     skip_done: bool = False,
     jobs: int = 1,
+    executor: Executor | None = None,
     max_pixels: int | None = None,
     device: str | torch.device | None = None,
     on_file: Callable[[Sequence[PageResult | Failure]], object] | None = None,
@@ -58,11 +80,14 @@ def straighten(
     A file that fails does not stop the rest. An option left at ``None`` is the model's own.
 
     Args:
-        sources: A file or a folder, or several. Folders are searched at any depth.
-        out: The folder to write to. With ``None`` the poses are only estimated.
+        sources: A file or a folder, or several. Folders are searched at any depth, and the string
+            ``-`` is standard input.
+        out: The folder to write to. For one input it may be a file with an image's or a PDF's
+            suffix, or ``-`` for standard output. With ``None`` the poses are only estimated.
         model: A shipped name, a checkpoint file, or a canonicalizer, which is not changed.
         size: Of the output: one side, or (height, width).
         shear: For pages: correct shear as well as rotation.
+        perspective: For pages: correct the perspective of a photographed page.
         tolerance: For pages and photos: degrees that still count as straight.
         correct: For pages and photos: ``all``; ``skew``, the part of the rotation within 45
             degrees; or ``quarter-turns``, the rest. The default is ``all``, but ``quarter-turns``
@@ -72,8 +97,19 @@ def straighten(
         min_confidence: Leave a page alone if its confidence is lower. With 0, the best guess is
             always taken.
         max_angle: Leave a page alone if it needs a larger rotation, in degrees.
-        max_shear: The same for shear, in degrees.
+        max_skew: For pages and photos: correct no skew beyond so many degrees from a quarter turn.
+            Such a page still gets its quarter turn.
+        max_shear: Leave a page alone if it has a larger shear, in degrees.
         max_zoom: The same for a change of scale, up or down, as a factor.
+        instances: For a model of one reference: report and write every part in a frame.
+        max_overlap: The share of a part that may lie under a better one.
+        pages: The pages of each file to straighten, as ``"1-3,7,10-"`` or as numbers from 1. The
+            others are written as they are, and are not reported.
+        apply: A file of JSON lines, whose corrections replace the model's estimates. A line that
+            is malformed or matches no input raises ``ValueError`` before anything is written.
+        review: An HTML file to write, in which the pages can be viewed and corrected.
+        in_place: Replace each input that changes, unless it would lose data or its format.
+        copy_others: Copy the files that are not read to ``out`` as well.
         keep_format: Write each file in its own format, even where another would lose less.
         turn_pixels: For photos: rotate the pixels, by any angle. Otherwise a quarter turn only
             rewrites the file's orientation. Other models always rotate the pixels.
@@ -81,7 +117,10 @@ def straighten(
             taken gets a number.
         skip_done: Pass over the files whose result, with this model and these options, is in
             ``out`` already. They are not reported.
-        jobs: Files to do at once, each in a process. The results and their order are the same.
+        jobs: Processes that share the files, and the pages of a PDF. The results and their order
+            are the same. With ``executor`` it is the number of files under way, by default 64.
+        executor: Runs the work in place of those processes. Its workers need the files at the same
+            paths. Each loads a ``model`` that is named; one in memory is sent with every task.
         max_pixels: The most that a page may have; by default 80,000,000.
         on_file: Is called with each file's results as soon as it and those before it are done.
         quiet: Show no progress.
@@ -97,47 +136,100 @@ def straighten(
             f"sources must be paths of files or folders, got {type(strays[0]).__name__}; for "
             "images in memory, call the canonicalizer itself"
         )
+    if not isinstance(executor, Executor | None):
+        raise TypeError(
+            "executor must be a concurrent.futures.Executor, such as a Dask client's "
+            f"get_executor(), got {type(executor).__name__}"
+        )
     jobs = _counted("jobs", jobs)
     max_pixels = MAX_PIXELS if max_pixels is None else _counted("max_pixels", max_pixels)
     shape = None if size is None else as_size(size)
     if shape and shape[0] * shape[1] > max_pixels:
         raise ValueError(f"size {shape} is past the limit of {max_pixels:,} pixels (max_pixels)")
-    folder = None if out is None else Path(out)
-    if folder is not None:
-        check_folder(folder)
-    elif skip_done:
+    _check_together(out=out, in_place=in_place, review=review, apply=apply, instances=instances)
+    if max_overlap is not None and not instances:
+        raise OptionError("max_overlap is only for instances")
+    if skip_done and out is None and not in_place:
         raise ValueError("skip_done looks for results in the output folder, but out is None")
-    canon = _loaded(model, device, backbone)
-    OneOf(tuple(canon.canvases())).checked("canvas", canvas)
-    asked = _given(shear=shear, tolerance=tolerance, correct=correct, min_confidence=min_confidence)
-    # These two values ask for nothing special, so they suit a model that lacks the option.
-    for name, neutral in (("shear", False), ("correct", "all")):
-        if name not in canon.OPTIONS and asked.get(name) == neutral:
-            del asked[name]
-    if limits := _given(angle=max_angle, shear=max_shear, zoom=max_zoom):
-        limits = {name: LIMITS[name].checked(f"max_{name}", most) for name, most in limits.items()}
-        asked["limits"] = replace(canon.limits or Limits(), **limits)
-    options = canon.file_defaults(canvas, bool(turn_pixels)) | asked
-    turn_pixels = options.pop("turn_pixels", True)
-    canon = with_options(canon, **options)
-    pages = PageCorrector(canon, shape, canvas)
-    corrector = FileCorrector(pages, bool(keep_format), turn_pixels, max_pixels)
-
-    inputs = gather_inputs(list(map(Path, named)), folder)
-    output = None
-    if folder is not None:
-        output = OutputFolder(folder, inputs, corrector.digest(), overwrite, skip_done)
-    waiting = _waiting(inputs, output.done if output else set(), quiet)
+    places = Places(named, out, in_place)
+    places.check(copy_others=copy_others, instances=instances, is_remote=executor is not None)
+    settings = Settings(
+        model,
+        backbone,
+        device,
+        options={
+            "shear": shear,
+            "perspective": perspective,
+            "tolerance": tolerance,
+            "correct": correct,
+            "min_confidence": min_confidence,
+            "max_overlap": max_overlap,
+        },
+        limits={"angle": max_angle, "shear": max_shear, "zoom": max_zoom},
+        size=shape,
+        canvas=canvas,
+        max_skew=max_skew,
+        instances=bool(instances),
+        selection=Selection() if pages is None else Selection.of(pages),
+        keep_format=bool(keep_format) or places.to_stream,
+        turn_pixels=bool(turn_pixels),
+        format=places.format,
+        in_place=bool(in_place),
+        max_pixels=max_pixels,
+        previews=review is not None,
+    )
+    corrector = settings.corrector()
+    digest = corrector.digest()
     results: list[PageResult | Failure] = []
-    with (
-        counting("Straightening", len(waiting), quiet) as advance,
-        closing(in_order(corrector, waiting, inputs.problems, output, jobs)) as files,
-    ):
-        for found in files:
-            results += found
+
+    with ExitStack() as stack:
+        page = stack.enter_context(Review(Path(review), canvas, max_skew)) if review else None
+
+        def report(found: Sequence[PageResult | Failure]) -> None:
+            results.extend(found)
+            if page is not None and isinstance(found[0], Failure):
+                page.add_failure(found[0])
             if on_file is not None:
                 on_file(found)
-            advance(1)
+
+        inputs, names = stack.enter_context(places.gathered(copy_others))
+        given = Overrides(Path(apply) if apply else None, names)
+
+        def settings_of(source: Path) -> str:
+            return digest + given.digest(source)
+
+        output = places.destination(inputs, settings_of, overwrite, skip_done, given)
+        done = output.done if output else set()
+        _note_skipped(inputs.skipped, sorted(done), quiet)
+        waiting = [source for source in inputs.images if source not in done]
+        given.check(waiting, max_pixels, quiet)
+        for path, problem in inputs.problems.items():
+            report([Failure(str(path), problem)])
+
+        if executor is None:
+            pool, jobs = _workers(corrector, waiting, jobs)
+        else:
+            pool, jobs = Remote(executor, settings, digest), FILES_AT_ONCE if jobs == 1 else jobs
+        tasks = (
+            Task(x, names[x], output.draft(x) if output else None, given.of(x)) for x in waiting
+        )
+        with (
+            closing(pool) if pool else nullcontext(),
+            progress_of(len(waiting), quiet) as progress,
+            closing(in_order(corrector, tasks, output, pool, jobs, progress.pages)) as files,
+        ):
+            for task, found in files:
+                if isinstance(found, Failure):
+                    report([found.renamed(task.name)])
+                else:
+                    if page is not None:
+                        page.add(task, found, inputs.folders_above(task.source))
+                    report([plan.result for plan in found.plans])
+                progress.file(task.source)
+        if page is not None:
+            page.write(quiet)
+        if copy_others and isinstance(output, OutputFolder):
+            _copy_others(list(inputs.others), output, report, quiet)
     return results
 
 
@@ -149,33 +241,41 @@ def _counted(name: str, value: Any) -> int:
     return int(value)
 
 
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+def _check_together(**options: object) -> None:
+    for (first, second), cause in _CONFLICTS.items():
+        if all(
+            options[name] is not None and options[name] is not False for name in (first, second)
+        ):
+            other = "-o" if second == "out" else f"--{second.replace('_', '-')}"
+            raise OptionError(f"{first} cannot be used with {other}: {cause}")
 
 
-def _loaded(
-    model: Any, device: str | torch.device | None, backbone: Place | None
-) -> BaseCanonicalizer:
-    if isinstance(model, str | os.PathLike):
-        return load_canonicalizer(os.fspath(model), backbone).to(device)
-    if backbone is not None:
-        raise ValueError("this model is loaded already; give backbone to affinet.load")
-    if not isinstance(model, BaseCanonicalizer):
-        raise TypeError(
-            f"model must be a name such as 'text', a file or a canonicalizer, got "
-            f"{type(model).__name__}"
-        )
-    if device is None and not any(part.training for part in model.modules()):
-        return model
-    return copy.deepcopy(model).to(device).eval()
+def _workers(corrector: FileCorrector, waiting: list[Path], jobs: int) -> tuple[Pool | None, int]:
+    """Only a PDF can keep more than one job busy."""
+    if "PDF" not in map(format_named_by, waiting):
+        jobs = max(1, min(jobs, len(waiting)))
+    return Workers(partial(_step, corrector), jobs) if jobs > 1 else None, jobs
 
 
-def _waiting(inputs: Inputs, done: set[Path], quiet: bool) -> list[Path]:
-    """What is to be reported on, after a word on what is not."""
-    for files, why in (inputs.skipped, "of other kinds"), (sorted(done), "already done"):
+def _step(corrector: FileCorrector, step: Callable[..., Any], *arguments: object) -> Any:
+    return step(corrector, *arguments)
+
+
+def _note_skipped(of_other_kinds: list[Path], done: list[Path], quiet: bool) -> None:
+    for files, why in (of_other_kinds, "of other kinds"), (done, "already done"):
         if files:
-            count = f"{len(files):,} file" + "s" * (len(files) > 1)
-            note(f"Skipping {count} {why}, such as {files[0]}", quiet)
-    return list(
-        dict.fromkeys(path for path in (*inputs.problems, *inputs.images) if path not in done)
-    )
+            note(f"Skipping {counted(len(files), 'file')} {why}, such as {files[0]}", quiet)
+
+
+def _copy_others(
+    others: list[Path], output: OutputFolder, report: Callable[[list[Failure]], object], quiet: bool
+) -> None:
+    copied = 0
+    with counting("Copying", len(others), quiet) as advance:
+        for source in others:
+            try:
+                copied += output.copy(source)
+            except OSError as error:
+                report([failure(source, error)])
+            advance(1)
+    note(f"Copied {counted(copied, 'other file')}", quiet or not copied)

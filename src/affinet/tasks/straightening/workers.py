@@ -79,14 +79,17 @@ class Workers:
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise _not_importable(error) from error
         threads = str(max(1, torch.get_num_threads() // count))
-        names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
-        self._environment = os.environ | dict.fromkeys(names, threads)
+        names = (f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS"))
+        self._environment = os.environ | dict.fromkeys((*names, "OPENCV_FOR_THREADS_NUM"), threads)
         self._threads, self._lock, self._closed = ThreadPoolExecutor(count), threading.Lock(), False
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def submit(self, *arguments: object) -> Future:
         """The future raises :class:`WorkerDied` if this call was the last of its process."""
         return self._threads.submit(self._call, arguments)
+
+    def result(self, future: Future) -> Any:
+        return future.result()
 
     def close(self) -> None:
         """Stop at once, whatever is under way."""

@@ -3,9 +3,24 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from affinet.io.correction import Correction
+import numpy as np
+
+from affinet.io.correction import Correction, normalised
 from affinet.io.formats.base import Format
 from affinet.io.picture import Picture
+
+# The key of a page's options that is true unless the page is a single photo.
+ONLY_AFFINE = "only affine"
+
+
+def nearest_affine(correction: Correction) -> Correction:
+    """The one that agrees with a homography around the middle of the result."""
+    if correction.is_affine:
+        return correction
+    matrix, linear = normalised(correction.matrix, correction.size)
+    middle = (np.array(correction.size[::-1]) - 1) / 2
+    offset = middle - linear @ np.linalg.solve(matrix, [*middle, 1])[:2]
+    return correction._replace(matrix=np.vstack([np.c_[linear, offset], [0, 0, 1]]))
 
 
 class Pdf(Format):
@@ -20,6 +35,11 @@ class Pdf(Format):
         from affinet.io.formats.pdf.rendering import rendered_pages
 
         return rendered_pages(file, number)
+
+    def count_pages(self, file: IO[bytes]) -> int:
+        from affinet.io.formats.pdf.rendering import count_pages
+
+        return count_pages(file)
 
     def check_rewritable(self, file: IO[bytes]) -> None:
         from affinet.io.formats.pdf.opening import check_rewritable

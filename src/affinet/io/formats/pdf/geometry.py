@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pikepdf import Array, Matrix, Rectangle, String
 
 from affinet.io.correction import Correction
+from affinet.io.formats.pdf import nearest_affine
 
 
 def number(value: Any) -> float | None:
@@ -107,8 +108,11 @@ class Move(NamedTuple):
 
 
 def plan(before: Frame, pixels: tuple[int, int], correction: Correction) -> Move:
-    """The move that ``correction`` describes, for a page that was rendered at (height, width)."""
-    (a, c, e), (b, d, f) = correction.matrix[:2].tolist()
+    """The move that ``correction`` describes, for a page that was rendered at (height, width).
+
+    For a homography it is the nearest affine one, which bookmarks and boxes follow.
+    """
+    (a, c, e), (b, d, f) = nearest_affine(correction).matrix[:2].tolist()
     height, width = before.shown_size
     pixel = max(height, width) / max(pixels)
     rotate = (before.rotate + 90 * round(math.degrees(math.atan2(b - c, a + d)) / 90)) % 360
@@ -129,4 +133,5 @@ def plan(before: Frame, pixels: tuple[int, int], correction: Correction) -> Move
 
     rotates = max(abs(matrix.a - 1), abs(matrix.b), abs(matrix.c), abs(matrix.d - 1)) > 1e-6
     shifts = rotates or max(abs(matrix.e), abs(matrix.f)) > pixel or box is not before.box
+    shifts |= not correction.is_affine
     return Move(before, after, matrix if shifts else Matrix(), shifts)

@@ -2,16 +2,17 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import IO, TypeVar
 
-import numpy as np
 import pypdfium2 as pdfium
 
-from affinet.io.formats.pdf import geometry
+from affinet.io.correction import Correction
+from affinet.io.formats.pdf import ONLY_AFFINE, geometry
 from affinet.io.formats.pdf.opening import check_intact, damaged, opened
-from affinet.io.formats.pdf.survey import Survey, drawn, survey
+from affinet.io.formats.pdf.photos import Photo, corrected_photo, single_photo
+from affinet.io.formats.pdf.survey import Survey, drawn, survey, without_needless_colour
 from affinet.io.formats.pdf.typeset import typeset_turns
 from affinet.io.picture import Picture
 
@@ -72,14 +73,13 @@ def _visit(
 
 
 def _render(page: pdfium.PdfPage, found: Survey) -> Picture:
-    samples = drawn(page, *found.pixels)
-    strips = np.array_split(samples, 16)  # The first with any colour ends the search.
-    grey = all((s[..., 0] == s[..., 1]).all() and (s[..., 1] == s[..., 2]).all() for s in strips)
+    samples = without_needless_colour(drawn(page, *found.pixels))
     return Picture(
-        samples[..., :1].copy() if grey else samples,
-        "L" if grey else "RGB",
+        samples,
+        "L" if samples.shape[2] == 1 else "RGB",
         "PDF",
         dpi=(found.dpi, found.dpi),
+        options={ONLY_AFFINE: single_photo(page, found.frame) is None},
         typeset_turns=typeset_turns(page, found.frame),
     )
 
@@ -91,9 +91,24 @@ def rendered_pages(file: IO[bytes], number: int) -> Iterator[tuple[int, Picture]
     yield from enumerate(_visit(file, units, range(first - 1, len(units)), _render), first)
 
 
+def count_pages(file: IO[bytes]) -> int:
+    return len(_units(file))
+
+
 def surveys(file: IO[bytes], indices: Sequence[int]) -> Iterator[Survey]:
     """How some pages are rendered, without rendering them."""
     return _visit(file, _units(file), indices, lambda _, found: found)
+
+
+def corrected_photos(file: IO[bytes], corrections: Mapping[int, Correction]) -> Iterator[Photo]:
+    """For pages that are single photos, given by their indices."""
+    remaining = iter(corrections.values())
+    return _visit(
+        file,
+        _units(file),
+        list(corrections),
+        lambda page, found: corrected_photo(page, found, next(remaining)),
+    )
 
 
 def typeset_turns_of(file: IO[bytes], indices: Sequence[int]) -> Iterator[int | None]:

@@ -1,4 +1,4 @@
-"""Saving a PDF with a matrix around what each page draws, and every image stream as it was."""
+"""Saving a PDF with a matrix around what each page draws. Only perspective changes an image."""
 
 import warnings
 import zlib
@@ -27,8 +27,10 @@ from affinet.io.formats.pdf.opening import (
     reachable,
     remove_usage_rights,
 )
+from affinet.io.formats.pdf.photos import show_only
 from affinet.io.formats.pdf.references import move_references
-from affinet.io.formats.pdf.rendering import surveys
+from affinet.io.formats.pdf.rendering import corrected_photos, surveys
+from affinet.io.metadata import Dropped
 
 _NEVER_DECODED = ("/DCTDecode", "/JPXDecode", "/JBIG2Decode", "/CCITTFaxDecode")
 
@@ -159,8 +161,11 @@ def rewrite(
         index: plan(found.frame, found.pixels, wanted[index])
         for index, found in zip(wanted, surveys(source, list(wanted)), strict=True)
     }
+    slanted = {index: one for index, one in wanted.items() if not one.is_affine}
+    photos = dict(zip(slanted, corrected_photos(source, slanted), strict=True)) if slanted else {}
     with opened(source) as pdf:
         dropped = ["usage rights"] if remove_usage_rights(pdf) else []
+        dropped += [Dropped.COLOUR_SPACE] * any(not one.keeps_colours for one in photos.values())
         check_may_change(pdf, only_rotate=not any(move.shifts for move in moves.values()))
         pages = list(pdf.pages)
         move_references(pdf, {pages[index].obj.objgen: move for index, move in moves.items()})
@@ -171,9 +176,12 @@ def rewrite(
             page = pages[index]
             if after.rotate != before.rotate:
                 page.obj.Rotate = after.rotate
-            if shifts:
+            if index in photos:
+                show_only(pdf, page, photos[index], after)
+            elif shifts:
                 _move_content(pdf, page, matrix, before.box, ends)
                 move_annotations(pdf, page.obj, matrix, before.box)
+            if shifts:
                 _move_boxes(page.obj, matrix, before.box, after.box)
         pdf.get_warnings()  # Those of untidy content, which is copied as it is.
         pdf.save(

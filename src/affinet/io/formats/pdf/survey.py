@@ -85,3 +85,10 @@ def drawn(page: pdfium.PdfPage, height: int, width: int, annotations: bool = Tru
         flags = raw.FPDF_REVERSE_BYTE_ORDER | (raw.FPDF_ANNOT if annotations else 0)
         raw.FPDF_RenderPageBitmap(bitmap, page, 0, 0, width, height, 0, flags)
     return samples
+
+
+def without_needless_colour(samples: np.ndarray) -> np.ndarray:
+    """RGB samples, as one channel if they are all grey."""
+    strips = np.array_split(samples, 16)  # The first with any colour ends the search.
+    grey = all((s[..., 0] == s[..., 1]).all() and (s[..., 1] == s[..., 2]).all() for s in strips)
+    return samples[..., :1].copy() if grey else samples

@@ -1,0 +1,1 @@
+"""The page that ``--review`` writes, on which a person checks and corrects the results."""
