@@ -6,7 +6,7 @@
     classify  top-1 of a classifier at any angle, beside two rivals; FOLDER is Imagenette's `val`
     detect    DETR's boxes on turned photos, against its own on upright ones
     strange   noise, which must stay at chance, and pictures that are no photos
-    time      `straighten --turn-pixels` on 12-megapixel JPEGs, enlarged from FOLDER
+    rounding  quarter turns: what changes if the first look is in float32 and not bfloat16?
 
 With --work, the backbone's features are kept there, so a run resumes and a second one is quick.
 """
@@ -16,8 +16,7 @@ import hashlib
 import tempfile
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
-from time import perf_counter
+from unittest import mock
 
 import numpy as np
 import torch
@@ -27,7 +26,7 @@ from torch import Tensor
 
 import affinet as an
 from affinet.data import ImageFolder, sample_digits
-from affinet.photos.backbone import central_square, disc, turned
+from affinet.photos.backbone import Backbone, central_square, disc, features_of, turned
 from affinet.tasks.loading import load_classifier
 
 # ImageNet's numbers for Imagenette's folders, in their sorted order.
@@ -38,11 +37,12 @@ def remembering(module: torch.nn.Module, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     compute = module.forward
 
-    def forward(pictures: Tensor, shown: Tensor | float = 1.0) -> Tensor:
-        path = folder / hashlib.sha256((pictures * shown).numpy().tobytes()).hexdigest()
+    def forward(pictures: Tensor, shown: Tensor | float = 1.0, rough: bool = False) -> Tensor:
+        digest = hashlib.sha256((pictures * shown).numpy().tobytes()).hexdigest()
+        path = folder / (digest + "-rough" * rough)
         if path.exists():
             return torch.from_numpy(np.load(path))
-        found = compute(pictures, shown)
+        found = compute(pictures, shown, rough)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
             np.save(file, found.numpy())
         Path(file.name).replace(path)
@@ -250,28 +250,29 @@ def strange(canon: an.Canonicalizer, options: argparse.Namespace, side: int = 22
     table(["Upright pictures", "Count", "Sure, and right", "Sure, and turned"], rows)
 
 
-def time(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, f"{index}.jpg") for index in range(options.count)]
-        for file, photo in zip(files, chosen(options), strict=True):
-            large = torch.nn.functional.interpolate(photo[None], (3000, 4000), mode="bicubic")[0]
-            large = (255 * large + 4 * torch.randn(3000, 4000)).clamp(0, 255).byte()
-            Image.fromarray(large.permute(2, 1, 0).flip(0).numpy()).save(file, quality=92)
-        print(f"{median(file.stat().st_size for file in files) / 1e6:.1f} MB a file")
-        for correct in ("quarter-turns", "all"):
-            seconds = []
-            for file in files:
-                start = perf_counter()
-                settings = {"correct": correct, "keep_format": True, "turn_pixels": True}
-                an.straighten(file, Path(scratch, correct), model=canon, **settings)
-                seconds.append(perf_counter() - start)
-            print(f"{correct}: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
+def rounding(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
+    canon.correct, changes, gaps = "quarter-turns", 0, []
+    remembering(canon.backbone, Path((scratch := tempfile.TemporaryDirectory()).name))
+    with scratch:
+        for index, photo in enumerate(chosen(options)):
+            photo = photo.rot90(index % 4, (1, 2))
+            rough = canon.estimate(photo)
+            with mock.patch("affinet.photos.canonicalizer.features_of", exact_features):
+                exact = canon.estimate(photo)
+            sure = [bool(one.confidence >= canon.file_confidence) for one in (rough, exact)]
+            changes += bool(rough.angle != exact.angle) or sure[0] != sure[1]
+            gaps.append(float((rough.confidence - exact.confidence).abs()))
+    print(f"{changes} of {len(gaps)} decisions differ; confidences by up to {max(gaps):.4f}")
+
+
+def exact_features(backbone: Backbone, pictures: Tensor, *, round: bool, rough: bool) -> Tensor:
+    return features_of(backbone, pictures, round=round)
 
 
 if __name__ == "__main__":
     parts = {
         part.__name__.removesuffix("_files"): part
-        for part in (upright_files, sideways_files, library, classify, detect, strange, time)
+        for part in (upright_files, sideways_files, library, classify, detect, strange, rounding)
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

@@ -1,5 +1,6 @@
 """A frozen, pretrained image model and its inputs. Checkpoints store only its name and hashes."""
 
+import copy
 import hashlib
 import inspect
 import json
@@ -148,12 +149,19 @@ class Backbone(ExternalWeights):
         return _fixed_side(self.open(device).model.config) or self.side * 3 // 2
 
     @torch.no_grad()
-    def forward(self, pictures: Tensor, shown: Tensor | float = 1.0) -> Tensor:
-        """Map ``(N, 3, side, side)`` in [0, 1], masked by ``shown``, to ``(N, F)`` features."""
+    def forward(self, pictures: Tensor, shown: Tensor | float = 1.0, rough: bool = False) -> Tensor:
+        """Map ``(N, 3, side, side)`` in [0, 1], masked by ``shown``, to ``(N, F)`` features.
+
+        Args:
+            rough: Compute in bfloat16 on a processor that has it, which takes half the time.
+        """
         model, mean, std, *_ = self.open(pictures.device)
+        dtype = torch.float32
+        if rough and pictures.is_cpu and has_bfloat16():
+            model, dtype = _in_bfloat16(model), torch.bfloat16
         stretches = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         states = model(
-            pixel_values=((pictures - mean) / std * shown).float(),
+            pixel_values=((pictures - mean) / std * shown).to(dtype),
             output_hidden_states=True,
             **({"interpolate_pos_encoding": True} if stretches else {}),
         ).hidden_states
@@ -162,6 +170,20 @@ class Backbone(ExternalWeights):
 
     def extra_repr(self) -> str:
         return f"{self.name}, side={self.side}"
+
+
+def has_bfloat16() -> bool:
+    """Whether the processor does. Emulated, it is far slower than float32."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
+
+
+@lru_cache(maxsize=4)
+def _in_bfloat16(model: Any) -> Any:
+    with torch.inference_mode(False):
+        twin = copy.deepcopy(model).bfloat16()
+    if hasattr(twin, "set_attn_implementation"):  # The fused kernel is slower on so few tokens.
+        twin.set_attn_implementation("eager")
+    return twin
 
 
 def _pooled(state: Tensor) -> Tensor:
@@ -322,11 +344,13 @@ def disc(side: int, like: Tensor) -> Tensor:
     return (side / 2 - torch.hypot(places[:, None], places)).clamp(0, 1)
 
 
-def features_of(backbone: Backbone, pictures: Tensor, *, round: bool) -> Tensor:
+def features_of(
+    backbone: Backbone, pictures: Tensor, *, round: bool, rough: bool = False
+) -> Tensor:
     """Return ``(B, 4, F)`` features at 0, 90, 180 and 270 degrees counter-clockwise.
 
     If ``round`` is set, the backbone sees only the inscribed disc.
     """
     turns = torch.stack([pictures.rot90(k, (2, 3)) for k in range(4)], 1).flatten(0, 1)
     shown = disc(backbone.side, pictures) if round else 1.0
-    return backbone(turns, shown).unflatten(0, (-1, 4))
+    return backbone(turns, shown, rough).unflatten(0, (-1, 4))

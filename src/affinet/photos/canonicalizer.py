@@ -142,13 +142,21 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         second = look(turned(square, square.new_tensor([-tilt]), side).flip(-1))
         return (first + _mirrored(second).roll(tilt)).cpu() / 2, edges.cpu()
 
-    def frame_scores(self, image: Tensor) -> Tensor:
-        """The head's for one image, before trust. Only those of quarter turns mean anything."""
+    def frame_scores(self, image: Tensor, small: Tensor | None = None) -> Tensor:
+        """The head's for one image, before trust. Only those of quarter turns mean anything.
 
-        def look(frame: Tensor) -> Tensor:
-            return self.network(features_of(self.backbone, frame, round=False))[0].cpu()
+        Args:
+            small: Its frame at the backbone's size, if that is at hand.
+        """
 
-        first = look(central_square(image, WIDEST, self.backbone.side))
+        def look(frame: Tensor, rough: bool = False) -> Tensor:
+            return self.network(features_of(self.backbone, frame, round=False, rough=rough))[
+                0
+            ].cpu()
+
+        small = central_square(image, WIDEST, self.backbone.side) if small is None else small
+        # The first look counts only if it leaves no doubt, so it need not be precise.
+        first = look(small, rough=True)
         if first[::90].softmax(0).max() > _BEYOND_DOUBT:
             return first
         # Alone, the closer look is right more often than when the first is averaged in.
@@ -162,7 +170,7 @@ class PhotoCanonicalizer(BaseCanonicalizer):
             return [_NOTHING] * count
         for_discs, for_frames = self.network.trust.tolist()
         if whole:
-            return quarter_peaks(for_frames * self.frame_scores(image), count)
+            return quarter_peaks(for_frames * self.frame_scores(image, small), count)
         scores, edges = self.disc_scores(small)
         return peaks_of(for_discs * scores + edges, count, 90 if self.correct == "skew" else 360)
 

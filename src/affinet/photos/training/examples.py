@@ -11,7 +11,14 @@ from torch import Tensor
 
 from affinet._progress import note, progress_bar
 from affinet.data.source import ImageSource
-from affinet.photos.backbone import WIDEST, Backbone, central_square, features_of, turned
+from affinet.photos.backbone import (
+    WIDEST,
+    Backbone,
+    central_square,
+    features_of,
+    has_bfloat16,
+    turned,
+)
 from affinet.photos.head import edge_directions
 from affinet.store.checkpoint import write_checkpoint
 from affinet.training.run import Run
@@ -32,8 +39,8 @@ class Examples(NamedTuple):
 
 
 def halved_where_quicker(device: torch.device) -> torch.autocast:
-    """bfloat16, whose rounding is small beside a crop's effect. Emulated, it is far slower."""
-    native = device.type == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16", False)
+    """bfloat16, whose rounding is small beside a crop's effect."""
+    native = device.type == "cuda" or has_bfloat16()
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
