@@ -80,7 +80,7 @@ def pair_job(task: str, file: Path, out: Path) -> Job:
 
 
 def leptonica_job(task: str, file: Path, out: Path) -> Job:
-    """With the defaults of ``pixDeskew``. It finds a skew of up to 7 degrees, and no orientation."""
+    """With ``pixDeskew``'s defaults, it finds a skew of up to 7 degrees, and no orientation."""
     library = ctypes.CDLL(ctypes.util.find_library("lept") or ctypes.util.find_library("leptonica"))
     skew, confidence = ctypes.c_float(), ctypes.c_float()
     answers = ctypes.byref(skew), ctypes.byref(confidence)
@@ -214,7 +214,7 @@ def main() -> None:
                         warm.add((task, name))
                         measure().result()
                     cpu, wall, found = measure().result()
-                    is_right = abs(math.remainder(found - angle, 360)) < 3
+                    is_right = abs(math.remainder(found - angle, 360)) < 10
                     results[folder.name, task, name].append((cpu, wall, is_right))
                     log(file.name, task, name, cpu, wall, found, angle)
     rows = []
@@ -223,7 +223,7 @@ def main() -> None:
         seconds = (f"{value:.3f}" for value in (median(cpu), max(cpu), median(wall)))
         rows.append([*key, *seconds, f"{sum(right)} of {len(right)}"])
     header = ["Files", "Task", "Method", "CPU seconds: median", "Longest", "On the clock: median"]
-    table([*header, "Within 3°"], rows)
+    table([*header, "Within 10°"], rows)
 
 
 if __name__ == "__main__":

@@ -58,11 +58,12 @@ def main() -> None:
     with ProcessPoolExecutor(1, spawn, use_installation, (options.against,)) as other:
         for folder, shown in sets:
             paths, alike, gaps = find_images(folder), 0, []
-            for path, (angle, page) in ((path, trial) for path in paths for trial in shown(path)):
+            trials = ((path.name, *trial) for path in paths for trial in shown(path))
+            for name, angle, page in trials:
                 ours, theirs = decision_on(page), other.submit(decision_on, page).result()
                 gaps.append(max(abs(wrapped(ours[i] - theirs[i])) for i in (0, 1)))
                 alike += ours[2:] == theirs[2:] and gaps[-1] < 1
-                log(path.name, angle, gaps[-1], *ours, *theirs)
+                log(name, angle, gaps[-1], *ours, *theirs)
             near = sum(gap < 0.01 for gap in gaps)
             rows.append([folder.name, len(paths), len(gaps), alike, near, f"{max(gaps):.4f}°"])
     table(["Set", "Pages", "Trials", "Same decision", "Within 0.01°", "Largest gap"], rows)

@@ -5,7 +5,6 @@ Needs `pip install jdeskew`, and Debian's tesseract-ocr and tesseract-ocr-osd.
     angles   right way up, and angle error, on scans and rendered pages
     ocr      Tesseract's character accuracy after straightening
     alone    straight, blank and picture-only pages that are wrongly changed
-    time     one A4 page at 300 dpi; run it on an idle machine
 """
 
 import argparse
@@ -15,7 +14,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -240,27 +238,8 @@ def alone(canon: an.Canonicalizer, fonts: Fonts, _: Path | None, count: int) -> 
     table(["Pages", "Wrongly changed"], rows)
 
 
-def timing(canon: an.Canonicalizer, fonts: Fonts, *_: object) -> None:
-    """From a decoded page, 3 degrees off upside down, to its angle."""
-    page = render_page("prose", 300, fonts).image.convert("L")
-    page = page.rotate(183, BICUBIC, fillcolor=paper_of(page))
-    rows = []
-    for method, estimate, runs in (
-        ("`text`", lambda x: our_angle(canon, x), 15),
-        (PAIR, pair_angle, 3),
-    ):
-        estimate(page)
-        seconds = []
-        for _run in range(runs):
-            start = time.perf_counter()
-            angle = estimate(page)
-            seconds.append(time.perf_counter() - start)
-        rows.append([method, f"{median(seconds):.2f}", runs, f"{angle % 360:.2f}°"])
-    table([f"On {torch.get_num_threads()} threads", "Median seconds", "Runs", "Answer"], rows)
-
-
 def main() -> None:
-    modes = {"angles": angles, "ocr": ocr, "alone": alone, "time": timing}
+    modes = {"angles": angles, "ocr": ocr, "alone": alone}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -270,8 +249,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=5)
     parser.add_argument("--model", default="text")
     arguments = parser.parse_args()
-    if arguments.mode != "time":
-        os.environ["OMP_THREAD_LIMIT"] = "1"  # Tesseract's threads cost more than they save.
+    os.environ["OMP_THREAD_LIMIT"] = "1"  # Tesseract's threads cost more than they save.
     fonts = Fonts(sorted(arguments.fonts.iterdir()) if arguments.fonts else ())
     modes[arguments.mode](an.load(arguments.model), fonts, arguments.scans, arguments.count)
 

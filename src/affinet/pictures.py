@@ -16,7 +16,8 @@ from affinet.io.exif import as_dpi
 from affinet.io.picture import Picture
 from affinet.io.pixel_limit import pixel_limit
 from affinet.io.reading import open_document
-from affinet.io.resampling import contiguous, rearranged, resampled
+from affinet.io.rearranging import contiguous, rearranged
+from affinet.io.resampling import resampled
 
 _MOST_GROWTH = 4  # A page doubles at 45 degrees; a long strip has no bound.
 _SAME_SCALE = 1e-4  # A scale as near to 1 as this differs from it by rounding.
@@ -31,6 +32,10 @@ def to_tensor(picture: Picture, shrink: int = 1) -> Tensor:
     """
     height, width = (-(-side // shrink) for side in picture.size)
     planes = np.empty((1 if picture.mode.startswith("L") else 3, height, width), np.float32)
+    if picture.is_plain and shrink == 1:
+        for plane, channel in zip(planes, picture.samples.transpose(2, 0, 1), strict=True):
+            np.divide(channel, np.float32(255), out=plane)
+        return torch.from_numpy(planes)
     rows = max(1, _PIXELS_AT_ONCE // width)  # Strips keep a large scan's temporaries small.
     for top in range(0, height, rows):
         strip = picture.appearance(picture.samples[top * shrink : (top + rows) * shrink])
@@ -46,8 +51,7 @@ def to_bytes(picture: Picture) -> Tensor | None:
 
     The tensor may share the picture's memory, so it must not be changed.
     """
-    is_plain = picture.mode in ("L", "RGB") and picture.no_data is None
-    if not is_plain or picture.samples.dtype != np.uint8:
+    if not picture.is_plain:
         return None
     return torch.from_numpy(np.require(contiguous(picture.samples), None, "W")).permute(2, 0, 1)
 
@@ -118,11 +122,12 @@ def warp_picture(
         if picture.no_data is not None:
             return _resampled_with_gaps(samples, picture, matrix, size, fill)
         conversions = partial(_to_planes, picture=layer), partial(_to_samples, picture=layer)
-        return resampled(samples, matrix, size, fill, conversions, are_linear=not layer.has_alpha)
+        facts = {"are_linear": not layer.has_alpha, "subsampled": layer.subsampled}
+        return resampled(samples, matrix, size, fill, conversions, **facts)
 
     placement = picture.metadata.placement.warped(matrix, picture.size)
     result = picture.moved(warped, placement, sideways=is_sideways(linear, picture.aspect))
-    return replace(result, dpi=_scaled_dpi(result.dpi, linear))
+    return replace(result, dpi=_scaled_dpi(result.dpi, linear), subsampled=False)
 
 
 def _resampled_with_gaps(
@@ -162,10 +167,17 @@ def corrected(page: Picture, correction: Correction | None) -> Picture:
             f"straightened it would be {width:,} x {height:,}, past the limit of "
             f"{most:,} pixels; give a smaller size, or raise --max-pixels"
         )
+    if correction.quarter_turns(page.size) and not (rows or columns):  # No background shows.
+        return warp_picture(page, matrix, (height, width), page.samples[0, 0])
     result = warp_picture(page, matrix, (height, width), background := page.sample_like(fill))
-    for planes, value in (result.samples, background), (result.extra_bands, 0):
-        if planes is not None:
-            blank = value if page.no_data is None else page.no_data
-            planes[:rows] = planes[height - rows :] = blank
-            planes[:, :columns] = planes[:, width - columns :] = blank
-    return result
+    if not (rows or columns):
+        return result
+
+    def framed(samples: np.ndarray) -> np.ndarray:
+        value = background if samples is result.samples else 0
+        planes = np.full_like(samples, value if page.no_data is None else page.no_data, order="C")
+        inner = np.s_[rows : height - rows, columns : width - columns]
+        planes[inner] = samples[inner]
+        return planes
+
+    return result.moved(framed, result.metadata.placement, sideways=False)

@@ -1,11 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from affinet.geometry.warp import warp
 from affinet.io import resampling, xmp
 from affinet.io.correction import Correction
 from affinet.io.picture import Picture
+from affinet.io.reading import read_picture
+from affinet.io.rearranging import contiguous
 from affinet.pictures import corrected, warp_picture
 
 OBLIQUE = np.array([[0.96, 0.28, -3.3], [-0.28, 0.96, 12.1], [0, 0, 1]])
@@ -126,3 +131,49 @@ def test_perspective_is_never_taken_for_a_quarter_turn():
     assert slanted.quarter_turns((30, 50)) is None
     assert not slanted.is_lossless
     assert not slanted.is_affine
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [(np.uint8, 1), (np.uint8, 3), (np.uint8, 5), (np.float32, 3)]
+)
+@pytest.mark.parametrize("size", [(70, 131), (1, 5), (65, 1)])
+def test_an_oriented_view_is_copied_exactly(orientation, dtype, channels, size):
+    samples = np.random.default_rng(0).integers(0, 255, (*size, channels)).astype(dtype)
+    view = Picture(samples, "L", "TIFF").oriented(orientation).samples
+    for part in view, view[::2], view[..., :1]:
+        assert contiguous(part).flags.c_contiguous
+        np.testing.assert_array_equal(contiguous(part), part)
+
+
+@pytest.mark.parametrize("zoom", [1, 3.5])
+def test_skipping_blank_paper_changes_nothing(monkeypatch, zoom):
+    samples = np.full((90, 120, 3), 200, np.uint8)
+    samples[[10, 50, 89], [100, 31, 0]] = (0, 255, 90)
+    arguments = Picture(samples, "RGB", "PNG"), np.diag([zoom, zoom, 1]) @ OBLIQUE, (400, 500)
+    monkeypatch.setattr(resampling, "_TILE_REACH", 48)
+    found = warp_picture(*arguments, samples[0, 0]).samples
+    monkeypatch.setattr(resampling, "_marked", lambda *given: given[-1][:2])
+    np.testing.assert_allclose(found, warp_picture(*arguments, samples[0, 0]).samples, atol=1)
+
+
+@pytest.mark.parametrize(("spread", "error"), [(12, 0.5), (110, 0)])
+def test_a_subsampled_jpeg_keeps_its_detail_and_colours(tmp_path, spread, error):
+    rng = np.random.default_rng(0)
+    colours = Image.fromarray(rng.integers(70, 70 + spread, (8, 10, 3), np.uint8)).resize((80, 64))
+    grain = rng.integers(0, 60, (64, 80, 1), np.uint8)
+    Image.fromarray(np.asarray(colours) + grain).save(tmp_path / "a.jpg", quality=95)
+    page = read_picture(tmp_path / "a.jpg")
+    assert page.subsampled
+    np.testing.assert_array_equal(page.samples, Image.open(tmp_path / "a.jpg"))
+    quick, full = (
+        warp_picture(picture, OBLIQUE, (70, 90), page.samples[0, 0]).samples.astype(int)
+        for picture in (page, replace(page, subsampled=False))
+    )
+    assert abs(quick - full).mean() <= error
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_jpeg_is_optimised_only_if_it_was(tmp_path, optimize):
+    Image.radial_gradient("L").save(tmp_path / "a.jpg", optimize=optimize)
+    assert read_picture(tmp_path / "a.jpg").options["optimize"] == optimize

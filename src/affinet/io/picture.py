@@ -50,6 +50,7 @@ class Picture:
         options: What else its format needs to save it alike, such as a TIFF's compression.
         extra_bands: ``(H, W, N)`` samples that are neither colour nor alpha, such as infrared.
         no_data: The value of samples that hold no measurement, as in a GeoTIFF. It may be NaN.
+        subsampled: Its file holds colour at half the resolution each way, as most JPEGs do.
         transposed: Its rows were the file's columns.
         typeset_turns: For a typeset PDF page, the clockwise quarter turns that make it upright.
     """
@@ -67,6 +68,7 @@ class Picture:
     no_data: float | None = None
     transposed: bool = False
     typeset_turns: int | None = None
+    subsampled: bool = False
 
     @property
     def size(self) -> tuple[int, int]:
@@ -75,6 +77,11 @@ class Picture:
     @property
     def has_alpha(self) -> bool:
         return self.mode.endswith("A")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is 8-bit grey or RGB that looks as it is stored."""
+        return self.mode in ("L", "RGB") and self.samples.dtype == np.uint8 and self.no_data is None
 
     @property
     def profile(self) -> bytes | None:
@@ -139,7 +146,8 @@ class Picture:
     def sample_like(self, colour: np.ndarray) -> np.ndarray:
         """The ``(C,)`` samples of the pixel that looks most like a colour of :meth:`appearance`."""
         pixels = self._sampled_pixels()
-        distance = np.abs(self.appearance(pixels) - np.float32(colour)).sum(-1)
+        gaps = np.abs(self.appearance(pixels) - np.float32(colour))
+        distance = sum(gaps.T[1:], gaps.T[0])  # NumPy is slow to reduce a short axis.
         if self.has_alpha:  # Among equals, a transparent pixel is the background.
             distance += 1e-3 * self._coverage(pixels[:, -1])
         return pixels[distance.argmin()]

@@ -7,6 +7,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from affinet.io.exif import exif_of
 from affinet.io.orientation import orientation_in
 from affinet.io.picture import Picture
+from affinet.io.rearranging import contiguous
 
 
 def _samples(image: Image.Image) -> tuple[np.ndarray, str]:
@@ -88,9 +89,9 @@ def to_pillow(picture: Picture) -> Image.Image:
     if picture.bilevel:
         rows = np.packbits(picture.samples[..., 0] > 127, axis=1)
         return Image.frombytes("1", picture.size[::-1], rows.tobytes())
-    samples = np.ascontiguousarray(picture.samples)
+    samples = contiguous(picture.samples)
     if picture.palette is not None:
         return _with_palette(samples, picture.palette)
     if picture.mode == "L":
         return Image.fromarray(samples[..., 0])
-    return Image.frombytes(picture.mode, picture.size[::-1], samples.tobytes())
+    return Image.frombytes(picture.mode, picture.size[::-1], samples.data)

@@ -6,12 +6,14 @@ small and so exact, and lets the anti-aliasing follow a scale that varies over t
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain, product
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from affinet.io.correction import jacobians
+from affinet.io.rearranging import contiguous, filled
 
 _TILE_REACH = 512  # Input pixels along the side of one tile.
 _LEAST_TILE = 8  # Output pixels along the side of a tile that is not split for its scale's sake.
@@ -19,8 +21,7 @@ _EVEN_SCALE = 1.05  # Footprints within this factor share a filter, and no seam 
 _NO_SHRINKING = 1.001
 _WIDEST_KERNEL = 15  # Wider boxes are rounded to whole pixels, which costs the same at any width.
 _CHANNELS_AT_ONCE = 4
-_STRIP = 64  # Rows that are rotated at once, so that they stay in the cache.
-_PIXEL_BYTES = (1, 2, 3, 4, 6, 8, 12, 16)  # The sizes of the pixels that OpenCV transposes.
+_EVEN_COLOUR = 6.0  # The standard deviation of chroma, in levels, that ink on paper stays under.
 
 Conversion = Callable[[np.ndarray], np.ndarray]
 
@@ -41,6 +42,10 @@ class _Tile(NamedTuple):
     footprint: np.ndarray
 
 
+def _parts(length: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
 def _tiles(inverse: np.ndarray, sides: np.ndarray, rows: slice, columns: slice) -> Iterator[_Tile]:
     """Halve a part of the output until it reads a small part of the input, at one scale."""
     height, width = rows.stop - rows.start, columns.stop - columns.start
@@ -56,8 +61,7 @@ def _tiles(inverse: np.ndarray, sides: np.ndarray, rows: slice, columns: slice) 
         if (np.minimum(high, sides) <= np.maximum(low, 0)).any():
             return
         is_even = is_small or (footprints.max(0) <= _EVEN_SCALE * footprints.min(0)).all()
-        reach = max(*np.ptp(points, axis=0), height / 2, width / 2)
-        if is_even and reach <= _TILE_REACH:
+        if is_even and np.ptp(points, axis=0).max() <= _TILE_REACH:
             yield _Tile(rows, columns, low.astype(int), high.astype(int), footprints.mean(0))
             return
     elif is_small or not in_front.any():  # Beyond the horizon, a mirror image would show.
@@ -82,12 +86,30 @@ def _averaged(planes: np.ndarray, footprint: np.ndarray) -> np.ndarray:
     return cv2.sepFilter2D(planes, -1, across_kernel, down_kernel, borderType=cv2.BORDER_CONSTANT)
 
 
-def _bicubic(
-    planes: np.ndarray, inverse: np.ndarray, size: tuple[int, ...], fill: np.ndarray
+def _warped(
+    planes: np.ndarray,
+    inverse: np.ndarray,
+    size: tuple[int, ...],
+    fill: np.ndarray,
+    kernel: int = cv2.INTER_CUBIC,
 ) -> np.ndarray:
-    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-    warped = cv2.warpPerspective(planes, inverse, size[::-1], None, flags, 0, fill.tolist())
-    return warped.reshape(*size, -1)
+    flags, outside = kernel | cv2.WARP_INVERSE_MAP, (cv2.BORDER_CONSTANT, fill.tolist())
+    return cv2.warpPerspective(planes, inverse, size[::-1], None, flags, *outside).reshape(
+        *size, -1
+    )
+
+
+def _warped_subsampled(
+    pixels: np.ndarray, inverse: np.ndarray, size: tuple[int, ...], fill: np.ndarray
+) -> np.ndarray:
+    """Bicubic only for the brightness of RGB pixels, where their colour has no detail to lose."""
+    _, deviations = cv2.meanStdDev(cv2.cvtColor(pixels[::8], cv2.COLOR_RGB2YCrCb))
+    if deviations[1:].max() > _EVEN_COLOUR:
+        return _warped(pixels, inverse, size, fill)
+    pixels, fill = (cv2.cvtColor(x, cv2.COLOR_RGB2YCrCb) for x in (pixels, fill[None, None]))
+    result = _warped(pixels, inverse, size, fill[0, 0], cv2.INTER_LINEAR)
+    cv2.insertChannel(_warped(cv2.extractChannel(pixels, 0), inverse, size, fill[0, 0]), result, 0)
+    return cv2.cvtColor(result, cv2.COLOR_YCrCb2RGB, result)
 
 
 def _warped_floats(
@@ -103,12 +125,33 @@ def _warped_floats(
         part, outside = planes[..., channels], (fill - offset)[channels]
         if tile.footprint.max() > _NO_SHRINKING:
             part = _averaged(part - outside, tile.footprint).reshape(part.shape) + outside
-        parts.append(_bicubic(part, inverse, size, outside))
+        parts.append(_warped(part, inverse, size, outside))
     return np.dstack(parts) + offset
 
 
 def _shift(x: float, y: float) -> np.ndarray:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], float)
+
+
+def _marked(
+    source: np.ndarray, background: np.ndarray, matrix: np.ndarray, tile: _Tile
+) -> tuple[slice, slice] | None:
+    """The part of a tile that differs from the background, as a clean scan's margins do not."""
+    corners = source[:: max(len(source) - 1, 1), :: max(source.shape[1] - 1, 1)]
+    if not (corners == background).all(2).any():
+        return tile.rows, tile.columns
+    level = tuple(background.tolist())
+    x, y, width, height = cv2.boundingRect(~cv2.inRange(source, level, level))
+    if not width:
+        return None
+    box = [(u, v, 1) for u in (x - 2, x + width + 1) for v in (y - 2, y + height + 1)]
+    points = box @ matrix.T
+    if (points[:, 2] <= 0).any():
+        return tile.rows, tile.columns
+    ends = (tile.columns.start, tile.rows.start), (tile.columns.stop, tile.rows.stop)
+    points = np.ceil(points[:, :2] / points[:, 2:]).clip(*ends).astype(int)
+    (left, top), (right, bottom) = points.min(0), points.max(0)
+    return (slice(top, bottom), slice(left, right)) if top < bottom and left < right else None
 
 
 def resampled(
@@ -119,6 +162,7 @@ def resampled(
     conversions: tuple[Conversion, Conversion],
     *,
     are_linear: bool = False,
+    subsampled: bool = False,
 ) -> np.ndarray:
     """Bicubic, after averaging over each output pixel's footprint wherever the image shrinks.
 
@@ -127,74 +171,32 @@ def resampled(
         background: The ``(C,)`` samples of all that lies outside the input.
         conversions: From samples to new float planes that can be interpolated, and back.
         are_linear: The conversions only change the type, so 8 and 16 bits need none.
+        subsampled: They are 8-bit RGB, whose colour was stored at half the resolution.
     """
     to_planes, to_samples = conversions
     is_direct = are_linear and samples.dtype in (np.uint8, np.uint16)
     is_direct &= len(background) <= _CHANNELS_AT_ONCE
+    warp = _warped_subsampled if subsampled and len(background) == 3 else _warped
+    samples = contiguous(samples)
     inverse, sides = np.linalg.inv(matrix), np.array(samples.shape[1::-1])
     fill = to_planes(background[None, None])[0, 0]
-    result = np.empty((*size, len(background)), samples.dtype)
-    result[:] = np.tile(background, (size[1], 1))  # NumPy is slow over a short innermost axis.
-    for tile in _tiles(inverse, sides, slice(0, size[0]), slice(0, size[1])):
-        target = result[tile.rows, tile.columns]
+    result = filled(size, background.astype(samples.dtype))
+    # A block of this side needs no splitting under a small skew.
+    blocks = product(*(_parts(side, _TILE_REACH * 7 // 8) for side in size))
+    for tile in chain.from_iterable(_tiles(inverse, sides, *block) for block in blocks):
         first, last = np.maximum(tile.low, 0), np.minimum(tile.high, sides)
         source = samples[first[1] : last[1], first[0] : last[0]]
-        onwards = inverse @ _shift(tile.columns.start, tile.rows.start)
         if is_direct and tile.footprint.max() <= _NO_SHRINKING:
-            target[:] = _bicubic(source, _shift(*-first) @ onwards, target.shape[:2], background)
+            if part := _marked(source, background, matrix @ _shift(*first), tile):
+                target, onwards = result[part], inverse @ _shift(part[1].start, part[0].start)
+                target[:] = warp(source, _shift(*-first) @ onwards, target.shape[:2], background)
             continue
         planes = to_planes(source)
         if (tile.low < first).any() or (last < tile.high).any():  # Averaging spreads the image.
             (left, top), inner = first - tile.low, planes
             planes = np.tile(fill, (*(tile.high - tile.low)[::-1], 1))
             planes[top : top + inner.shape[0], left : left + inner.shape[1]] = inner
-        local = _shift(*-tile.low) @ onwards
+        target = result[tile.rows, tile.columns]
+        local = _shift(*-tile.low) @ inverse @ _shift(tile.columns.start, tile.rows.start)
         target[:] = to_samples(_warped_floats(planes, local, target.shape[:2], fill, tile))
-    return result
-
-
-def rearranged(
-    samples: np.ndarray, matrix: np.ndarray, size: tuple[int, int], background: np.ndarray
-) -> np.ndarray:
-    """The same for a matrix that moves whole pixels, whose samples are then copied exactly."""
-    samples = samples if matrix[0, 0] else samples.swapaxes(0, 1)
-    result = target = np.empty((*size, len(background)), samples.dtype)
-    for axis, (x, y, shift) in zip((1, 0), matrix[:2].astype(int).tolist(), strict=True):
-        length = samples.shape[axis]
-        if x + y < 0:
-            samples, shift = np.flip(samples, axis), shift - length + 1
-        first, last = (min(max(end, 0), size[axis]) for end in (shift, shift + length))
-        before = (slice(None),) * axis
-        samples = samples[*before, max(first - shift, 0) :][*before, : last - first]
-        target = target[*before, first:last]
-    if target.shape != result.shape:
-        result[:] = np.tile(background, (size[1], 1))
-    _copy(samples, target)
-    return result
-
-
-def _copy(samples: np.ndarray, target: np.ndarray) -> None:
-    """As ``target[:] = samples``, which is slow where the samples are a flipped or turned view."""
-    pixel = samples.shape[2] * samples.itemsize
-    is_turned = abs(samples.strides[0]) == pixel != abs(samples.strides[1])
-    is_packed = abs(samples.strides[not is_turned]) == pixel
-    is_packed &= samples.strides[2] == samples.itemsize or samples.shape[2] == 1
-    if not (is_packed and pixel in _PIXEL_BYTES and samples.size):
-        target[:] = samples
-        return
-    if samples.strides[0] < 0:
-        samples, target = samples[::-1], target[::-1]
-    is_mirrored = samples.strides[1] < 0
-    for top in range(0, len(samples), _STRIP):
-        strip = samples[top : top + _STRIP, :: -1 if is_mirrored else 1].view(np.uint8)
-        strip = cv2.transpose(strip.swapaxes(0, 1)) if is_turned else strip
-        strip = cv2.flip(strip, 1) if is_mirrored else strip
-        target[top : top + _STRIP].view(np.uint8)[:] = strip.reshape(len(strip), -1, pixel)
-
-
-def contiguous(samples: np.ndarray) -> np.ndarray:
-    """As ``np.ascontiguousarray``, but quick for a page whose orientation was applied as a view."""
-    if samples.flags.c_contiguous and min(samples.strides) >= 0:
-        return samples
-    _copy(samples, result := np.empty(samples.shape, samples.dtype))
     return result

@@ -18,9 +18,13 @@ _WHITE = {torch.uint8: 255, torch.int16: 3 * 255}  # A grey page, and the sum of
 _ROWS = 32  # That are converted at once, so that they stay in the cache.
 
 
+def white_of(level: Tensor) -> int:
+    return _WHITE.get(level.dtype, 1)
+
+
 def as_float(part: Tensor) -> Tensor:
     """Any part of any level, in [0, 1]."""
-    return part.float().div_(_WHITE[part.dtype]) if part.dtype in _WHITE else part
+    return part if part.is_floating_point() else part.float().div_(white_of(part))
 
 
 def brightness_of(level: Tensor) -> float:
@@ -55,12 +59,12 @@ def halved(level: Tensor) -> Tensor:
         strip = level[2 * top : 2 * (top + len(target)), : 2 * width].numpy()
         strip = strip.astype(target.dtype, copy=False)
         cv2.resize(strip, target.shape[::-1], target, interpolation=cv2.INTER_AREA)
-        if level.dtype in _WHITE:
-            target /= _WHITE[level.dtype]
+        if not level.is_floating_point():
+            target /= white_of(level)
     return half
 
 
-def cell_means(maps: Callable[[slice], Sequence[Tensor]], height: int, cell: int) -> Tensor:
+def cell_means(maps: Callable[[slice], Sequence[np.ndarray]], height: int, cell: int) -> Tensor:
     """``(K, h, w)``, the means of ``K`` maps over square cells. The last cells may be cut short.
 
     Args:
@@ -69,9 +73,10 @@ def cell_means(maps: Callable[[slice], Sequence[Tensor]], height: int, cell: int
     whole, step = height // cell * cell, max(2 * _ROWS // cell, 1) * cell
     strips = []
     for top, bottom in pairwise(sorted({*range(0, whole, step), whole, height})):
-        planes = torch.stack([*maps(slice(top, bottom))])
-        strips.append(planes.unflatten(1, (-1, min(cell, bottom - top))).mean(2))
-    return avg_pool1d(torch.cat(strips, 1), cell, ceil_mode=True)
+        count = min(cell, bottom - top)
+        planes = (plane.reshape(-1, count, plane.shape[1]) for plane in maps(slice(top, bottom)))
+        strips.append(np.stack([plane.sum(1) for plane in planes]) / count)
+    return avg_pool1d(torch.from_numpy(np.concatenate(strips, 1)), cell, ceil_mode=True)
 
 
 def sampled(level: np.ndarray, to_level: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -42,15 +42,15 @@ def off_axis(turn: Angle) -> Angle:
     return abs((turn + 45) % 90 - 45)
 
 
-def _slope_maps(image: Tensor, rows: slice) -> list[Tensor]:
+def _slope_maps(image: Tensor, rows: slice) -> list[np.ndarray]:
     """Scharr's slopes, after a slight blur so that a thin line's steps do not show."""
     pixels = as_float(image[rows.start : rows.stop + 4]).cpu().numpy()
     dx, dy = (
-        torch.from_numpy(cv2.sepFilter2D(pixels, -1, *pair)[2:-2, 2:-2])
+        cv2.sepFilter2D(pixels, -1, *pair)[2:-2, 2:-2]
         for pair in ((_DIFFERENCE, _SMOOTHING), (_SMOOTHING, _DIFFERENCE))
     )
     xx, yy = dx * dx, dy * dy
-    return [xx, yy, dx * dy, dx, dy, (xx + yy).sqrt_()]
+    return [xx, yy, dx * dy, dx, dy, np.sqrt(xx + yy)]
 
 
 def find_rules(pyramid: list[Tensor]) -> Rules | None:

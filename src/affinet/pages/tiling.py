@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from affinet.models.pose_field import PoseField
-from affinet.pages.pyramid import as_float, brightness_of, cell_means, halved
+from affinet.pages.pyramid import as_float, brightness_of, cell_means, halved, white_of
 from affinet.store.architecture import Configured
 
 _SURVEY_PIXELS = 2**19  # Larger levels are subsampled when their detail is measured.
@@ -63,17 +63,17 @@ def _detail(image: Tensor, cell: int) -> Tensor:
     """
     step = 1 if image.numel() <= _SURVEY_PIXELS else 2 if image.numel() <= 4 * _SURVEY_PIXELS else 4
     ends = (slice(None, -1, step), slice(1, None, step))
-    corners = [image[rows, columns] for rows in ends for columns in ends]
+    corners = [image[rows, columns].cpu().numpy() for rows in ends for columns in ends]
 
-    def products(rows: slice) -> list[Tensor]:
-        a, b, c, d = (as_float(corner[rows]) for corner in corners)
+    def products(rows: slice) -> list[np.ndarray]:
+        a, b, c, d = (corner[rows].astype(np.float32) for corner in corners)
         # Differences along the diagonals of 2 x 2 pixels: two perpendicular slopes at one point.
         p, q = d - a, c - b
         return [p * p, q * q, p * q]
 
     cells = cell_means(products, len(corners[0]), cell // step)
     pairs = cells[:, :-1] + cells[:, 1:]
-    pp, qq, pq = (pairs[..., :-1] + pairs[..., 1:]) / 4
+    pp, qq, pq = (pairs[..., :-1] + pairs[..., 1:]) / (4 * white_of(image) ** 2)
     return ((pp + qq) / 2 - torch.hypot((pp - qq) / 2, pq)).clamp_min(0).sqrt()
 
 
@@ -167,7 +167,7 @@ class Tiling(Configured):
     ) -> list[list[int]]:
         """The (y, x) corners of tiles with detail, shuffled to favour the richest or the lone."""
         cell = self.side // 2
-        detail = _detail(image.detach(), cell).cpu()
+        detail = _detail(image.detach(), cell)
         # A tile that only clips a mark has far less detail than its neighbour, which holds it.
         best_near = torch.from_numpy(cv2.dilate(detail.numpy(), np.ones((3, 3), np.uint8)))
         keep = (detail > contrast / 10) & (detail > 0.6 * best_near)

@@ -1,20 +1,22 @@
 """JPEG. Further images in a phone's file are not read, only named."""
 
-import os
 import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
+import cv2
+import imagecodecs
 import numpy as np
-from PIL import JpegImagePlugin
+from PIL import Image, JpegImagePlugin
 
 from affinet.io import exif, xmp
 from affinet.io.formats.base import Outcome, PillowFormat, with_updated_metadata
 from affinet.io.metadata import Dropped, Metadata, recognised_in
 from affinet.io.orientation import check_page_count, orientation_in, rotated, with_xmp_orientation
 from affinet.io.picture import Picture
+from affinet.io.rearranging import contiguous
 from affinet.io.tiff_tags import TiffEditor
 
 _LARGEST_DENSITY = 65535
@@ -40,19 +42,26 @@ _SEGMENT_NAMES = {
     b"Ducky": "Photoshop settings",
     b"FPXR": "FlashPix data",
 }
-_FULL_COLOUR, _HALF_ACROSS = 0, 1  # Pillow's numbers for 4:4:4 and 4:2:2.
+_FULL_COLOUR, _HALF_ACROSS, _HALF_EACH_WAY = range(3)  # Pillow's 4:4:4, 4:2:2 and 4:2:0.
+_HUFFMAN_TABLES = 0xC4
+_ROWS = 64
+# The code counts of the standard's example table for luminance, which most devices use.
+_STANDARD_CODES = bytes([0x10, 0, 2, 1, 3, 3, 2, 4, 3, 5, 5, 4, 4, 0, 0, 1, 125])
 
 
-def _own_quality(image: Any, length: int) -> dict[str, object]:
+def _own_quality(image: Any, content: bytes) -> dict[str, object]:
     numbers = [layer[3] for layer in image.layer]
     while len(numbers) > 1 and numbers[-1] == numbers[-2]:  # Pillow repeats the last table.
         numbers.pop()
     # Pillow has room to optimise only a file of under two bytes a pixel.
-    roomy = length < image.width * image.height
+    roomy = len(content) < image.width * image.height
+    # Optimising doubles the time, so it is done only where the file would otherwise grow.
+    tables = (content[body] for marker, body in _segments(content) if marker == _HUFFMAN_TABLES)
+    is_standard = any(_STANDARD_CODES in table for table in tables)
     return {
         "qtables": [image.quantization[number] for number in numbers],
         "subsampling": max(JpegImagePlugin.get_sampling(image), _FULL_COLOUR),
-        "optimize": roomy,
+        "optimize": roomy and not is_standard,
         "progressive": roomy and "progressive" in image.info,
     }
 
@@ -121,7 +130,7 @@ class _Segment(NamedTuple):
     body: slice
 
 
-def _segments(data: bytearray, start: int = 0) -> Iterator[_Segment]:
+def _segments(data: bytes | bytearray, start: int = 0) -> Iterator[_Segment]:
     """The segments before the first scan. Stray bytes between them are skipped, as decoders do."""
     while (match := _MARKER.search(data, start)) and (marker := match[1][0]) != _START_OF_SCAN:
         start = match.end() + max(2, *struct.unpack_from(">H", data, match.end()))
@@ -177,10 +186,22 @@ class Jpeg(PillowFormat):
     has_orientation = True
     holds = frozenset({"ICC profile", "EXIF", "XMP", "IPTC", "comment"})
 
+    def decode(self, image: Any, file: IO[bytes]) -> Picture:
+        file.seek(0)
+        content = file.read()
+        # Pillow decodes alike, but copies thrice. It knows CMYK, and refuses a file cut short.
+        if image.mode == "CMYK" or exif.jpeg_end(content) is None:
+            return super().decode(image, file)
+        space = "RGB" if image.mode == "RGB" else "GRAYSCALE"
+        samples = np.atleast_3d(imagecodecs.jpeg8_decode(content, outcolorspace=space))
+        subsampled = JpegImagePlugin.get_sampling(image) == _HALF_EACH_WAY
+        return Picture(samples, image.mode, self.name, subsampled=subsampled)
+
     def options(self, image: Any, file: IO[bytes]) -> dict[str, object]:
         # A lossless JPEG has no tables.
         has_tables = all(layer[3] in image.quantization for layer in image.layer)
-        return _own_quality(image, file.seek(0, os.SEEK_END)) if has_tables else {}
+        file.seek(0)
+        return _own_quality(image, file.read()) if has_tables else {}
 
     def metadata(self, image: Any, file: IO[bytes]) -> Metadata:
         metadata, segments = super().metadata(image, file), [data for _, data in image.applist]
@@ -220,6 +241,17 @@ class Jpeg(PillowFormat):
         resources = page.metadata.resources if page.metadata.iptc else b""
         segments = *_extension_segments(*extension), *_resource_segments(resources)
         return options | {"extra": b"".join(segments)}
+
+    def encode_page(self, page: Picture, file: IO[bytes]) -> None:
+        if page.mode != "RGB" or page.samples.dtype != np.uint8 or page.palette is not None:
+            return super().encode_page(page, file)
+        # Pillow holds four bytes a pixel, and takes those without a copy.
+        padded = np.empty((*page.size, 4), np.uint8)
+        for top in range(0, len(padded), _ROWS):  # A quarter turn is made here, within the cache.
+            strip = contiguous(page.samples[top : top + _ROWS])
+            cv2.cvtColor(strip, cv2.COLOR_RGB2RGBA, padded[top : top + _ROWS])
+        image = Image.frombuffer("RGBX", page.size[::-1], padded, "raw", "RGBX", 0, 1)
+        image.save(file, self.name, **self.save_options(page))
 
     def set_orientation(self, data: bytearray, quarter_turns: Sequence[int]) -> None:
         check_page_count(1, quarter_turns)
