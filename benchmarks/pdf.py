@@ -21,6 +21,7 @@ import affinet as an
 
 DPI = 300
 KINDS = {"1-bit": "1", "grey": "L", "colour": "RGB"}
+LAYOUTS = "prose", "columns", "table", "illustrated", "form"
 
 
 def scan(sheet: Image.Image, mode: str, number: int) -> pikepdf.Pdf:
@@ -55,8 +56,7 @@ def main() -> None:
     parser.add_argument("--pages", type=int, default=200)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     args = parser.parse_args()
-    layouts = "prose", "columns", "table", "illustrated", "form"
-    sheets = [an.data.render_page(layout, DPI).image.convert("L") for layout in layouts]
+    sheets = [an.data.render_page(layout, DPI).image.convert("L") for layout in LAYOUTS]
 
     print("| Scans | Pages | Changed | File, MB | Bytes out / in | Seconds a page | Peak, MB |")
     print("|---|---|---|---|---|---|---|")

@@ -13,6 +13,7 @@ import torch
 
 from affinet._progress import counted, counting, note
 from affinet.canonical.base import BaseCanonicalizer
+from affinet.canonical.inputs import device_of
 from affinet.canonical.options import OptionError
 from affinet.geometry.warp import as_size
 from affinet.io.finding import format_named_by
@@ -254,7 +255,10 @@ def _workers(corrector: FileCorrector, waiting: list[Path], jobs: int) -> tuple[
     """Only a PDF can keep more than one job busy."""
     if "PDF" not in map(format_named_by, waiting):
         jobs = max(1, min(jobs, len(waiting)))
-    return Workers(partial(_step, corrector), jobs) if jobs > 1 else None, jobs
+    if jobs == 1:
+        return None, 1
+    on_cpu = device_of(corrector.page.canon) in (None, torch.device("cpu"))
+    return Workers(partial(_step, corrector), jobs, may_fork=on_cpu), jobs
 
 
 def _step(corrector: FileCorrector, step: Callable[..., Any], *arguments: object) -> Any:

@@ -4,7 +4,6 @@
 
 const scaling = (x, y) => [x, 0, 0, 0, y, 0, 0, 0, 1];
 const shifting = (x, y) => [1, 0, x, 0, 1, y, 0, 0, 1];
-const outlineOf = ([w, h]) => [[-0.5, -0.5], [w - 0.5, -0.5], [w - 0.5, h - 0.5], [-0.5, h - 0.5]];
 
 /** The last matrix is applied first. */
 function product(...matrices) {

@@ -117,7 +117,7 @@ class Review:
                 "sha256": found.read.sha256[:16] if found.read else None,
                 "doubt": _doubt(result, preview.geometry["onlyAffine"], self._max_skew),
                 "reason": result.reason,
-                "confidence": result.confidence,
+                "confidence": round(result.confidence, 2),
                 "estimate": result.angle,
                 "angle": result.applied_angle,
                 "corners": result.corners,

@@ -136,9 +136,11 @@ function paneBox(pane) {
 function cornersOf(page) {
   const { angle = 0, corners } = poseOf(page);
   if (corners || (page.corners && !isCorrected(page))) return corners ?? page.corners;
-  const turns = (Math.round(angle / 90) + 4) % 4, [width, height] = page.size;
-  const inset = outlineOf(page.size).map(([x, y]) => [0.1 * width + 0.8 * x, 0.1 * height + 0.8 * y]);
-  return inset.map((_, i) => inset[(i + 4 - turns) % 4]);
+  const { matrix, size } = rotatedView(page, angle), sides = rotatedView(page, 90 * Math.round(angle / 90)).size;
+  const share = 0.45 * Math.min(sides[0] / size[0], sides[1] / size[1]);
+  return [[-1, -1], [1, -1], [1, 1], [-1, 1]].map(
+    (signs) => mapped(inverse(matrix), signs.map((sign, axis) => size[axis] / 2 + sign * share * sides[axis])),
+  );
 }
 
 function renderPage(page) {
@@ -147,7 +149,9 @@ function renderPage(page) {
   $("page-number").textContent = page.severalPages ? `page ${page.page}` : "";
   $("position").textContent = `${(index + 1).toLocaleString("en")} of ${shown.length.toLocaleString("en")}`;
   labelBadge($("badge"), page);
-  $("why").textContent = `${doubts[page.doubt] ?? ""} ${page.confidence ? `Confidence ${page.confidence.toFixed(2)}.` : ""}`;
+  $("why").textContent = [
+    doubts[page.doubt], (!page.doubt || page.doubt === "unsure") && `Confidence ${page.confidence.toFixed(2)}.`,
+  ].filter(Boolean).join(" ");
   $("before-caption").textContent = editsCorners ? "Before: drag 1 to the paper's top left corner, and the others clockwise" : "Before";
   const turn = `${rounded(Math.abs(angle))}° ${angle < 0 ? "counter-clockwise" : "clockwise"}`;
   $("after-caption").textContent = `After: ${pose.corners ? "perspective corrected" : pose.alone ? "left alone" : angle ? `rotated ${turn}` : "not rotated"}`;

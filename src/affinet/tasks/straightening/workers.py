@@ -2,8 +2,11 @@
 
 Not ``multiprocessing``: its workers run the caller's script again and cannot be started from a Dask
 worker, and one death breaks its whole pool.
+
+A new Python takes seconds to import PyTorch, so the first workers are forked where that is safe.
 """
 
+import gc
 import logging
 import os
 import pickle
@@ -11,12 +14,14 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import IO, Any, cast
+from typing import IO, Any, NoReturn, cast
 
+import cv2
 import torch
 
 # The caller's path comes first, so that the worker imports the same code.
@@ -32,22 +37,96 @@ def _send(pipe: IO[bytes] | None, message: object) -> None:
     pipe.flush()
 
 
-def serve() -> None:
-    """Run a worker: receive the function, and then answer calls until the caller is gone."""
-    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What a library prints must not get among the answers.
+def _answer(function: Callable[..., Any], calls: IO[bytes], answers: IO[bytes]) -> None:
+    """Until the caller is gone."""
+    os.dup2(2, 1)  # What a library prints must not get among the answers, or the caller's output.
     logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Its remarks name no file.
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            arguments = pickle.load(calls)
+            with warnings.catch_warnings(record=True) as caught:
+                answer = function(*arguments)
+            _send(answers, (answer, [str(warning.message) for warning in caught]))
+
+
+def serve() -> None:
+    """Run a worker in a new Python: receive the function, and then answer calls."""
+    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     with suppress(EOFError, BrokenPipeError):
         try:
             function = pickle.loads(pickle.load(calls))
         except (AttributeError, ImportError) as error:
             return _send(answers, str(error))
         _send(answers, None)
-        while True:
-            arguments = pickle.load(calls)
-            with warnings.catch_warnings(record=True) as caught:
-                answer = function(*arguments)
-            _send(answers, (answer, [str(warning.message) for warning in caught]))
+        _answer(function, calls, answers)
+
+
+class _Fork:
+    """A worker that is a copy of this process, with the methods of a ``Popen`` that are needed."""
+
+    def __init__(self, function: Callable[..., Any], others: Sequence["_Fork"]) -> None:
+        (calls, to_child), (from_child, answers) = os.pipe(), os.pipe()
+        self.stdin, self.stdout = os.fdopen(to_child, "wb"), os.fdopen(from_child, "rb")
+        self._status: int | None = None
+        self._pid = os.fork()
+        if not self._pid:
+            self._serve(function, calls, answers, [self, *others])
+        os.close(calls)
+        os.close(answers)
+
+    @staticmethod
+    def _serve(
+        function: Callable[..., Any], calls: int, answers: int, forks: Sequence["_Fork"]
+    ) -> NoReturn:
+        try:
+            gc.freeze()  # The caller's objects stay shared, and none of them is finalised here.
+            os.setsid()
+            for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+                signal.signal(number, signal.SIG_DFL)
+            for fork in forks:  # Or no worker would notice that the caller is gone.
+                fork.stdin.close()
+                fork.stdout.close()
+            torch.set_num_threads(1)
+            _answer(function, os.fdopen(calls, "rb"), os.fdopen(answers, "wb"))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _waited(self, options: int) -> int | None:
+        if self._status is None:
+            with suppress(ChildProcessError):
+                pid, status = os.waitpid(self._pid, options)
+                self._status = os.waitstatus_to_exitcode(status) if pid else None
+        return self._status
+
+    def poll(self) -> int | None:
+        return self._waited(os.WNOHANG)
+
+    def wait(self) -> int:
+        return self._waited(0) or 0
+
+    def kill(self) -> None:
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
+
+_Process = subprocess.Popen[bytes] | _Fork
+
+
+def _forks(function: Callable[..., Any], count: int) -> list[_Process]:
+    """A fork has only the thread that made it, so no library's pool may be counted on."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    forks: list[_Fork] = []
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Idle pools.
+            for _ in range(count):
+                forks.append(_Fork(function, forks))
+    finally:
+        cv2.setNumThreads(threads)
+    return [*forks]
 
 
 def _not_importable(cause: object) -> ValueError:
@@ -64,16 +143,21 @@ def _death(status: int) -> WorkerDied:
     return WorkerDied(f"its process was stopped ({signal.strsignal(-status)}){advice}")
 
 
-def _end(process: subprocess.Popen[bytes]) -> int:
-    with suppress(OSError), process:  # Closes the pipes, and waits.
-        pass
+def _end(process: _Process) -> int:
+    for pipe in process.stdin, process.stdout:
+        with suppress(OSError):
+            cast(IO[bytes], pipe).close()
     return process.wait()
 
 
 class Workers:
-    """Each process has a share of the threads, and a thread here that waits for it."""
+    """Each process has a share of the threads, and a thread here that waits for it.
 
-    def __init__(self, function: Callable[..., Any], count: int) -> None:
+    Args:
+        may_fork: The function needs no device but the CPU.
+    """
+
+    def __init__(self, function: Callable[..., Any], count: int, may_fork: bool = False) -> None:
         try:
             self._function = pickle.dumps(function)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -82,7 +166,10 @@ class Workers:
         names = (f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS"))
         self._environment = os.environ | dict.fromkeys((*names, "OPENCV_FOR_THREADS_NUM"), threads)
         self._threads, self._lock, self._closed = ThreadPoolExecutor(count), threading.Lock(), False
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._processes: dict[int, _Process] = {}
+        # Another thread might hold a lock, and OpenMP hangs in a fork that has several threads.
+        is_safe = sys.platform == "linux" and threading.active_count() == 1 and threads == "1"
+        self._idle = _forks(function, count) if may_fork and is_safe else []
 
     def submit(self, *arguments: object) -> Future:
         """The future raises :class:`WorkerDied` if this call was the last of its process."""
@@ -95,16 +182,20 @@ class Workers:
         """Stop at once, whatever is under way."""
         with self._lock:
             self._closed = True
-            for process in self._processes.values():
+            processes = [*self._processes.values(), *self._idle]
+            for process in processes:
                 process.kill()
         self._threads.shutdown(cancel_futures=True)
-        for process in self._processes.values():
+        for process in processes:
             _end(process)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> _Process:
         with self._lock:
             if self._closed:
                 raise WorkerDied("the run has ended")
+            if self._idle:
+                process = self._processes[threading.get_ident()] = self._idle.pop()
+                return process
             process = self._processes[threading.get_ident()] = subprocess.Popen(
                 [sys.executable, "-c", _START, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
@@ -116,7 +207,7 @@ class Workers:
             raise _not_importable(problem)
         return process
 
-    def _ask(self, process: subprocess.Popen[bytes], message: object) -> Any:
+    def _ask(self, process: _Process, message: object) -> Any:
         try:
             _send(process.stdin, message)
             return pickle.load(cast(IO[bytes], process.stdout))
