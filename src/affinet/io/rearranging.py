@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-_STRIP = 64  # Rows that are rotated at once, so that they stay in the cache.
+_STRIP = 32  # Rows that are rotated at once, so that they stay in the cache.
 _PIXEL_BYTES = (1, 2, 3, 4, 6, 8, 12, 16)  # The sizes of the pixels that OpenCV transposes.
 
 
@@ -33,23 +33,40 @@ def rearranged(
     return result
 
 
+def _with_bytes(strip: np.ndarray, count: int) -> np.ndarray:
+    """Pixels of three bytes padded to four, or the reverse."""
+    if (strip := np.atleast_3d(strip)).shape[2] == count:
+        return strip
+    return cv2.cvtColor(strip, cv2.COLOR_RGB2RGBA if count == 4 else cv2.COLOR_RGBA2RGB)
+
+
 def _copy(samples: np.ndarray, target: np.ndarray) -> None:
-    """As ``target[:] = samples``, which is slow where the samples are a flipped or turned view."""
+    """As ``target[:] = samples``, which is slow where the samples are a flipped or turned view.
+
+    The target of 8-bit RGB may have a fourth channel, as padding.
+    """
     pixel = samples.shape[2] * samples.itemsize
     is_turned = abs(samples.strides[0]) == pixel != abs(samples.strides[1])
     is_packed = abs(samples.strides[not is_turned]) == pixel
     is_packed &= samples.strides[2] == samples.itemsize or samples.shape[2] == 1
     if not (is_packed and pixel in _PIXEL_BYTES and samples.size):
-        target[:] = samples
+        target[..., : samples.shape[2]] = samples
         return
     if samples.strides[0] < 0:
         samples, target = samples[::-1], target[::-1]
-    is_mirrored = samples.strides[1] < 0
+    is_mirrored, target = samples.strides[1] < 0, target.view(np.uint8)
     for top in range(0, len(samples), _STRIP):
         strip = samples[top : top + _STRIP, :: -1 if is_mirrored else 1].view(np.uint8)
-        strip = cv2.transpose(strip.swapaxes(0, 1)) if is_turned else strip
+        if is_turned:  # Four bytes are transposed several times faster than three.
+            strip = cv2.transpose(_with_bytes(strip.swapaxes(0, 1), pixel + (pixel == 3)))
         strip = cv2.flip(strip, 1) if is_mirrored else strip
-        target[top : top + _STRIP].view(np.uint8)[:] = strip.reshape(len(strip), -1, pixel)
+        target[top : top + _STRIP] = _with_bytes(strip, target.shape[2])
+
+
+def padded(samples: np.ndarray) -> np.ndarray:
+    """8-bit RGB with an unused fourth channel."""
+    _copy(samples, result := np.empty((*samples.shape[:2], 4), np.uint8))
+    return result
 
 
 def contiguous(samples: np.ndarray) -> np.ndarray:

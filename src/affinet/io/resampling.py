@@ -141,10 +141,11 @@ def _marked(
     if not (corners == background).all(2).any():
         return tile.rows, tile.columns
     level = tuple(background.tolist())
-    x, y, width, height = cv2.boundingRect(~cv2.inRange(source, level, level))
-    if not width:
+    blank = cv2.inRange(source, level, level)
+    xs, ys = (np.flatnonzero(blank.min(axis) == 0) for axis in (0, 1))
+    if not len(xs):
         return None
-    box = [(u, v, 1) for u in (x - 2, x + width + 1) for v in (y - 2, y + height + 1)]
+    box = [(x, y, 1) for x in (xs[0] - 2, xs[-1] + 2) for y in (ys[0] - 2, ys[-1] + 2)]
     points = box @ matrix.T
     if (points[:, 2] <= 0).any():
         return tile.rows, tile.columns

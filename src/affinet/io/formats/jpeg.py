@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
-import cv2
 import imagecodecs
 import numpy as np
 from PIL import Image, JpegImagePlugin
@@ -16,7 +15,7 @@ from affinet.io.formats.base import Outcome, PillowFormat, with_updated_metadata
 from affinet.io.metadata import Dropped, Metadata, recognised_in
 from affinet.io.orientation import check_page_count, orientation_in, rotated, with_xmp_orientation
 from affinet.io.picture import Picture
-from affinet.io.rearranging import contiguous
+from affinet.io.rearranging import padded
 from affinet.io.tiff_tags import TiffEditor
 
 _LARGEST_DENSITY = 65535
@@ -44,7 +43,6 @@ _SEGMENT_NAMES = {
 }
 _FULL_COLOUR, _HALF_ACROSS, _HALF_EACH_WAY = range(3)  # Pillow's 4:4:4, 4:2:2 and 4:2:0.
 _HUFFMAN_TABLES = 0xC4
-_ROWS = 64
 # The code counts of the standard's example table for luminance, which most devices use.
 _STANDARD_CODES = bytes([0x10, 0, 2, 1, 3, 3, 2, 4, 3, 5, 5, 4, 4, 0, 0, 1, 125])
 
@@ -246,11 +244,7 @@ class Jpeg(PillowFormat):
         if page.mode != "RGB" or page.samples.dtype != np.uint8 or page.palette is not None:
             return super().encode_page(page, file)
         # Pillow holds four bytes a pixel, and takes those without a copy.
-        padded = np.empty((*page.size, 4), np.uint8)
-        for top in range(0, len(padded), _ROWS):  # A quarter turn is made here, within the cache.
-            strip = contiguous(page.samples[top : top + _ROWS])
-            cv2.cvtColor(strip, cv2.COLOR_RGB2RGBA, padded[top : top + _ROWS])
-        image = Image.frombuffer("RGBX", page.size[::-1], padded, "raw", "RGBX", 0, 1)
+        image = Image.frombuffer("RGBX", page.size[::-1], padded(page.samples), "raw", "RGBX", 0, 1)
         image.save(file, self.name, **self.save_options(page))
 
     def set_orientation(self, data: bytearray, quarter_turns: Sequence[int]) -> None:
