@@ -55,7 +55,9 @@ def main() -> None:
             runs = {jobs: timed(source, out, jobs) for jobs, out in outputs.items()}
             for jobs, (seconds, cpu, pages) in runs.items():
                 speed_up = runs[1][0] / seconds
-                print(f"| {jobs} | {pages} | {seconds:.1f} | {cpu:.1f} | {speed_up:.2f} |", flush=True)
+                print(
+                    f"| {jobs} | {pages} | {seconds:.1f} | {cpu:.1f} | {speed_up:.2f} |", flush=True
+                )
             if not filecmp.cmp(outputs[1], outputs[args.jobs], shallow=False):
                 raise RuntimeError("the outputs differ")
 

@@ -17,6 +17,7 @@ _LONGEST_SIDE = 1400  # A4 at 300 dpi then has 100 dpi, at which print can be re
 _LEAST_SIDE = 280  # At which the orientation of most pages can still be seen.
 _JPEG_QUALITY, _WEBP_QUALITY = 60, 40
 _WEBP_SAVES = 0.6  # Its bytes over the JPEG's, for as many pixels of a scanned page.
+_MARGIN = 0.95  # So that one try is usually enough.
 
 
 class Preview(NamedTuple):
@@ -58,9 +59,12 @@ def preview_of(page: Picture, correction: Correction | None) -> Preview:
 
 
 def shrunk(jpeg: bytes, share: float) -> bytes:
-    """A WebP of about this share of the bytes."""
-    image = Image.open(io.BytesIO(jpeg))
-    side = max(round(max(image.size) * math.sqrt(share / _WEBP_SAVES)), _LEAST_SIDE)
-    image.thumbnail((side, side), Image.Resampling.HAMMING, reducing_gap=1)
-    image.save(file := io.BytesIO(), "WEBP", quality=_WEBP_QUALITY, method=2)
-    return file.getvalue()
+    """A WebP with no more than this share of the bytes, unless it would be too small to judge."""
+    image, most = Image.open(io.BytesIO(jpeg)), share * len(jpeg)
+    side, expected = max(image.size), _WEBP_SAVES * len(jpeg)
+    while True:
+        side = max(int(side * min(_MARGIN * math.sqrt(most / expected), 1)), _LEAST_SIDE)
+        image.thumbnail((side, side), Image.Resampling.HAMMING, reducing_gap=1)
+        image.save(file := io.BytesIO(), "WEBP", quality=_WEBP_QUALITY, method=2)
+        if (expected := file.tell()) <= most or side == _LEAST_SIDE:
+            return file.getvalue()
