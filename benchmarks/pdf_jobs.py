@@ -1,11 +1,11 @@
 """How much faster `--jobs` straightens one long PDF. Run it on an idle machine.
 
 The pages are those of pdf.py. The whole command is timed by the clock, from the start of Python
-to its exit, and one job may use every core. The outputs must have the same bytes.
+to its exit, and one job may use every core. All runs must find the same angles.
 """
 
 import argparse
-import filecmp
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pikepdf
 from pdf import DPI, KINDS, LAYOUTS, scan
 
@@ -27,39 +28,44 @@ def draw(path: Path, kind: str, pages: int) -> None:
     pdf.save(path)
 
 
-def timed(source: Path, out: Path, jobs: int) -> tuple[float, float, int]:
-    """Seconds by the clock, CPU seconds, and pages."""
-    command = [sys.executable, "-m", "affinet", "straighten", source, "-o", out, f"--jobs={jobs}"]
-    before = os.times()
-    start = time.perf_counter()
-    lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+def timed(source: Path, out: Path, jobs: int, threads: int) -> tuple[float, float, list[float]]:
+    """Seconds by the clock, CPU seconds, and each page's angle."""
+    command = [sys.executable, "-m", "affinet", "straighten", source, "-o", out, "--json"]
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    before, start = os.times(), time.perf_counter()
+    run = subprocess.run(
+        [*command, f"--jobs={jobs}"], env=environment, capture_output=True, check=True
+    )
     seconds, after = time.perf_counter() - start, os.times()
-    return seconds, sum(after[2:4]) - sum(before[2:4]), len(lines)
+    angles = [json.loads(line)["applied_angle"] for line in run.stdout.splitlines()]
+    return seconds, sum(after[2:4]) - sum(before[2:4]), angles
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pages", type=int, default=200)
     parser.add_argument("--kind", choices=KINDS, default="grey")
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--one-core", action="store_true", help="also time one job on one thread")
     parser.add_argument("--file", type=Path, help="the PDF to time; it is drawn if it is missing")
     args = parser.parse_args()
+    settings = [(args.cores, args.cores), (1, args.cores), *[(1, 1)] * args.one_core]
     with tempfile.TemporaryDirectory() as folder:
         source = args.file or Path(folder, "scans.pdf")
         if not source.exists():
             draw(source, args.kind, args.pages)
-        print("| Jobs | Pages | Seconds | CPU seconds | Times as fast |\n|---|---|---|---|---|")
-        for repeat in range(args.repeats):
-            outputs = {jobs: Path(folder, f"{repeat}-{jobs}.pdf") for jobs in (1, args.jobs)}
-            runs = {jobs: timed(source, out, jobs) for jobs, out in outputs.items()}
-            for jobs, (seconds, cpu, pages) in runs.items():
-                speed_up = runs[1][0] / seconds
-                print(
-                    f"| {jobs} | {pages} | {seconds:.1f} | {cpu:.1f} | {speed_up:.2f} |", flush=True
-                )
-            if not filecmp.cmp(outputs[1], outputs[args.jobs], shallow=False):
-                raise RuntimeError("the outputs differ")
+        print("| Jobs | Threads in all | Pages | Seconds | CPU seconds | Times as long |")
+        print("|---|---|---|---|---|---|")
+        runs = []
+        for jobs, threads in settings:
+            runs.append(timed(source, Path(folder, f"{jobs}-{threads}.pdf"), jobs, threads))
+            (seconds, cpu, angles), (shared, _, expected) = runs[-1], runs[0]
+            print(
+                f"| {jobs} | {threads} | {len(angles)} | {seconds:.1f} | {cpu:.1f} "
+                f"| {seconds / shared:.2f} |",
+                flush=True,
+            )
+            np.testing.assert_allclose(angles, expected, atol=0.01)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def test_a_pdfs_pages_are_shared_out_with_the_same_result(monkeypatch):
             an.straighten("in", "out", pages="2-", executor=executor),
             contents("out"),
         ) == expected
-    assert sorted(shares) == [[2, 3], [4, 5], [6, 7]]
+    assert sorted(shares) == [[number] for number in range(2, 8)]
 
 
 def test_jobs_share_a_single_pdf():
@@ -105,19 +105,9 @@ def test_a_cluster_gives_the_files_of_a_local_run_though_a_worker_is_killed(tmp_
 
         Path("out/sub/4.png").unlink()
         capsys.readouterr()
+        address = cluster.scheduler_address
         with pytest.raises(SystemExit):
-            main(
-                [
-                    "straighten",
-                    "in",
-                    "-o",
-                    "out",
-                    "--skip-done",
-                    "--scheduler",
-                    cluster.scheduler_address,
-                ]
-            )
-        assert [line.split(":")[0] for line in capsys.readouterr().out.splitlines()] == [
-            "in/sub/4.png"
-        ]
+            main(["straighten", "in", "-o", "out", "--skip-done", "--scheduler", address])
+        (line,) = capsys.readouterr().out.splitlines()
+        assert line.startswith("in/sub/4.png")
         assert contents("out") == written

@@ -86,6 +86,22 @@ def test_the_jobs_share_the_threads(monkeypatch):
         workers.close()
 
 
+FORKED = """
+import subprocess, torch, affinet as an
+torch.set_num_threads(2)
+torch.ones(1 << 20).sum()  # This starts the threads that a fork lacks.
+subprocess.Popen.__init__ = None
+print([round(result.angle) for result in an.straighten("in", "out", jobs=2)])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
+def test_workers_are_forked_from_a_process_that_has_used_several_threads():
+    for name in "a", "b":
+        turned(page(dpi=200), 5).save(f"in/{name}.png")
+    assert subprocess.check_output([sys.executable, "-c", FORKED], timeout=600) == b"[5, 5]\n"
+
+
 def test_an_image_can_be_piped_in_beside_files():
     page().save("in/a.png")
     reader, writer = os.pipe()

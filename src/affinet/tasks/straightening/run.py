@@ -38,7 +38,7 @@ def _shares(numbers: Sequence[int], jobs: int) -> Iterator[Sequence[int]]:
 
     Each reads the index of the whole file again, so those of a long file are larger.
     """
-    least, most = max(2, len(numbers) // 256), max(_LARGEST_SHARE, len(numbers) // 64)
+    least, most = max(1, len(numbers) // 256), max(_LARGEST_SHARE, len(numbers) // 64)
     while numbers:
         size = min(max(len(numbers) // (2 * jobs), least), most)
         yield numbers[:size]

@@ -1,31 +1,38 @@
 """Calling one function in several processes, of which any may die.
 
-Not ``multiprocessing``: its workers run the caller's script again and cannot be started from a Dask
-worker, and one death breaks its whole pool.
+Not a pool of ``multiprocessing``: one death breaks all of it, its new Pythons run the caller's
+script again, and it cannot be started from a Dask worker.
 
-A new Python takes seconds to import PyTorch, so the first workers are forked where that is safe.
+A new Python takes as long to import PyTorch as to do ten pages, so the first workers are forked,
+as a ``DataLoader``'s are, where that is safe.
 """
 
 import gc
 import logging
+import multiprocessing
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
-import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import IO, Any, NoReturn, cast
+from typing import IO, Any, cast
 
 import cv2
 import torch
 
 # The caller's path comes first, so that the worker imports the same code.
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "OPENCV_FOR_THREADS_NUM",
+)
 
 
 class WorkerDied(Exception):
@@ -62,68 +69,59 @@ def serve() -> None:
 
 
 class _Fork:
-    """A worker that is a copy of this process, with the methods of a ``Popen`` that are needed."""
+    """A worker that is a copy of this process, with as much of a ``Popen`` as is used here."""
 
     def __init__(self, function: Callable[..., Any], others: Sequence["_Fork"]) -> None:
         (calls, to_child), (from_child, answers) = os.pipe(), os.pipe()
         self.stdin, self.stdout = os.fdopen(to_child, "wb"), os.fdopen(from_child, "rb")
-        self._status: int | None = None
-        self._pid = os.fork()
-        if not self._pid:
-            self._serve(function, calls, answers, [self, *others])
-        os.close(calls)
-        os.close(answers)
 
-    @staticmethod
-    def _serve(
-        function: Callable[..., Any], calls: int, answers: int, forks: Sequence["_Fork"]
-    ) -> NoReturn:
-        try:
+        def serve() -> None:
             gc.freeze()  # The caller's objects stay shared, and none of them is finalised here.
             os.setsid()
             for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
                 signal.signal(number, signal.SIG_DFL)
-            for fork in forks:  # Or no worker would notice that the caller is gone.
+            for fork in self, *others:  # Or no worker would notice that the caller is gone.
                 fork.stdin.close()
                 fork.stdout.close()
             torch.set_num_threads(1)
             _answer(function, os.fdopen(calls, "rb"), os.fdopen(answers, "wb"))
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
 
-    def _waited(self, options: int) -> int | None:
-        if self._status is None:
-            with suppress(ChildProcessError):
-                pid, status = os.waitpid(self._pid, options)
-                self._status = os.waitstatus_to_exitcode(status) if pid else None
-        return self._status
+        self._process = multiprocessing.get_context("fork").Process(target=serve)
+        self._process.start()
+        self.kill = self._process.kill
+        os.close(calls)
+        os.close(answers)
 
     def poll(self) -> int | None:
-        return self._waited(os.WNOHANG)
+        return self._process.exitcode
 
     def wait(self) -> int:
-        return self._waited(0) or 0
-
-    def kill(self) -> None:
-        if self.poll() is None:
-            with suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGKILL)
+        self._process.join()
+        return self._process.exitcode or 0
 
 
 _Process = subprocess.Popen[bytes] | _Fork
 
 
+def _can_fork(threads_each: int) -> bool:
+    """Another thread might hold a lock, and OpenMP hangs in a fork that uses several threads."""
+    is_alone = threading.active_count() == 1 and not multiprocessing.current_process().daemon
+    return sys.platform == "linux" and is_alone and threads_each == 1
+
+
 def _forks(function: Callable[..., Any], count: int) -> list[_Process]:
-    """A fork has only the thread that made it, so no library's pool may be counted on."""
     threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)
+    cv2.setNumThreads(1)  # This ends its pool, whose threads a fork would lack.
     forks: list[_Fork] = []
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Idle pools.
+        # Python warns of any other thread, even OpenMP's idle ones.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             for _ in range(count):
                 forks.append(_Fork(function, forks))
+    except BaseException:
+        for fork in forks:
+            _end(fork)
+        raise
     finally:
         cv2.setNumThreads(threads)
     return [*forks]
@@ -162,14 +160,11 @@ class Workers:
             self._function = pickle.dumps(function)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise _not_importable(error) from error
-        threads = str(max(1, torch.get_num_threads() // count))
-        names = (f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS"))
-        self._environment = os.environ | dict.fromkeys((*names, "OPENCV_FOR_THREADS_NUM"), threads)
+        threads = max(1, torch.get_num_threads() // count)
+        self._environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
         self._threads, self._lock, self._closed = ThreadPoolExecutor(count), threading.Lock(), False
         self._processes: dict[int, _Process] = {}
-        # Another thread might hold a lock, and OpenMP hangs in a fork that has several threads.
-        is_safe = sys.platform == "linux" and threading.active_count() == 1 and threads == "1"
-        self._idle = _forks(function, count) if may_fork and is_safe else []
+        self._idle = _forks(function, count) if may_fork and _can_fork(threads) else []
 
     def submit(self, *arguments: object) -> Future:
         """The future raises :class:`WorkerDied` if this call was the last of its process."""
