@@ -58,7 +58,8 @@ def test_an_output_file_is_replaced_only_on_request_and_never_if_it_is_the_input
         ("a.png -o c.png --copy-others", 2, "needs an output folder"),
         ("- --in-place", 2, "cannot replace standard input"),
         ("a.png --in-place --review r.html", 2, "review first"),
-        ("a.png --review b.tif", 1, "b.tif is not a review"),
+        ("a.png --review b.tif", 2, "--review must name a file that ends in .html"),
+        ("- --estimate-only --apply -", 2, "--apply cannot read standard input"),
         ("a.png -o out --pages 3-1", 2, "--pages must be"),
         ("b.tif -o out --pages 3-", 1, "it has 2 pages, of which --pages selects none"),
         ("a.png -o out --max-skew 50", 2, "--max-skew must be"),
@@ -110,6 +111,12 @@ def test_bad_standard_input_gives_no_output(piped):
     assert err.startswith(b"error: -: not a readable")
 
 
+def test_corrections_may_be_piped_in(affinet, monkeypatch):
+    line = json.dumps({"input": upside_down("a.png"), "page": 1, "angle": 90})
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(line.encode())))
+    assert "turned +90.0°" in affinet("straighten", "a.png", "-o", "out", "--apply", "-").out
+
+
 def test_copy_others_completes_a_library(affinet):
     upside_down("in/2024/a.png")
     others = {"2024/a.xmp", "2024/.picasa.ini", "videos/clip.mov", ".albums/cover.png"}
@@ -133,14 +140,25 @@ def test_copy_others_takes_named_files_and_replaces_nothing(affinet):
     Path("out").mkdir()
     for name in "a.xmp", "out/a.xmp":
         Path(name).write_text(name)
-    assert (
-        affinet("straighten", upside_down("a.png"), "a.xmp", "-o", "out", "--copy-others").status
-        == 0
-    )
-    assert [Path("out", name).read_text() for name in ("a.xmp", "a-2.xmp")] == [
-        "out/a.xmp",
-        "a.xmp",
-    ]
+    named = upside_down("a.png"), "a.xmp", upside_down("a.dng", format="TIFF")
+    assert affinet("straighten", *named, "-o", "out", "--copy-others").status == 0
+    texts = [Path("out", name).read_text() for name in ("a.xmp", "a-2.xmp")]
+    assert texts == ["out/a.xmp", "a.xmp"]
+    assert Path("out/a.dng").read_bytes() == Path("a.dng").read_bytes()
+
+
+def test_a_file_that_fails_is_copied_until_it_has_a_result(affinet):
+    content = Path(upside_down("in/a.png")).read_bytes()
+    command = "straighten", "in", "-o", "out", "--copy-others"
+    run = affinet(*command, "--max-pixels", 100)
+    assert (run.status, "Copied 1 failed file" in run.err) == (1, True)
+    assert Path("out/a.png").read_bytes() == content
+    assert affinet(*command, "--skip-done").status == 0
+    assert affinet(*command, "--overwrite", "--max-pixels", 100).status == 1
+    assert files_in("out") == {"a.png"}
+    np.testing.assert_array_equal(Image.open("out/a.png"), page())
+    affinet("straighten", "in", "-o", "in", "--copy-others")
+    assert Path("in/a.png").read_bytes() == content
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.pdf"])

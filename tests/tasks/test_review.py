@@ -180,3 +180,18 @@ def test_a_review_keeps_to_its_size_and_to_its_inputs_privacy(monkeypatch):
         os.chmod("in/b.png", 0o600)
     assert sizes[1] < 40_200 < sizes[0] / 2
     assert os.name != "posix" or os.stat("review.html").st_mode & 0o077 == 0
+
+
+def test_a_continued_run_reviews_the_files_that_were_done_before(opened):
+    for name in "a", "b":
+        page().rotate(180).save(f"in/{name}.png")
+    an.straighten("in/a.png", "in")
+    (result,) = an.straighten("in", "in", skip_done=True, review="review.html")
+    assert result.output == "in/b-2.png"
+    assert opened().locator(".card .name").all_inner_texts() == ["a.png", "b.png"]
+
+
+def test_only_a_review_is_replaced():
+    Path("review.html").write_text("mine")
+    with pytest.raises(FileExistsError, match="is not a review"):
+        an.straighten("in", review="review.html")

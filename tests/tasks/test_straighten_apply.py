@@ -157,6 +157,15 @@ def test_skip_done_repeats_only_the_files_whose_corrections_have_changed():
     assert applied(line(angle=180), **options) == []
 
 
+def test_a_corrected_result_replaces_the_earlier_one_in_another_format():
+    for name in "b", "c":
+        turned(page(), 7).save(f"in/{name}.jpg")
+    an.straighten("in", "out")
+    Path("out/c.jpg").write_text("edited since")
+    applied(line("in/b.jpg", angle=90), line("in/c.jpg", angle=90), overwrite=True)
+    assert sorted(os.listdir("out")) == ["a.png", "b.png", "c.jpg", "c.png"]
+
+
 def test_in_place_a_correction_is_not_applied_twice():
     write(line(angle=90))
     for _ in range(2):

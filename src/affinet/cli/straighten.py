@@ -124,7 +124,7 @@ def command(
         ),
     ] = None,
     apply: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
             metavar="FILE.jsonl",
             help="Use the corrections saved from a review, or edited --json output.",
@@ -192,7 +192,7 @@ def command(
     ] = None,
     copy_others: Annotated[
         bool,
-        typer.Option("--copy-others", help="Copy the files that are not read to DIR as well."),
+        typer.Option("--copy-others", help="Copy the files that are not read, or fail, to DIR."),
     ] = False,
     keep_format: Annotated[
         bool,

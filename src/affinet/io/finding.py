@@ -203,8 +203,9 @@ def gather_others(inputs: Inputs, sources: Sequence[Path], output_folder: Path) 
 
     inputs.skipped, images = [], {path.absolute() for path in inputs.images}
     for source in sources:
-        if source.is_file() and not (has_document_suffix(source) or format_found_in(source)):
-            if source in inputs.images:  # A shell's pattern names sidecars too.
+        if source.is_file() and not has_document_suffix(source):
+            # A shell's pattern names sidecars too, and raw photos, which look like TIFFs inside.
+            if source in inputs.images and (source.suffix or not format_found_in(source)):
                 inputs.others[source] = inputs.images.pop(source)
         elif source.is_dir():
             if inputs.problems.get(source) == _holds_none(source):

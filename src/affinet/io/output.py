@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -195,29 +195,46 @@ class OutputFolder:
     Args:
         overwrite: Replace the files that were there before, though never an input.
         skip_done: Write no result that is there already.
+        corrected: The inputs that a user has corrected. With ``overwrite``, their new result
+            replaces the earlier one even if that has another format.
+        is_library: A file that fails is copied, and its result later takes the copy's place.
+
+    Attributes:
+        own_results: With ``skip_done``, the inputs that are results of other inputs.
     """
 
     def __init__(
-        self, folder: Path, inputs: Inputs, settings: Settings, overwrite: bool, skip_done: bool
+        self,
+        folder: Path,
+        inputs: Inputs,
+        settings: Settings,
+        overwrite: bool,
+        skip_done: bool,
+        corrected: Collection[Path] = (),
+        is_library: bool = False,
     ) -> None:
         self._relative = inputs.images | inputs.others
         self._names, self._ledger = _OutputNames(folder, self._relative), Ledger(folder, settings)
         self._folder, self._inputs = folder, inputs
         self._overwrite, self._skip_done = overwrite, skip_done
-        self.done = self._find_done() if skip_done else set()
+        self._corrected, self._is_library = corrected, is_library
+        self.done: set[Path] = set()
+        self.own_results: set[Path] = set()
+        if skip_done:
+            self._find_done()
 
-    def _find_done(self) -> set[Path]:
+    def _find_done(self) -> None:
         self._ledger.refresh()
-        done, inputs = set(), {os.path.realpath(path): path for path in self._inputs.images}
+        inputs = {os.path.realpath(path): path for path in self._inputs.images}
         for source in self._inputs.images:
             if result := self._ledger.result_of(source):
                 self._names.take(result)
-                done.add(source)
+                self.done.add(source)
             # Results are among the inputs if they are written beside them.
             for result, version in self._ledger.results_of(source):
                 if (path := inputs.get(os.path.realpath(result))) and version.is_at(result):
-                    done.add(path)
-        return done
+                    self.own_results.add(path)
+        self.done |= self.own_results
 
     def draft(self, source: Path) -> Draft:
         wanted = self._folder / self._relative[source]
@@ -232,12 +249,27 @@ class OutputFolder:
     def save(self, draft: Draft, suffix: str | None, read: Version | None) -> Path:
         suffix = draft.wanted.suffix if suffix is None else suffix
         if not self._skip_done:
-            return self._publish(draft, suffix, read)
+            return self._supersede(draft, suffix, read)
         with self._ledger.locked():
             if (result := self._ledger.result_of(draft.source)) is None:
-                return self._publish(draft, suffix, read)
+                return self._supersede(draft, suffix, read)
         self._names.take(result)  # Another run has written it meanwhile.
         return result
+
+    def _supersede(self, draft: Draft, suffix: str, read: Version | None) -> Path:
+        """Publish a result, and remove what has stood in for it."""
+        source, wanted = draft.source, draft.wanted
+        may_be_copy = self._is_library and wanted.is_file() and not self._names.is_taken(wanted)
+        if may_be_copy and filecmp.cmp(source, wanted, shallow=False):
+            wanted.unlink()
+        target = self._publish(draft, suffix, read)
+        if self._overwrite and source in self._corrected:
+            self._ledger.refresh()
+            for path, version in self._ledger.results_of(source):
+                is_twin = path.with_suffix("") == target.with_suffix("")
+                if is_twin and not self._names.is_taken(path) and version.is_at(path):
+                    path.unlink()
+        return target
 
     def save_instances(
         self, source: Path, drafts: Iterable[tuple[Draft, str]], read: Version | None
@@ -267,6 +299,11 @@ class OutputFolder:
         finally:
             draft.discard()
         return True
+
+    def copy_failed(self, source: Path) -> bool:
+        """Copy an input that has no result, if it can be read and its name is free."""
+        is_readable = source.is_file() and os.access(source, os.R_OK)
+        return is_readable and not os.path.lexists(self.draft(source).wanted) and self.copy(source)
 
     def _name(self, draft: Draft, suffix: str, holds: Callable[[Path], bool]) -> Path:
         """Give a draft the first name that is free, or that ``holds`` its content already."""

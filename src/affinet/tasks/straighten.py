@@ -19,6 +19,7 @@ from affinet.geometry.warp import as_size
 from affinet.io.finding import format_named_by
 from affinet.io.output import OutputFolder
 from affinet.io.pixel_limit import MAX_PIXELS
+from affinet.io.streams import STREAM
 from affinet.tasks.review.page import Review
 from affinet.tasks.straightening.file import FileCorrector, Task
 from affinet.tasks.straightening.overrides import Overrides
@@ -106,11 +107,11 @@ def straighten(
         max_overlap: The share of a part that may lie under a better one.
         pages: The pages of each file to straighten, as ``"1-3,7,10-"`` or as numbers from 1. The
             others are written as they are, and are not reported.
-        apply: A file of JSON lines, whose corrections replace the model's estimates. A line that
-            is malformed or matches no input raises ``ValueError`` before anything is written.
+        apply: A file of JSON lines, or ``-``, whose corrections replace the model's estimates. A
+            malformed line, or one that matches no input, raises ``ValueError`` before any writing.
         review: An HTML file to write, in which the pages can be viewed and corrected.
         in_place: Replace each input that changes, unless it would lose data or its format.
-        copy_others: Copy the files that are not read to ``out`` as well.
+        copy_others: Copy the files that are not read, or that fail, to ``out`` as they are.
         keep_format: Write each file in its own format, even where another would lose less.
         turn_pixels: For photos: rotate the pixels, by any angle. Otherwise a quarter turn only
             rewrites the file's orientation. Other models always rotate the pixels.
@@ -118,10 +119,11 @@ def straighten(
             taken gets a number.
         skip_done: Pass over the files whose result, with this model and these options, is in
             ``out`` already. They are not reported.
-        jobs: Processes that share the files, and the pages of a PDF. The results and their order
-            are the same. With ``executor`` it is the number of files under way, by default 64.
+        jobs: Processes that share the files, and the pages of a PDF. The results keep their
+            order. With ``executor`` it is the number of files under way, by default 64.
         executor: Runs the work in place of those processes. Its workers need the files at the same
             paths. Each loads a ``model`` that is named; one in memory is sent with every task.
+            Limit their threads, as with ``OMP_NUM_THREADS``, if they share a machine.
         max_pixels: The most that a page may have; by default 80,000,000.
         on_file: Is called with each file's results as soon as it and those before it are done.
         quiet: Show no progress.
@@ -152,8 +154,8 @@ def straighten(
         raise OptionError("max_overlap is only for instances")
     if skip_done and out is None and not in_place:
         raise ValueError("skip_done looks for results in the output folder, but out is None")
-    places = Places(named, out, in_place)
-    places.check(copy_others=copy_others, instances=instances, is_remote=executor is not None)
+    places = Places(named, out, in_place, copy_others)
+    places.check(apply, instances, is_remote=executor is not None)
     settings = Settings(
         model,
         backbone,
@@ -184,7 +186,9 @@ def straighten(
     results: list[PageResult | Failure] = []
 
     with ExitStack() as stack:
-        page = stack.enter_context(Review(Path(review), canvas, max_skew)) if review else None
+        page = None
+        if review is not None:
+            page = stack.enter_context(Review(Path(review), canvas, max_skew))
 
         def report(found: Sequence[PageResult | Failure]) -> None:
             results.extend(found)
@@ -193,8 +197,8 @@ def straighten(
             if on_file is not None:
                 on_file(found)
 
-        inputs, names = stack.enter_context(places.gathered(copy_others))
-        given = Overrides(Path(apply) if apply else None, names)
+        inputs, names = stack.enter_context(places.gathered())
+        given = Overrides(apply, names)
 
         def settings_of(source: Path) -> str:
             return digest + given.digest(source)
@@ -202,7 +206,9 @@ def straighten(
         output = places.destination(inputs, settings_of, overwrite, skip_done, given)
         done = output.done if output else set()
         _note_skipped(inputs.skipped, sorted(done), quiet)
-        waiting = [source for source in inputs.images if source not in done]
+        # A review shows the files that are done too, so they are estimated again.
+        passed = output.own_results if page and isinstance(output, OutputFolder) else done
+        waiting = [source for source in inputs.images if source not in passed]
         given.check(waiting, max_pixels, quiet)
         for path, problem in inputs.problems.items():
             report([Failure(str(path), problem)])
@@ -212,8 +218,10 @@ def straighten(
         else:
             pool, jobs = Remote(executor, settings, digest), FILES_AT_ONCE if jobs == 1 else jobs
         tasks = (
-            Task(x, names[x], output.draft(x) if output else None, given.of(x)) for x in waiting
+            Task(x, names[x], output.draft(x) if output and x not in done else None, given.of(x))
+            for x in waiting
         )
+        failed = []
         with (
             closing(pool) if pool else nullcontext(),
             progress_of(len(waiting), quiet) as progress,
@@ -222,15 +230,17 @@ def straighten(
             for task, found in files:
                 if isinstance(found, Failure):
                     report([found.renamed(task.name)])
+                    failed += [task.source] * (task.name != STREAM and task.source not in done)
                 else:
                     if page is not None:
                         page.add(task, found, inputs.folders_above(task.source))
-                    report([plan.result for plan in found.plans])
+                    if task.source not in done:
+                        report([plan.result for plan in found.plans])
                 progress.file(task.source)
         if page is not None:
             page.write(quiet)
         if copy_others and isinstance(output, OutputFolder):
-            _copy_others(list(inputs.others), output, report, quiet)
+            _copy_others(list(inputs.others), failed, output, report, quiet)
     return results
 
 
@@ -272,14 +282,22 @@ def _note_skipped(of_other_kinds: list[Path], done: list[Path], quiet: bool) -> 
 
 
 def _copy_others(
-    others: list[Path], output: OutputFolder, report: Callable[[list[Failure]], object], quiet: bool
+    others: list[Path],
+    failed: list[Path],
+    output: OutputFolder,
+    report: Callable[[list[Failure]], object],
+    quiet: bool,
 ) -> None:
-    copied = 0
-    with counting("Copying", len(others), quiet) as advance:
-        for source in others:
-            try:
-                copied += output.copy(source)
-            except OSError as error:
-                report([failure(source, error)])
-            advance(1)
-    note(f"Copied {counted(copied, 'other file')}", quiet or not copied)
+    for sources, copy, noun in (
+        (others, output.copy, "other file"),
+        (failed, output.copy_failed, "failed file"),
+    ):
+        copied = 0
+        with counting("Copying", len(sources), quiet or not sources) as advance:
+            for source in sources:
+                try:
+                    copied += copy(source)
+                except OSError as error:
+                    report([failure(source, error)])
+                advance(1)
+        note(f"Copied {counted(copied, noun)}", quiet or not copied)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from affinet._progress import counting
+from affinet.canonical.options import OptionError
 from affinet.canonical.proposal import Reason
 from affinet.io.output import create_as_private_as
 from affinet.store.atomic import atomic_path
@@ -86,6 +87,8 @@ class Review:
     """A context manager. It replaces only an earlier review, and says so before the run begins."""
 
     def __init__(self, path: Path, canvas: str, max_skew: float | None) -> None:
+        if path.suffix.lower() not in (".html", ".htm"):  # Or no browser would open it.
+            raise OptionError(f"review must name a file that ends in .html, got {str(path)!r}")
         check_replaceable(path, _is_review, "a review", "give --review another name")
         self._path, self._canvas, self._max_skew = path, canvas, max_skew
         self._pages: list[_Page] = []

@@ -52,8 +52,9 @@ function viewOf(page) {
 }
 
 function lineOf(page) {
-  // With the run's own angle, --apply keeps a perspective that was found without corners.
-  const pose = page.frame && !page.corners && !isCorrected(page) ? { angle: page.angle } : poseOf(page);
+  // The run's own angle keeps a perspective that has no corners, and lets a straight page be cropped.
+  const isOwnAngle = !isCorrected(page) && (page.frame ? !page.corners : page.reason === "straight");
+  const pose = isOwnAngle ? { angle: page.angle } : poseOf(page);
   const correction = pose.alone ? { angle: 0, changed: false } : pose;
   return JSON.stringify({ input: page.input, page: page.page, ...correction, sha256: page.sha256 ?? undefined });
 }

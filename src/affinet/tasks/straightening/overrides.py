@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -137,21 +138,21 @@ class Overrides:
     """The lines of a file of corrections, by input and page.
 
     Args:
-        path: None stands for a file with no lines.
+        path: The string ``-`` is standard input, and None stands for a file with no lines.
         names: Each input, and the name that it is reported under.
 
     Raises:
         ValueError: A line is malformed or matches no input. The message gives its number.
     """
 
-    def __init__(self, path: Path | None, names: Mapping[Path, str]) -> None:
-        self._path, self._names = path, names
+    def __init__(self, path: str | os.PathLike[str] | None, names: Mapping[Path, str]) -> None:
+        self._path, self._names = "standard input" if path == STREAM else path, names
         self._lines: dict[str, dict[int, _Line]] = {}
         if path is None:
             return
         spellings = [_spellings(name) for name in names.values()]
         files = {composed: real for real, composed in spellings} | {x: x for x, _ in spellings}
-        content = path.read_bytes()
+        content = sys.stdin.buffer.read() if path == STREAM else Path(path).read_bytes()
         # PowerShell writes UTF-16, and Notepad may add a byte order mark.
         lines = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace")
         for number, text in enumerate(lines, 1):

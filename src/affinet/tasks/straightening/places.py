@@ -24,8 +24,10 @@ class Places:
         format: The name of the one that ``out`` is named after, if it is a file.
     """
 
-    def __init__(self, sources: Sequence[Place], out: Place | None, in_place: bool) -> None:
-        self._sources, self._in_place = sources, in_place
+    def __init__(
+        self, sources: Sequence[Place], out: Place | None, in_place: bool, copy_others: bool
+    ) -> None:
+        self._sources, self._in_place, self._copy_others = sources, in_place, copy_others
         self._from_stream, self.to_stream = STREAM in sources, out == STREAM
         self._out = None if out is None or self.to_stream else Path(out)
         self.format = None
@@ -34,7 +36,7 @@ class Places:
         self._folder = None if self.format else self._out
         self._scratch = Path()
 
-    def check(self, copy_others: bool, instances: bool, is_remote: bool) -> None:
+    def check(self, apply: Place | None, instances: bool, is_remote: bool) -> None:
         has_one_output = self.to_stream or self.format is not None
         is_one_file = len(self._sources) == 1 and (
             self._from_stream or not os.path.isdir(self._sources[0])
@@ -45,7 +47,9 @@ class Places:
             raise OptionError(
                 f"output {self._out or STREAM} {what}, so it needs a single input file{advice}"
             )
-        if copy_others and self._folder is None:
+        if apply == STREAM and self._from_stream:
+            raise OptionError("apply cannot read standard input, since that holds the image")
+        if self._copy_others and self._folder is None:
             raise OptionError("copy_others needs an output folder")
         if instances and has_one_output:
             raise OptionError("instances needs an output folder, as each part gets a file")
@@ -57,7 +61,7 @@ class Places:
             check_folder(self._folder or self._out.parent)
 
     @contextmanager
-    def gathered(self, copy_others: bool) -> Iterator[tuple[Inputs, dict[Path, str]]]:
+    def gathered(self) -> Iterator[tuple[Inputs, dict[Path, str]]]:
         """The inputs, and the name that each is reported under."""
         streams = self._from_stream or self.to_stream
         with (
@@ -70,7 +74,7 @@ class Places:
             paths = [piped if piped and x == STREAM else Path(x) for x in self._sources]
             inputs = gather_inputs(paths, self._folder)
             names = {path: STREAM if path == piped else str(path) for path in inputs.images}
-            if copy_others and self._folder:
+            if self._copy_others and self._folder:
                 gather_others(inputs, [path for path in paths if path != piped], self._folder)
             if self._in_place:
                 _keep_replaceable(inputs)
@@ -79,16 +83,19 @@ class Places:
     def destination(
         self, inputs: Inputs, settings: Settings, overwrite: bool, skip_done: bool, given: Overrides
     ) -> Destination | None:
+        corrected = set(filter(given.of, inputs.images))
         if self._in_place:
             # A rotation that is given would be applied again to its own result.
-            return InPlace(settings, [x for x in inputs.images if skip_done or given.of(x)])
+            return InPlace(settings, inputs.images if skip_done else corrected)
         if self.to_stream:
             return StandardOutput(self._scratch)
         if self._out is None:
             return None
         if self._folder is None:
             return OutputFile(self._out, next(iter(inputs.images)), settings, overwrite, skip_done)
-        return OutputFolder(self._folder, inputs, settings, overwrite, skip_done)
+        return OutputFolder(
+            self._folder, inputs, settings, overwrite, skip_done, corrected, self._copy_others
+        )
 
 
 def _keep_replaceable(inputs: Inputs) -> None:
