@@ -10,7 +10,7 @@ from affinet.io import resampling, xmp
 from affinet.io.correction import Correction
 from affinet.io.picture import Picture
 from affinet.io.reading import read_picture
-from affinet.io.rearranging import contiguous, padded
+from affinet.io.rearranging import contiguous
 from affinet.pictures import corrected, warp_picture
 
 OBLIQUE = np.array([[0.96, 0.28, -3.3], [-0.28, 0.96, 12.1], [0, 0, 1]])
@@ -144,8 +144,6 @@ def test_an_oriented_view_is_copied_exactly(orientation, dtype, channels, size):
     for part in view, view[::2], view[..., :1]:
         assert contiguous(part).flags.c_contiguous
         np.testing.assert_array_equal(contiguous(part), part)
-        if part.shape[2] == 3 and dtype == np.uint8:
-            np.testing.assert_array_equal(padded(part)[..., :3], part)
 
 
 @pytest.mark.parametrize("zoom", [1, 3.5])

@@ -41,16 +41,13 @@ def _with_bytes(strip: np.ndarray, count: int) -> np.ndarray:
 
 
 def _copy(samples: np.ndarray, target: np.ndarray) -> None:
-    """As ``target[:] = samples``, which is slow where the samples are a flipped or turned view.
-
-    The target of 8-bit RGB may have a fourth channel, as padding.
-    """
+    """As ``target[:] = samples``, which is slow where the samples are a flipped or turned view."""
     pixel = samples.shape[2] * samples.itemsize
     is_turned = abs(samples.strides[0]) == pixel != abs(samples.strides[1])
     is_packed = abs(samples.strides[not is_turned]) == pixel
     is_packed &= samples.strides[2] == samples.itemsize or samples.shape[2] == 1
     if not (is_packed and pixel in _PIXEL_BYTES and samples.size):
-        target[..., : samples.shape[2]] = samples
+        target[:] = samples
         return
     if samples.strides[0] < 0:
         samples, target = samples[::-1], target[::-1]
@@ -61,12 +58,6 @@ def _copy(samples: np.ndarray, target: np.ndarray) -> None:
             strip = cv2.transpose(_with_bytes(strip.swapaxes(0, 1), pixel + (pixel == 3)))
         strip = cv2.flip(strip, 1) if is_mirrored else strip
         target[top : top + _STRIP] = _with_bytes(strip, target.shape[2])
-
-
-def padded(samples: np.ndarray) -> np.ndarray:
-    """8-bit RGB with an unused fourth channel."""
-    _copy(samples, result := np.empty((*samples.shape[:2], 4), np.uint8))
-    return result
 
 
 def contiguous(samples: np.ndarray) -> np.ndarray:

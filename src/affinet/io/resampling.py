@@ -6,7 +6,6 @@ small and so exact, and lets the anti-aliasing follow a scale that varies over t
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import chain, product
 from typing import NamedTuple
 
 import cv2
@@ -22,6 +21,7 @@ _NO_SHRINKING = 1.001
 _WIDEST_KERNEL = 15  # Wider boxes are rounded to whole pixels, which costs the same at any width.
 _CHANNELS_AT_ONCE = 4
 _EVEN_COLOUR = 6.0  # The standard deviation of chroma, in levels, that ink on paper stays under.
+_CORNERS = np.array([(0, 0), (1, 0), (0, 1), (1, 1)])
 
 Conversion = Callable[[np.ndarray], np.ndarray]
 
@@ -42,34 +42,36 @@ class _Tile(NamedTuple):
     footprint: np.ndarray
 
 
-def _parts(length: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+def _tiles(inverse: np.ndarray, sides: np.ndarray, size: tuple[int, int]) -> Iterator[_Tile]:
+    """Halve the parts of the output until each reads a small part of the input, at one scale."""
+    step = _TILE_REACH * 7 // 8  # A part of this side needs no splitting under a small skew.
+    starts = np.mgrid[: size[0] : step, : size[1] : step].reshape(2, -1).T[:, ::-1]
+    lengths = np.minimum(step, size[::-1] - starts)
+    while len(starts):
+        corners = starts + _CORNERS[:, None] * (lengths - 1)
+        points = corners @ inverse[:, :2].T + inverse[:, 2]
+        is_small, in_front = lengths.max(1) <= _LEAST_TILE, points[..., 2] > 0
+        # Beyond the horizon, a mirror image would show.
+        splits = in_front.any(0) & ~is_small
+        whole = np.flatnonzero(in_front.all(0))
+        linear = jacobians(inverse, corners[:, whole].reshape(-1, 2)).reshape(4, -1, 2, 2)
+        footprints = np.linalg.norm(linear, axis=-1).clip(1, sides)
+        points, margin = points[:, whole, :2] / points[:, whole, 2:], np.ceil(footprints.max(0) / 2)
+        low = (np.floor(points.min(0)) - 2 - margin).clip(-margin, sides).astype(int)
+        high = (np.ceil(points.max(0)) + 3 + margin).clip(0, sides + margin).astype(int)
+        shows = (np.minimum(high, sides) > np.maximum(low, 0)).all(1)
+        is_even = is_small[whole] | (footprints.max(0) <= _EVEN_SCALE * footprints.min(0)).all(1)
+        is_done = shows & is_even & (np.ptp(points, axis=0).max(1) <= _TILE_REACH)
+        done = (x[is_done] for x in (starts[whole], lengths[whole], low, high, footprints.mean(0)))
+        for (x, y), (width, height), *rest in zip(*done, strict=True):
+            yield _Tile(slice(y, y + height), slice(x, x + width), *rest)
 
-
-def _tiles(inverse: np.ndarray, sides: np.ndarray, rows: slice, columns: slice) -> Iterator[_Tile]:
-    """Halve a part of the output until it reads a small part of the input, at one scale."""
-    height, width = rows.stop - rows.start, columns.stop - columns.start
-    xs, ys = (columns.start, columns.stop - 1), (rows.start, rows.stop - 1)
-    corners = np.array([(x, y, 1) for y in ys for x in xs], float)
-    points = corners @ inverse.T
-    is_small, in_front = max(height, width) <= _LEAST_TILE, points[:, 2] > 0
-    if in_front.all():
-        footprints = np.linalg.norm(jacobians(inverse, corners[:, :2]), axis=2).clip(1, sides)
-        points, margin = points[:, :2] / points[:, 2:], np.ceil(footprints.max(0) / 2)
-        low = np.maximum(np.floor(points.min(0)) - 2 - margin, -margin)
-        high = np.minimum(np.ceil(points.max(0)) + 3 + margin, sides + margin)
-        if (np.minimum(high, sides) <= np.maximum(low, 0)).any():
-            return
-        is_even = is_small or (footprints.max(0) <= _EVEN_SCALE * footprints.min(0)).all()
-        if is_even and np.ptp(points, axis=0).max() <= _TILE_REACH:
-            yield _Tile(rows, columns, low.astype(int), high.astype(int), footprints.mean(0))
-            return
-    elif is_small or not in_front.any():  # Beyond the horizon, a mirror image would show.
-        return
-    longer = rows if height > width else columns
-    middle = (longer.start + longer.stop) // 2
-    for half in slice(longer.start, middle), slice(middle, longer.stop):
-        yield from _tiles(inverse, sides, *((half, columns) if height > width else (rows, half)))
+        splits[whole] = shows & ~is_done
+        starts, lengths = starts[splits], lengths[splits]
+        is_longer = lengths.argmax(1)[:, None] == (0, 1)
+        half = lengths // 2 * is_longer
+        starts = np.concatenate([starts, starts + half])
+        lengths = np.concatenate([np.where(is_longer, half, lengths), lengths - half])
 
 
 def _box(width: float) -> np.ndarray:
@@ -94,21 +96,23 @@ def _warped(
     kernel: int = cv2.INTER_CUBIC,
 ) -> np.ndarray:
     flags, outside = kernel | cv2.WARP_INVERSE_MAP, (cv2.BORDER_CONSTANT, fill.tolist())
-    return cv2.warpPerspective(planes, inverse, size[::-1], None, flags, *outside).reshape(
-        *size, -1
-    )
+    if inverse[2].tolist() == [0, 0, 1]:
+        result = cv2.warpAffine(planes, inverse[:2], size[::-1], None, flags, *outside)
+    else:
+        result = cv2.warpPerspective(planes, inverse, size[::-1], None, flags, *outside)
+    return result.reshape(*size, -1)
 
 
 def _warped_subsampled(
     pixels: np.ndarray, inverse: np.ndarray, size: tuple[int, ...], fill: np.ndarray
 ) -> np.ndarray:
     """Bicubic only for the brightness of RGB pixels, where their colour has no detail to lose."""
-    _, deviations = cv2.meanStdDev(cv2.cvtColor(pixels[::8], cv2.COLOR_RGB2YCrCb))
-    if deviations[1:].max() > _EVEN_COLOUR:
+    planes, outside = (cv2.cvtColor(x, cv2.COLOR_RGB2YCrCb) for x in (pixels, fill[None, None]))
+    if cv2.meanStdDev(planes[::8])[1][1:].max() > _EVEN_COLOUR:
         return _warped(pixels, inverse, size, fill)
-    pixels, fill = (cv2.cvtColor(x, cv2.COLOR_RGB2YCrCb) for x in (pixels, fill[None, None]))
-    result = _warped(pixels, inverse, size, fill[0, 0], cv2.INTER_LINEAR)
-    cv2.insertChannel(_warped(cv2.extractChannel(pixels, 0), inverse, size, fill[0, 0]), result, 0)
+    result = _warped(planes, inverse, size, outside[0, 0], cv2.INTER_LINEAR)
+    brightness = _warped(cv2.extractChannel(planes, 0), inverse, size, outside[0, 0])
+    cv2.insertChannel(brightness, result, 0)
     return cv2.cvtColor(result, cv2.COLOR_YCrCb2RGB, result)
 
 
@@ -182,9 +186,7 @@ def resampled(
     inverse, sides = np.linalg.inv(matrix), np.array(samples.shape[1::-1])
     fill = to_planes(background[None, None])[0, 0]
     result = filled(size, background.astype(samples.dtype))
-    # A block of this side needs no splitting under a small skew.
-    blocks = product(*(_parts(side, _TILE_REACH * 7 // 8) for side in size))
-    for tile in chain.from_iterable(_tiles(inverse, sides, *block) for block in blocks):
+    for tile in _tiles(inverse, sides, size):
         first, last = np.maximum(tile.low, 0), np.minimum(tile.high, sides)
         source = samples[first[1] : last[1], first[0] : last[0]]
         if is_direct and tile.footprint.max() <= _NO_SHRINKING:

@@ -53,15 +53,16 @@ def halved(level: Tensor) -> Tensor:
         rows = level[:-1:2] + level[1::2]
         return (rows[:, :-1:2] + rows[:, 1::2]).div_(4)
     height, width = (side // 2 for side in level.shape)
-    half = torch.empty(height, width, dtype=torch.promote_types(level.dtype, torch.float32))
-    for top in range(0, height, _ROWS):
-        target = half[top : top + _ROWS].numpy()
-        strip = level[2 * top : 2 * (top + len(target)), : 2 * width].numpy()
-        strip = strip.astype(target.dtype, copy=False)
-        cv2.resize(strip, target.shape[::-1], target, interpolation=cv2.INTER_AREA)
-        if not level.is_floating_point():
-            target /= white_of(level)
-    return half
+    whole, half = level[: 2 * height, : 2 * width].numpy(), np.empty((height, width), np.float32)
+    if level.is_floating_point():
+        return torch.from_numpy(cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA))
+    weight = 1 / (4 * white_of(level))
+    for top in range(0, height, 2 * _ROWS):
+        strip = whole[2 * top : 2 * (top + 2 * _ROWS)]
+        rows = cv2.add(strip[::2], strip[1::2], dtype=cv2.CV_16S)
+        left, right = cv2.split(rows.reshape(len(rows), -1, 2))
+        cv2.addWeighted(left, weight, right, weight, 0, half[top : top + len(rows)], cv2.CV_32F)
+    return torch.from_numpy(half)
 
 
 def cell_means(maps: Callable[[slice], Sequence[np.ndarray]], height: int, cell: int) -> Tensor:

@@ -7,7 +7,6 @@ they cover, and the judge sees each tile at all four quarter turns.
 
 import math
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +25,7 @@ _SQUARE_AXIS = 3.0  # How much more an axis counts if it is the image's own.
 _AS_IT_LIES = 2.0  # How much more the orientation that a page already has counts.
 _COUNTER_CLOCKWISE = 1.4  # Sideways labels read upwards more often than downwards.
 _SIGNIFICANT = 2.3  # Standard errors by which one orientation must lead.
+_CERTAIN = 0.9999  # A confidence that is not worth raising.
 
 
 def area_covered(places: Tensor, weights: Tensor | float, shape: torch.Size) -> float:
@@ -48,24 +48,6 @@ def inner_rules(rules: Rules | None, shape: torch.Size) -> Tensor:
 def area_of_content(tiles: Tiles, rules: Rules | None, shape: torch.Size) -> float:
     """What anything covers, legible or not."""
     return area_covered(torch.cat([tiles.centre.cpu(), inner_rules(rules, shape)]), 1.0, shape)
-
-
-class Axis(NamedTuple):
-    """The tiles whose text runs along one direction or across it.
-
-    Attributes:
-        turn: Clockwise degrees that make that direction level.
-        votes: ``(N, 4)``, each tile's vote for the further quarter turn that makes it upright.
-        significance: ``(4,)``, the standard errors by which each quarter turn leads its opposite.
-        text_area: What the text covers.
-    """
-
-    turn: float
-    places: Tensor
-    zooms: Tensor
-    votes: Tensor
-    significance: Tensor
-    text_area: float
 
 
 def _judged(judge: PageJudge, tiles: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,8 +74,15 @@ def _significance(counts: Tensor, mirrored: Tensor, unknown: Tensor) -> Tensor:
     return leads / (counts + counts.roll(2) + 1).sqrt()
 
 
-class _Survey:
-    """The tiles and rules along one axis. The judge sees them only when an answer needs it."""
+class Axis:
+    """The tiles and rules that run along one direction or across it.
+
+    The judge sees the tiles only when an answer needs it.
+
+    Attributes:
+        turn: Clockwise degrees that make that direction level.
+        utmost: Its :meth:`strength` if all its tiles were text.
+    """
 
     def __init__(
         self, poses: TilePoses, rules: Rules | None, judge: PageJudge, turn: float
@@ -125,28 +114,33 @@ class _Survey:
         is_text = (upright[:, :2] + upright[:, 2:]).amax(1) + unknown
         return area_covered(self.places, (2 * is_text - 1).clamp(0, 1), self.shape)
 
-    def axis(self) -> Axis:
-        votes, significance = torch.zeros(0, 4), torch.zeros(4)
-        if len(self.places):
-            upright, unknown = self._beliefs
-            votes = _votes(upright)
-            leading = int(votes.sum(0).argmax()) % 2
-            mirrored = _votes(_judged(self.judge, self._views[leading].flip(3))[0]).sum(0)
-            significance = _significance(votes.sum(0), mirrored.roll(leading), unknown.sum())
-        return Axis(self.turn, self.places, self.zooms, votes, significance, self.text_area)
+    @cached_property
+    def votes(self) -> Tensor:
+        """``(N, 4)``, each tile's vote for the further quarter turn that makes it upright."""
+        return _votes(self._beliefs[0]) if len(self.places) else torch.zeros(0, 4)
+
+    @cached_property
+    def significance(self) -> Tensor:
+        """``(4,)``, the standard errors by which each quarter turn leads its opposite."""
+        if not len(self.places):
+            return torch.zeros(4)
+        counts = self.votes.sum(0)
+        leading = int(counts.argmax()) % 2
+        mirrored = _votes(_judged(self.judge, self._views[leading].flip(3))[0]).sum(0)
+        return _significance(counts, mirrored.roll(leading), self._beliefs[1].sum())
 
 
 def widest_axis(
     poses: TilePoses, rules: Rules | None, judge: PageJudge, turns: list[float]
 ) -> Axis:
     """Of these directions, the one whose text and rules cover most of the page."""
-    surveys = [_Survey(poses, rules, judge, turn) for turn in turns]
-    strengths: dict[_Survey, float] = {}
-    for survey in sorted(surveys, key=lambda survey: -survey.utmost):
+    axes = [Axis(poses, rules, judge, turn) for turn in turns]
+    strengths: dict[Axis, float] = {}
+    for axis in sorted(axes, key=lambda axis: -axis.utmost):
         # An axis that would lose even if all its tiles were text need not be judged.
-        if survey.utmost >= max(strengths.values(), default=0):
-            strengths[survey] = survey.strength(survey.text_area)
-    return max(surveys, key=lambda survey: strengths.get(survey, -1)).axis()
+        if axis.utmost >= max(strengths.values(), default=0):
+            strengths[axis] = axis.strength(axis.text_area)
+    return max(axes, key=lambda axis: strengths.get(axis, -1))
 
 
 def distinct_axes(turns: list[float]) -> list[float]:
@@ -188,13 +182,15 @@ def reading_of(
         strengths.roll(-1) / _COUNTER_CLOCKWISE, strengths.roll(1) * _COUNTER_CLOCKWISE
     )
     best = int((strengths - rivals).argmax())
-    confidence = probability(float(axis.significance[best]) - _SIGNIFICANT, 0.3)
     offset = round((first.lines.alignment.turn - axis.turn) / 90) if first else 0
     agrees = first is not None and (int(first.ways.argmax()) + offset) % 4 == best
-    if first and agrees:
-        confidence = max(confidence, first.up_confidence)
-    margin = float(((strengths[best] + 1) / (rivals[best] + 1)).log())
-    confidence = min(confidence, probability(margin, 0.15))
+    confidence = first.up_confidence if first and agrees else 0.0
+    most = probability(float(((strengths[best] + 1) / (rivals[best] + 1)).log()), 0.15)
+    if confidence < min(most, _CERTAIN):  # The significance costs a further look at every tile.
+        confidence = max(
+            confidence, probability(float(axis.significance[best]) - _SIGNIFICANT, 0.3)
+        )
+    confidence = min(confidence, most)
 
     if first and (agrees or confidence < 0.5):
         return first._replace(up_confidence=confidence * agrees)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 Answers = TypeVar("Answers", bound=tuple)
 
-_BATCH = 32  # Tiles whose activations fit in a processor's cache together.
+_BATCH = 64  # Tiles whose activations fit in a processor's cache together.
 
 
 class Remembering(Generic[Answers]):

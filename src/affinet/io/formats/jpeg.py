@@ -8,14 +8,13 @@ from typing import IO, Any, NamedTuple
 
 import imagecodecs
 import numpy as np
-from PIL import Image, JpegImagePlugin
+from PIL import JpegImagePlugin
 
 from affinet.io import exif, xmp
 from affinet.io.formats.base import Outcome, PillowFormat, with_updated_metadata
 from affinet.io.metadata import Dropped, Metadata, recognised_in
 from affinet.io.orientation import check_page_count, orientation_in, rotated, with_xmp_orientation
 from affinet.io.picture import Picture
-from affinet.io.rearranging import padded
 from affinet.io.tiff_tags import TiffEditor
 
 _LARGEST_DENSITY = 65535
@@ -239,13 +238,6 @@ class Jpeg(PillowFormat):
         resources = page.metadata.resources if page.metadata.iptc else b""
         segments = *_extension_segments(*extension), *_resource_segments(resources)
         return options | {"extra": b"".join(segments)}
-
-    def encode_page(self, page: Picture, file: IO[bytes]) -> None:
-        if page.mode != "RGB" or page.samples.dtype != np.uint8 or page.palette is not None:
-            return super().encode_page(page, file)
-        # Pillow holds four bytes a pixel, and takes those without a copy.
-        image = Image.frombuffer("RGBX", page.size[::-1], padded(page.samples), "raw", "RGBX", 0, 1)
-        image.save(file, self.name, **self.save_options(page))
 
     def set_orientation(self, data: bytearray, quarter_turns: Sequence[int]) -> None:
         check_page_count(1, quarter_turns)
