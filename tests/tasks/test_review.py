@@ -139,15 +139,16 @@ def test_corners_and_skew_are_dragged_with_the_mouse(opened):
 
 def test_file_names_stay_text(opened):
     Path("in/<").mkdir()
-    name = "in/</script><img src=x onerror=alert(1)><!-- pictures -->\"'&amp; HASH \\ é.png"
+    name = "in/</script><img src=x onerror=alert(1)><!-- pictures -->\"'&amp; HASH \\ é\n\u202e.png"
     page().rotate(180).save(name)
     Path("in/<b>broken.png").write_text("text")
     an.straighten("in", review="review.html")
     tab = opened()
-    assert tab.text_content("#name") == name
+    assert tab.text_content("#name") == name.replace("\n\u202e", r"\u000a\u202e")
     assert tab.text_content("#failures").startswith("in/<b>broken.png: not a readable")
     press(tab, "Enter")
     assert [line["input"] for line in saved(tab)] == [name]
+    assert an.straighten(name, apply="corrections.jsonl")[0].changed
 
 
 def test_five_thousand_pages_put_few_pictures_in_the_document(opened):

@@ -141,6 +141,11 @@ def test_a_wrong_line_is_named_and_nothing_is_written(wrong, cause):
     assert sorted(os.listdir()) == ["c.jsonl", "in"]
 
 
+def test_an_empty_file_is_refused():
+    with pytest.raises(ValueError, match="holds no corrections"):
+        applied("")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_the_file_may_be_saved_as_on_windows(encoding):
     Path("in/a.png").rename("in/e\u0301.png")
@@ -168,6 +173,6 @@ def test_a_corrected_result_replaces_the_earlier_one_in_another_format():
 
 def test_in_place_a_correction_is_not_applied_twice():
     write(line(angle=90))
-    for _ in range(2):
-        an.straighten("in", apply="c.jsonl", in_place=True)
+    for keep_format in False, False, True:
+        an.straighten("in", apply="c.jsonl", in_place=True, keep_format=keep_format)
         np.testing.assert_array_equal(Image.open("in/a.png"), page().rotate(-90, expand=True))

@@ -201,7 +201,9 @@ def straighten(
         given = Overrides(apply, names)
 
         def settings_of(source: Path) -> str:
-            return digest + given.digest(source)
+            corrections = given.digest(source)
+            # In place, a rotation must not be applied again to its own result, with any options.
+            return corrections if in_place and corrections else digest + corrections
 
         output = places.destination(inputs, settings_of, overwrite, skip_done, given)
         done = output.done if output else set()

@@ -12,6 +12,8 @@ const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number 
 const rounded = (number) => Math.round(number * 100) / 100 + 0;
 const wrapped = (degrees) => degrees - 360 * Math.ceil((degrees - 180) / 360);
 const clamped = (number, least, most) => Math.min(Math.max(number, least), most);
+// Line breaks and marks that reverse the text are spelled out, as the command prints them.
+const printable = (text) => text.replace(/[\p{Cc}\p{Cs}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 const isOn = (id) => $(id).getAttribute("aria-pressed") === "true";
 const setOn = (id, on) => $(id).setAttribute("aria-pressed", on);
 
@@ -42,7 +44,7 @@ const isCorrected = (page) => Object.keys(decisions.get(page.picture) ?? {}).len
 function poseOf(page) {
   if (isCorrected(page)) return decisions.get(page.picture);
   if (!page.result) return { alone: true };
-  return page.frame ? { corners: page.corners ?? page.frame } : { angle: page.angle };
+  return page.frame || (page.given && page.corners) ? { corners: page.corners ?? page.frame } : { angle: page.angle };
 }
 
 function viewOf(page) {
@@ -110,9 +112,9 @@ function renderList() {
       width: `${width}px`, height: `${height}px`,
     });
     card.dataset.place = place;
-    card.title = page.input;
+    card.title = printable(page.input);
     card.setAttribute("aria-selected", place === index);
-    card.querySelector(".name").textContent = (page.severalPages ? `p. ${page.page} · ` : "") + page.input.split("/").pop();
+    card.querySelector(".name").textContent = (page.severalPages ? `p. ${page.page} · ` : "") + printable(page.input.split(/[/\\]/).pop());
     labelBadge(card.querySelector(".badge"), page);
     draw(card.querySelector(".stage"), page, viewOf(page), [width - 16, height - CARD_TEXT]);
   });
@@ -146,7 +148,7 @@ function cornersOf(page) {
 
 function renderPage(page) {
   const pose = poseOf(page), angle = pose.angle ?? 0, editsCorners = isOn("corners");
-  $("name").textContent = page.input;
+  $("name").textContent = printable(page.input);
   $("page-number").textContent = page.severalPages ? `page ${page.page}` : "";
   $("position").textContent = `${(index + 1).toLocaleString("en")} of ${shown.length.toLocaleString("en")}`;
   labelBadge($("badge"), page);
@@ -391,6 +393,6 @@ addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 
 $("show-failures").hidden = !failures.length;
 $("show-failures").textContent = `${count(failures.length, "file")} failed`;
-for (const error of failures) $("failures").appendChild(document.createElement("li")).textContent = error;
+for (const error of failures) $("failures").appendChild(document.createElement("li")).textContent = printable(error);
 filter();
 go(shown.findIndex((page) => !decisions.has(page.picture)));

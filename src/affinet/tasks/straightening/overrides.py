@@ -138,11 +138,12 @@ class Overrides:
     """The lines of a file of corrections, by input and page.
 
     Args:
-        path: The string ``-`` is standard input, and None stands for a file with no lines.
+        path: The string ``-`` is standard input, and None gives no corrections.
         names: Each input, and the name that it is reported under.
 
     Raises:
-        ValueError: A line is malformed or matches no input. The message gives its number.
+        ValueError: There is no line, or one is malformed or matches no input. The message gives
+            its number.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None, names: Mapping[Path, str]) -> None:
@@ -159,6 +160,8 @@ class Overrides:
             with self._naming_line(number):
                 if text.strip() and (fields := _fields(text)):
                     self._add(number, fields, files)
+        if not self._lines:  # As after a failed export. The model would then decide every page.
+            raise ValueError(f"{self._path} holds no corrections. Nothing was written")
 
     @contextmanager
     def _naming_line(self, number: int) -> Iterator[None]:

@@ -85,7 +85,6 @@ class Places:
     ) -> Destination | None:
         corrected = set(filter(given.of, inputs.images))
         if self._in_place:
-            # A rotation that is given would be applied again to its own result.
             return InPlace(settings, inputs.images if skip_done else corrected)
         if self.to_stream:
             return StandardOutput(self._scratch)
