@@ -1,8 +1,9 @@
 """The time for one page or photo, beside rivals and beside other installations of affinet.
 
 Each folder of --scans gives A4 JPEGs at 300 dpi, skewed, of which every fourth is upside down.
---photos gives 12-megapixel JPEGs that lie on their side. Every method has a process of its own,
-with its model loaded, and the methods take turns on each file. Run it on an idle machine.
+Those of --grey lose their colours. --photos gives 12-megapixel JPEGs that lie on their side. Every
+method has a process of its own, with its model loaded, and the methods take turns on each file.
+Run it on an idle machine.
 
 The rivals need `pip install jdeskew`, and Debian's tesseract-ocr, tesseract-ocr-osd and liblept5.
 """
@@ -23,16 +24,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from random import Random
-from statistics import median
+from statistics import mean, median
 
 import numpy as np
 from PIL import Image, ImageOps
 
 A4, PHOTO = (2480, 3508), (4000, 3000)
 ANGLE, FILE, TAG, PIXELS = "Angle", "File to file", "Default options", "Pixels rotated"
-PAIR, LEPTONICA = "jdeskew + Tesseract", "Leptonica"
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OPENCV_FOR_THREADS_NUM")
 Job = Callable[[], float]
 """Does the work that is timed, and gives the degrees by which the content was rotated."""
@@ -59,6 +60,14 @@ def affinet_job(task: str, file: Path, out: Path) -> Job:
     elif task == TAG:
         options["correct"] = "quarter-turns"
     return lambda: an.straighten(file, out, **options)[0].angle
+
+
+def float32_job(task: str, file: Path, out: Path) -> Job:
+    """As on a processor without bfloat16."""
+    from affinet.photos import backbone
+
+    backbone.has_bfloat16 = lambda: False
+    return affinet_job(task, file, out)
 
 
 def pair_job(task: str, file: Path, out: Path) -> Job:
@@ -142,13 +151,15 @@ def _sample(folder: Path, count: int) -> Iterator[Image.Image]:
         yield ImageOps.exif_transpose(Image.open(path))
 
 
-def a4_pages(folder: Path, count: int, out: Path) -> Iterator[tuple[Path, float]]:
-    """Each scan is scaled to fit the sheet, and keeps its colours."""
+def a4_pages(
+    folder: Path, count: int, out: Path, grey: bool = False
+) -> Iterator[tuple[Path, float]]:
+    """Each scan is scaled to fit the sheet."""
     from pages import paper_of
 
     rng = Random(0)
     for index, scan in enumerate(_sample(folder, count)):
-        scan = scan.convert("L" if scan.mode in ("1", "L") else "RGB")
+        scan = scan.convert("L" if grey or scan.mode in ("1", "L") else "RGB")
         paper = tuple(paper_of(band) for band in scan.split())
         page = ImageOps.pad(scan, A4 if scan.height > scan.width else A4[::-1], color=paper)
         angle = rng.choice((-1, 1)) * rng.uniform(1, 4) + 180 * (index % 4 == 3)
@@ -174,6 +185,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--scans", type=Path, nargs="+", default=[], help="folders of pages")
+    parser.add_argument("--grey", type=Path, nargs="+", default=[], help="more of them")
     parser.add_argument("--photos", type=Path, help="a folder of upright photos")
     parser.add_argument("--count", type=int, default=6, help="files from each folder")
     parser.add_argument("--threads", type=int, default=1)
@@ -187,11 +199,21 @@ def main() -> None:
     )
     options = parser.parse_args()
     os.environ.update(dict.fromkeys(THREAD_LIMITS, str(options.threads)))
-    methods = {"affinet": (affinet_job, None)}
+    pages, photos = (ANGLE, FILE), (TAG, PIXELS)
+    methods = {"affinet": (affinet_job, None, pages + photos)}
     for name, _, folder in (item.partition("=") for item in options.against):
-        methods[name] = affinet_job, Path(folder)
+        methods[name] = affinet_job, Path(folder), pages + photos
     if not options.no_rivals:
-        methods |= {PAIR: (pair_job, None), LEPTONICA: (leptonica_job, None)}
+        methods["affinet in float32"] = float32_job, None, photos
+        methods["jdeskew + Tesseract"] = pair_job, None, pages
+        methods["Leptonica"] = leptonica_job, None, pages
+    groups = [(folder.name, partial(a4_pages, folder), pages) for folder in options.scans]
+    groups += [
+        (f"{folder.name}, grey", partial(a4_pages, folder, grey=True), pages)
+        for folder in options.grey
+    ]
+    if options.photos:
+        groups.append((options.photos.name, partial(large_photos, options.photos), photos))
 
     results, warm = defaultdict(list), set()
     with ExitStack() as stack:
@@ -199,30 +221,27 @@ def main() -> None:
         spawn = multiprocessing.get_context("spawn")
         processes = {
             name: stack.enter_context(ProcessPoolExecutor(1, spawn, use_installation, (folder,)))
-            for name, (_, folder) in methods.items()
+            for name, (_, folder, _) in methods.items()
         }
-        groups = [(folder, a4_pages, (ANGLE, FILE)) for folder in options.scans]
-        groups += [(options.photos, large_photos, (TAG, PIXELS))] if options.photos else []
-        for folder, files, tasks in groups:
-            for file, angle in files(folder, options.count, scratch):
-                for task, name in ((task, name) for task in tasks for name in methods):
-                    make = methods[name][0]
-                    if make is not affinet_job and task not in (ANGLE, FILE):
+        for group, files, tasks in groups:
+            for file, angle in files(options.count, scratch):
+                for task, (name, (make, _, known)) in product(tasks, methods.items()):
+                    if task not in known:
                         continue
                     measure = partial(processes[name].submit, timed, make, task, file)
-                    if make is affinet_job and (task, name) not in warm:
+                    if (task, name) not in warm:
                         warm.add((task, name))
                         measure().result()
                     cpu, wall, found = measure().result()
                     is_right = abs(math.remainder(found - angle, 360)) < 10
-                    results[folder.name, task, name].append((cpu, wall, is_right))
+                    results[group, task, name].append((cpu, wall, is_right))
                     log(file.name, task, name, cpu, wall, found, angle)
     rows = []
     for key, trials in results.items():
         cpu, wall, right = zip(*trials, strict=True)
-        seconds = (f"{value:.3f}" for value in (median(cpu), max(cpu), median(wall)))
+        seconds = (f"{value:.3f}" for value in (median(cpu), mean(cpu), median(wall)))
         rows.append([*key, *seconds, f"{sum(right)} of {len(right)}"])
-    header = ["Files", "Task", "Method", "CPU seconds: median", "Longest", "On the clock: median"]
+    header = ["Files", "Task", "Method", "CPU seconds: median", "Mean", "On the clock: median"]
     table([*header, "Within 10°"], rows)
 
 
