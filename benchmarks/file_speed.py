@@ -64,9 +64,9 @@ def affinet_job(task: str, file: Path, out: Path) -> Job:
 
 def float32_job(task: str, file: Path, out: Path) -> Job:
     """As on a processor without bfloat16."""
-    from affinet.photos import backbone
+    from affinet.photos import canonicalizer
 
-    backbone.has_bfloat16 = lambda: False
+    canonicalizer.has_bfloat16 = lambda: False
     return affinet_job(task, file, out)
 
 

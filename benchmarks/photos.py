@@ -26,7 +26,7 @@ from torch import Tensor
 
 import affinet as an
 from affinet.data import ImageFolder, sample_digits
-from affinet.photos.backbone import Backbone, central_square, disc, features_of, turned
+from affinet.photos.backbone import central_square, disc, turned
 from affinet.tasks.loading import load_classifier
 
 # ImageNet's numbers for Imagenette's folders, in their sorted order.
@@ -257,16 +257,12 @@ def rounding(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
         for index, photo in enumerate(chosen(options)):
             photo = photo.rot90(index % 4, (1, 2))
             rough = canon.estimate(photo)
-            with mock.patch("affinet.photos.canonicalizer.features_of", exact_features):
+            with mock.patch("affinet.photos.canonicalizer.has_bfloat16", return_value=False):
                 exact = canon.estimate(photo)
             sure = [bool(one.confidence >= canon.file_confidence) for one in (rough, exact)]
             changes += bool(rough.angle != exact.angle) or sure[0] != sure[1]
             gaps.append(float((rough.confidence - exact.confidence).abs()))
     print(f"{changes} of {len(gaps)} decisions differ; confidences by up to {max(gaps):.4f}")
-
-
-def exact_features(backbone: Backbone, pictures: Tensor, *, round: bool, rough: bool) -> Tensor:
-    return features_of(backbone, pictures, round=round)
 
 
 if __name__ == "__main__":

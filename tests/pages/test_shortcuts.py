@@ -8,6 +8,7 @@ from torch.nn.functional import avg_pool2d
 
 import affinet as an
 from affinet.models.pose_field import PoseField
+from affinet.pages import regions, search
 from affinet.pages.pyramid import as_float, cell_means, grey_of
 from affinet.pages.remembering import Remembering
 from affinet.pages.rendering.pages import render_page
@@ -25,6 +26,20 @@ def test_bytes_give_the_pose_that_floats_do(layout):
     assert float(found.angle) == pytest.approx(117, abs=0.3)
     torch.testing.assert_close(found.angle, wanted.angle, atol=0.01, rtol=0)
     torch.testing.assert_close(found.image, wanted.image, atol=0.02, rtol=0)
+
+
+def test_mirrored_tiles_are_skipped_only_where_they_change_nothing(monkeypatch):
+    page = render_page("prose", 100, inches=(5, 4)).image.convert("L").rotate(180)
+    canon, looks, significance = an.load("text"), [], regions._significance
+    monkeypatch.setattr(search, "_PLAIN", 2)  # So that the regions vote.
+    monkeypatch.setattr(regions, "_significance", lambda *x: looks.append(x) or significance(*x))
+    quick = canon.estimate(page)
+    assert not looks
+    monkeypatch.setattr(regions, "_CERTAIN", 2)
+    full = canon.estimate(page)
+    assert abs(float(quick.angle)) == pytest.approx(180, abs=0.3)
+    assert quick.angle == full.angle
+    torch.testing.assert_close(quick.up_confidence, full.up_confidence, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3])

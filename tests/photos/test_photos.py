@@ -1,4 +1,5 @@
 import copy
+import math
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch.testing import assert_close
 
 import affinet as an
 from affinet import Reason
+from affinet.photos import canonicalizer
 from affinet.photos.backbone import disc
 from affinet.photos.head import Peak, edge_directions, peaks_of
 
@@ -42,6 +44,43 @@ def test_a_quarter_turn_of_any_picture_shifts_the_answer_exactly(canon, correct,
         found = canon.estimate(picture.rot90(quarters, (2, 3)))
         assert off_by(found.angle - first.angle - 90 * quarters) < 0.01
         assert_close(found.confidence, first.confidence, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("native", "lead", "looks"),
+    [
+        (True, 3, ["bfloat16"]),
+        (True, 0.1, ["bfloat16", "float32"]),
+        (True, -0.1, ["bfloat16", "float32", "closer"]),
+        (True, -3, ["bfloat16", "closer"]),
+        (False, 0.1, ["float32"]),
+        (False, -0.1, ["float32", "closer"]),
+    ],
+)
+def test_rounding_never_decides_on_a_closer_look(canon, monkeypatch, native, lead, looks):
+    seen = []
+
+    def features_of(backbone, frame, *, round, rough):
+        is_closer = frame.shape[-1] > backbone.side
+        seen.append("bfloat16" if rough else "closer" if is_closer else "float32")
+        scores = torch.full((1, 360), -torch.inf)
+        # Rounding carries a small lead across the threshold.
+        error = -math.copysign(0.3, lead) * rough
+        scores[0, [0, 90]] = torch.tensor([canonicalizer._BEYOND_DOUBT + lead + error, 0])
+        return scores
+
+    monkeypatch.setattr(canonicalizer, "has_bfloat16", lambda: native)
+    monkeypatch.setattr(canonicalizer, "features_of", features_of)
+    canon.network = nn.Identity()
+    canon.frame_scores(landscapes(1))
+    assert seen == looks
+
+
+def test_features_in_bfloat16_are_near_and_leave_the_backbone_as_it_was(canon):
+    pictures = landscapes(2, size=(canon.backbone.side,) * 2)
+    exact, rough = canon.backbone(pictures), canon.backbone(pictures, rough=True)
+    assert 0 < (rough - exact).norm() < 0.05 * exact.norm()
+    assert torch.equal(canon.backbone(pictures), exact)
 
 
 def test_oblique_angles_are_found_where_an_untrained_head_fails(canon):

@@ -123,7 +123,7 @@ class Tiling(Configured):
             images, numbers, centres = [], [], []
             for level, ((image, margin), count) in enumerate(zip(levels, counts, strict=True)):
                 corners, queues[level] = queues[level][:count], queues[level][count:]
-                for y, x in corners:
+                for y, x in corners.tolist():
                     images.append(as_float(image[y : y + self.side, x : x + self.side]))
                     numbers.append(level)
                     middle = (x - margin[0] + self.side / 2, y - margin[1] + self.side / 2)
@@ -162,9 +162,7 @@ class Tiling(Configured):
             image = pad(image, [x, x, y, y], value=float(rim.median()))
         return image, (x, y)
 
-    def _candidates(
-        self, image: Tensor, contrast: float, evenly: bool, most: int
-    ) -> list[list[int]]:
+    def _candidates(self, image: Tensor, contrast: float, evenly: bool, most: int) -> Tensor:
         """The (y, x) corners of tiles with detail, shuffled to favour the richest or the lone."""
         cell = self.side // 2
         detail = _detail(image.detach(), cell)
@@ -179,4 +177,4 @@ class Tiling(Configured):
             blocks = ys * _BLOCKS + xs
             rates = rates / torch.zeros(_BLOCKS**2).index_add_(0, blocks, rates)[blocks]
         order = (luck / rates).topk(min(most, len(luck)), largest=False).indices
-        return torch.minimum(corners[order], torch.tensor(image.shape) - self.side).tolist()
+        return torch.minimum(corners[order], torch.tensor(image.shape) - self.side)

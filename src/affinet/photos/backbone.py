@@ -153,11 +153,11 @@ class Backbone(ExternalWeights):
         """Map ``(N, 3, side, side)`` in [0, 1], masked by ``shown``, to ``(N, F)`` features.
 
         Args:
-            rough: Compute in bfloat16 on a processor that has it, which takes half the time.
+            rough: Compute in bfloat16, which takes half the time if :func:`has_bfloat16`.
         """
         model, mean, std, *_ = self.open(pictures.device)
         dtype = torch.float32
-        if rough and pictures.is_cpu and has_bfloat16():
+        if rough:
             model, dtype = _in_bfloat16(model), torch.bfloat16
         stretches = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         states = model(

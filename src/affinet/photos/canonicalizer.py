@@ -19,11 +19,19 @@ from affinet.geometry.matrices import affine, apply, inverse2, rotation
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.resampling import resample
 from affinet.io.picture import Picture
-from affinet.photos.backbone import WIDEST, Backbone, central_square, features_of, turned
+from affinet.photos.backbone import (
+    WIDEST,
+    Backbone,
+    central_square,
+    features_of,
+    has_bfloat16,
+    turned,
+)
 from affinet.photos.head import Peak, TurnHead, edge_directions, peaks_of, quarter_peaks, tilt_of
 
 _EDGES = 0.5  # The backbone has seen them too, so they count for half.
-_BEYOND_DOUBT = 0.995
+_BEYOND_DOUBT = math.log(0.995 / 0.005)  # In log odds.
+_ROUNDING = 0.5  # Four standard deviations of bfloat16's error in those, on real photos.
 _ENOUGH_PIXELS = 1e6  # Larger files are downsampled to about this many before estimation.
 _FLAT = 1 / 255
 _NOTHING = Peak(0.0, 0.0, True)
@@ -150,14 +158,15 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         """
 
         def look(frame: Tensor, rough: bool = False) -> Tensor:
-            return self.network(features_of(self.backbone, frame, round=False, rough=rough))[
-                0
-            ].cpu()
+            features = features_of(self.backbone, frame, round=False, rough=rough)
+            return self.network(features)[0].cpu()
 
         small = central_square(image, WIDEST, self.backbone.side) if small is None else small
         # The first look counts only if it leaves no doubt, so it need not be precise.
-        first = look(small, rough=True)
-        if first[::90].softmax(0).max() > _BEYOND_DOUBT:
+        first = look(small, rough := small.is_cpu and has_bfloat16())
+        if rough and abs(_log_odds(first) - _BEYOND_DOUBT) < _ROUNDING:
+            first = look(small)  # The decision must not depend on the processor.
+        if _log_odds(first) > _BEYOND_DOUBT:
             return first
         # Alone, the closer look is right more often than when the first is averaged in.
         closer = central_square(image, WIDEST, self.backbone.closer_side(image.device))
@@ -206,6 +215,11 @@ def _without_added_corners(page: UprightPage) -> Tensor | None:
     inner = (linear.new_tensor(page.size[::-1]) - 4).clamp_min(0)
     zoom = (inner / apply(inverse2(linear).abs(), shape)).min()
     return page.centred((shape * zoom).floor().clamp_min(1))
+
+
+def _log_odds(scores: Tensor) -> float:
+    """Of the likeliest quarter turn."""
+    return float(scores[::90].softmax(0).max().logit())
 
 
 def _mirrored(scores: Tensor) -> Tensor:
