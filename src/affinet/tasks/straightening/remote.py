@@ -1,5 +1,6 @@
 """Running the steps of a file on an executor, whose workers may be on other machines."""
 
+import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -109,6 +110,8 @@ def _stopping() -> Iterator[None]:
 def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
     """The executor of a running Dask cluster, and how many files keep its workers busy."""
     distributed = require("distributed", "dask", "dask[distributed]")
+    # It logs pages of tracebacks for a lost scheduler, which the run reports in one line.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
