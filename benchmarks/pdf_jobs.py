@@ -18,6 +18,7 @@ import pikepdf
 from pdf import DPI, KINDS, LAYOUTS, scan
 
 import affinet as an
+from affinet.tasks.straightening.workers import THREAD_LIMITS
 
 
 def draw(path: Path, kind: str, pages: int) -> None:
@@ -31,7 +32,7 @@ def draw(path: Path, kind: str, pages: int) -> None:
 def timed(source: Path, out: Path, jobs: int, threads: int) -> tuple[float, float, list[float]]:
     """Seconds by the clock, CPU seconds, and each page's angle."""
     command = [sys.executable, "-m", "affinet", "straighten", source, "-o", out, "--json"]
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    environment = os.environ | dict.fromkeys(THREAD_LIMITS, str(threads))
     before, start = os.times(), time.perf_counter()
     run = subprocess.run(
         [*command, f"--jobs={jobs}"], env=environment, capture_output=True, check=True

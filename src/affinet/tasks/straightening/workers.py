@@ -27,7 +27,7 @@ import torch
 
 # The caller's path comes first, so that the worker imports the same code.
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-_THREAD_LIMITS = (
+THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -161,7 +161,7 @@ class Workers:
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise _not_importable(error) from error
         threads = max(1, torch.get_num_threads() // count)
-        self._environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
+        self._environment = os.environ | dict.fromkeys(THREAD_LIMITS, str(threads))
         self._threads, self._lock, self._closed = ThreadPoolExecutor(count), threading.Lock(), False
         self._processes: dict[int, _Process] = {}
         self._idle = _forks(function, count) if may_fork and _can_fork(threads) else []
