@@ -1,162 +1,102 @@
 """Everything that is precomputed from a reference image before any frame is seen."""
 
 import math
-from functools import partial
-from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import cv2
+import numpy as np
 
-from affinet.geometry.groups import Group
-from affinet.geometry.matrices import (
-    affine,
-    distances,
-    eye_like,
-    inverse2,
-    inverse_root2,
-    invert_affine,
-    multiply,
-    rotation,
-)
-from affinet.parts.patches import Patches, correlations, patches_of, pyramid_of, refined, smoothed
+from affinet.parts.patches import Edges, Patches
+from affinet.parts.placements import FREEDOM, Array, is_inside, project, scaled
+from affinet.parts.pyramid import Pyramid, normalised
 
 SMALLEST_RADIUS = 10  # All of these radii are in pixels.
 _COARSEST_RADIUS, _DISTINCTIVE_RADIUS = 19, 80
 _MOST_PATCHES = {"coarse": 70, "distinctive": 320, "fine": 240}
-_ROTATIONS_TRIED, _DISTINCTIVE_PATCHES = 120, 24
-_MIN_SIMILARITY, _APART = 0.5, 0.035
+_PICTURE_PATCHES = 500
+_BODY_POINTS = 400
 
 
-def score_of(similarity: Tensor) -> Tensor:
-    return similarity.clamp_min(0).pow(4).mean(0)
-
-
-class NearSymmetries(NamedTuple):
-    """Near symmetries of the part, such as the rotation of a gear by one tooth.
-
-    Attributes:
-        moves: ``(K, 3, 3)``, the identity first.
-        exact: ``(K,)``, true where the move cannot be distinguished from the identity.
-        coarsely: ``(K,)``, the same at the pose network's resolution.
-        distinctive: The patches that distinguish the other moves.
-    """
-
-    moves: Tensor
-    exact: Tensor
-    coarsely: Tensor
-    distinctive: Patches
-
-
-def extent_of(mask: Tensor) -> tuple[Tensor, float, Tensor]:
-    """Return a part's centroid, radius and covariance."""
-    points = (mask > 0.5).cpu().nonzero().flip(1).double()  # MPS has no float64.
-    offsets = points - points.mean(0)
-    radius = float(offsets.norm(dim=1).max()) if len(points) else 0.0
+def extent_of(mask: Array) -> tuple[Array, float, Array]:
+    """Return the centroid, radius and covariance of a part, from its boolean mask."""
+    pixels = mask.view(np.uint8)
+    radius, centre = 0.0, np.zeros(2)
+    if area := (moments := cv2.moments(pixels, True))["m00"]:
+        centre = np.array([moments["m10"], moments["m01"]]) / area
+        outlines, _ = cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        radius = np.linalg.norm(np.concatenate(outlines).reshape(-1, 2) - centre, axis=1).max()
     if radius < SMALLEST_RADIUS:
         raise ValueError(f"the part must be at least {2 * SMALLEST_RADIUS} pixels across")
-    centre, covariance = points.mean(0).float(), (offsets.T @ offsets / len(points)).float()
-    return centre.to(mask.device), radius, covariance.to(mask.device)
+    spread = [[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]]
+    return centre, float(radius), np.array(spread) / area
+
+
+def level_for(radius: float, most: float) -> int:
+    """The finest level of a pyramid at which a radius is at most so many pixels."""
+    return max(0, math.ceil(math.log2(radius / most)))
 
 
 class Template:
-    """Holds the part's patches at each level of the pyramid, and its near symmetries.
+    """Holds the part's extent, and its patches at each level of the pyramid.
 
     Args:
+        mask: True on the part.
         plain: The background is plain, so the pixels next to the part may be compared too.
-        stretch: The largest factor by which two poses can differ in aspect ratio.
+
+    Attributes:
+        top: The coarsest level, at which a search begins.
+        distinctive: The level at which similar poses and similar parts can be told apart.
+        body: ``(N, 2)`` points that are spread over the part, in its coordinates.
+        area: That of its convex hull, in the same coordinates.
     """
 
-    def __init__(self, grey: Tensor, mask: Tensor, plain: bool, group: Group, stretch: float):
-        self.centre, self.radius, covariance = extent_of(mask)
-        self.shears = group.shears
-        self.to_reference = affine(self.radius * eye_like(covariance), self.centre)
-        self.top, self.distinctive = (
-            max(0, math.ceil(math.log2(self.radius / radius)))
-            for radius in (_COARSEST_RADIUS, _DISTINCTIVE_RADIUS)
-        )
-        images = [smoothed(image) for image in pyramid_of(grey, self.top + 1)]
-        self.rough: dict[int, Patches] = {}
-        self.strict: dict[int, Patches] = {}
-        for level, inside in enumerate(pyramid_of(mask, self.top + 1)):
-            pitch = 2**level * eye_like(covariance)
-            to_pixels = affine(pitch, (pitch.diagonal() - 1) / 2)
-            to_part = multiply(invert_affine(self.to_reference), to_pixels)
-            usable = torch.ones_like(inside) if plain else smoothed(inside).square()
+    def __init__(self, grey: Array, mask: Array, plain: bool, group: str) -> None:
+        self.centre, self.radius, self.covariance = extent_of(mask)
+        self.plain, self.freedom = plain, FREEDOM[group]
+        self.to_reference = scaled(self.radius, self.centre)
+        self.to_part = np.linalg.inv(self.to_reference)
+        self.top = level_for(self.radius, _COARSEST_RADIUS)
+        self.distinctive = level_for(self.radius, _DISTINCTIVE_RADIUS)
+        self.image, self.inside = Pyramid(normalised(grey)), Pyramid(mask.astype(np.float32))
+        self._edges: dict[int, Edges] = {}
+        self._patches: dict[tuple[int, bool], Patches] = {}
+        self._pictures: dict[tuple[int, bool], Patches] = {}
+
+        self._silhouette = self.inside[self.distinctive] > 0.1
+        pixels = np.argwhere(self._silhouette)[:, ::-1]
+        if not len(pixels):
+            raise ValueError("the mask is too thin; it must cover the part")
+        points = project(self.to_part, pixels * 2**self.distinctive)
+        self.area = cv2.contourArea(cv2.convexHull(points.astype(np.float32)))
+        self.body = np.random.default_rng(0).permutation(points)[:_BODY_POINTS]
+
+    def edges(self, level: int) -> Edges:
+        if level not in self._edges:
+            to_part = self.to_part @ scaled(2**level)
+            image, inside = self.image.smoothed(level), self.inside[level]
+            self._edges[level] = Edges(image, inside, self.plain, to_part)
+        return self._edges[level]
+
+    def patches(self, level: int, strict: bool = False) -> Patches:
+        """Patches over the whole part. ``strict`` is as for :meth:`Edges.patches`."""
+        if (level, strict) not in self._patches:
             kind = "coarse" if level > self.distinctive else "fine"
             most = _MOST_PATCHES["distinctive" if level == self.distinctive else kind]
-            cut = partial(patches_of, images[level], inside, usable, to_part, group, most)
-            if level >= self.distinctive:
-                self.rough[level] = cut(strict=False)
-            if level <= self.distinctive:
-                self.strict[level] = cut(strict=True)
-        self.near_symmetries = self._near_symmetries(
-            images, covariance if group.shears else None, stretch
-        )
-        # No gear's tooth angle divides all of these angles.
-        rotations = rotation(self.centre.new_tensor([0.37, 1.0, 2.1]))
-        placements = multiply(
-            self.to_reference, affine(rotations, torch.zeros_like(rotations[..., 0]))
-        )
-        on_level = self.rough[self.distinctive], images[self.distinctive], 2**self.distinctive
-        self._is_round = bool(correlations(*on_level, placements).min() > 0.7)
+            self._patches[level, strict] = self.edges(level).patches(most, self.freedom, strict)
+        return self._patches[level, strict]
 
-    def _near_symmetries(
-        self, images: list[Tensor], covariance: Tensor | None, stretch: float
-    ) -> NearSymmetries:
-        angles = torch.arange(_ROTATIONS_TRIED, device=self.centre.device) * (
-            math.tau / _ROTATIONS_TRIED
-        )
-        rotations = rotation(angles)
-        if covariance is not None:  # After whitening, a rectangle has the symmetries of a square.
-            whitening = inverse_root2(covariance[None])
-            rotations = torch.cat(
-                [rotations, multiply(inverse2(whitening), multiply(rotations, whitening))]
-            )
-        placements = multiply(
-            self.to_reference, affine(rotations, torch.zeros_like(rotations[..., 0]))
-        )
-        for level in range(min(self.top, self.distinctive + 1), self.distinctive - 1, -1):
-            on_level = self.rough[level], images[level], 2**level
-            placements, similarity = refined(*on_level, placements, 5, 2)
-            promising = (
-                score_of(similarity) > (0.6 if level > self.distinctive else 1) * _MIN_SIMILARITY
-            )
-            placements, similarity = placements[promising], similarity[:, promising]
-        moves = multiply(invert_affine(self.to_reference), placements)
-        sides = _stretches(moves)
-        possible = (sides[:, 0] < 1.05 * stretch * sides[:, 1]) & (sides.prod(1).log().abs() < 0.1)
-        apart = max(_APART, 1.5 / self.radius)
-        close = (distances(moves.flatten(1), moves.flatten(1)) < apart * math.sqrt(2)).tolist()
-        kept = [0]
-        for index in score_of(similarity).argsort(descending=True).tolist():
-            if possible[index] and not any(close[index][other] for other in kept):
-                kept.append(index)
+    def picture_patches(self, level: int, strict: bool, shown: Array) -> Patches:
+        """More patches, over those of the level's edges that a frame shows."""
+        if shown.mean() < 0.9:
+            return self.edges(level).patches(_PICTURE_PATCHES, self.freedom, strict, shown)
+        if (level, strict) not in self._pictures:
+            whole = self.edges(level).patches(_PICTURE_PATCHES, self.freedom, strict)
+            self._pictures[level, strict] = whole
+        return self._pictures[level, strict]
 
-        misfit = (0.9 - correlations(*on_level, placements[kept])).clamp(0, 0.5)
-        exact = (misfit > 0.2).sum(0) == 0
-        coarse = correlations(self.rough[self.top], images[-1], 2**self.top, placements[kept])
-        distinctive = self.rough[self.distinctive].only(_covering(misfit[:, ~exact]))
-        return NearSymmetries(moves[kept], exact, score_of(coarse) > 0.7, distinctive)
-
-    @property
-    def symmetry(self) -> int:
-        """The order of the part's rotational symmetry, which is 360 for a round part."""
-        moves, exact, *_ = self.near_symmetries
-        rigid = _stretches(moves)[:, 0] < 1.02
-        return 360 if self._is_round else int((exact.cpu() & rigid).sum())
-
-
-def _stretches(moves: Tensor) -> Tensor:
-    """Return the moves' singular values. They are computed on the CPU, since MPS has no SVD."""
-    return torch.linalg.svdvals(moves[:, :2, :2].cpu())
-
-
-def _covering(misfit: Tensor) -> Tensor:
-    """Greedily choose a few rows so that every column has some large entries among them."""
-    misfit, chosen = misfit.clone(), []
-    covered = torch.zeros_like(misfit[0])
-    for _ in range(min(_DISTINCTIVE_PATCHES, len(misfit))):
-        chosen.append(best := (misfit @ (-3 * covered).softmax(0)).argmax())
-        covered += misfit[best]
-        misfit[best] = -1
-    return torch.stack(chosen)
+    def overlap(self, placement: Array, others: Array) -> Array:
+        """The share of a placed part that lies on the part in each of ``K`` other placements."""
+        to_level = scaled(2.0**-self.distinctive) @ self.to_reference
+        pixels = project(to_level @ np.linalg.inv(others) @ placement, self.body)
+        within = is_inside(pixels, self._silhouette.shape, 0.499)
+        xs, ys = np.moveaxis((pixels * within[..., None]).round().astype(int), -1, 0)
+        return (self._silhouette[ys, xs] & within).mean(-1)

@@ -1,0 +1,101 @@
+"""The geometry of placements, in NumPy.
+
+A placement is a ``(3, 3)`` matrix from the part's coordinates, in which it lies in the unit disc,
+to a frame's pixels. It may be a homography.
+"""
+
+import numpy as np
+
+Array = np.ndarray
+
+# The generators of shifts, rotation, scale, two stretches and two tilts. Each group has the first
+# few of them.
+MOTIONS = np.array(
+    [
+        [0, 0, 1, 0, 0, 0, 0, 0, 0],
+        [0, 0, 0, 0, 0, 1, 0, 0, 0],
+        [0, -1, 0, 1, 0, 0, 0, 0, 0],
+        [1, 0, 0, 0, 1, 0, 0, 0, 0],
+        [1, 0, 0, 0, -1, 0, 0, 0, 0],
+        [0, 1, 0, 1, 0, 0, 0, 0, 0],
+        [0, 0, 0, 0, 0, 0, 1, 0, 0],
+        [0, 0, 0, 0, 0, 0, 0, 1, 0],
+    ],
+    float,
+).reshape(-1, 3, 3)
+FREEDOM = {"rotation": 3, "similarity": 4, "affine": 6, "projective": 8}
+
+
+def placed(linear: Array, shift: Array | float = 0.0) -> Array:
+    """The ``(..., 3, 3)`` matrices of ``x -> linear @ x + shift``."""
+    matrices = np.zeros((*linear.shape[:-2], 3, 3))
+    matrices[..., :2, :2], matrices[..., :2, 2], matrices[..., 2, 2] = linear, shift, 1
+    return matrices
+
+
+def scaled(factors: Array | float, shift: Array | float = 0.0) -> Array:
+    """The matrix that scales both axes, or each by its own factor, and then shifts."""
+    return placed(np.eye(2) * factors, shift)
+
+
+def resizing(factors: Array | float) -> Array:
+    """The matrix from an image's pixels to those of a copy that is resized by these factors."""
+    return scaled(factors, (factors - 1) / 2)
+
+
+def rotations(radians: Array) -> Array:
+    cos, sin = np.cos(radians), np.sin(radians)
+    return np.stack([cos, -sin, sin, cos], -1).reshape(*np.shape(radians), 2, 2)
+
+
+def about(linear: Array, point: Array) -> Array:
+    """The affine maps with these linear parts that leave ``point`` in place."""
+    return placed(linear, point - linear @ point)
+
+
+def project(matrices: Array, points: Array) -> Array:
+    """Map ``(N, 2)`` points to ``(..., N, 2)``. Those beyond the horizon land very far away."""
+    mapped = points @ matrices[..., :2].swapaxes(-1, -2) + matrices[..., None, :, 2]
+    return mapped[..., :2] / np.maximum(mapped[..., 2:], 1e-9)
+
+
+def jacobian(matrices: Array, point: Array | None = None) -> Array:
+    """The ``(..., 2, 2)`` linear maps that hold near a point, by default the part's centre."""
+    mapped = matrices[..., 2] if point is None else matrices @ np.append(point, 1)
+    depth = mapped[..., 2, None, None]
+    return (matrices[..., :2, :2] - mapped[..., :2, None] / depth * matrices[..., 2:, :2]) / depth
+
+
+def size_of(linear: Array) -> Array:
+    """The mean factor by which linear maps scale a length."""
+    return np.sqrt(np.abs(np.linalg.det(linear)))
+
+
+def stretch_of(linear: Array) -> Array:
+    """The ratio of the longest to the shortest axis of the unit circle's image."""
+    sides = np.linalg.svd(linear, compute_uv=False)
+    return sides[..., 0] / np.maximum(sides[..., 1], 1e-12)
+
+
+def angle_of(linear: Array) -> Array:
+    """Radians of the nearest rotation, clockwise on screen."""
+    return np.arctan2(linear[..., 1, 0] - linear[..., 0, 1], linear[..., 0, 0] + linear[..., 1, 1])
+
+
+def in_group(placements: Array, freedom: int, radius: float) -> Array:
+    """The nearest placements that have so many degrees of freedom.
+
+    Args:
+        radius: The part's in the frame, for the group that cannot scale it.
+    """
+    if freedom >= FREEDOM["affine"]:
+        return placements
+    linear = placements[..., :2, :2]
+    size = size_of(linear)[..., None, None] if freedom == FREEDOM["similarity"] else radius
+    return placed(size * rotations(angle_of(linear)), placements[..., :2, 2])
+
+
+def is_inside(points: Array, size: tuple[int, ...], margin: float = 0.5) -> Array:
+    """Which (x, y) points lie in an image of this (height, width), or within a margin of it."""
+    x, y = points[..., 0], points[..., 1]
+    return (np.minimum(x, y) >= -margin) & (x <= size[1] - 1 + margin) & (y <= size[0] - 1 + margin)
