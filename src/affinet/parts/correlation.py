@@ -74,7 +74,7 @@ class Correlator:
     def __init__(self, template: Template, width: float, stretch: float) -> None:
         self.template = template
         self.radius = float(np.clip(11 / math.sqrt(template.area + 1e-6), *_RADII))
-        spacing = _SPACING / self.radius
+        spacing = _SPACING / (self.radius if stretch == 1 else _RADII[0])
         count = max(1, math.ceil(math.log(width) / spacing))
         scales = width ** ((np.arange(count) + 0.5) / count - 0.5)
         shapes = (scales[:, None, None, None] * _stretches(stretch, spacing)).reshape(-1, 1, 2, 2)
@@ -150,5 +150,8 @@ def _compressed(kernels: Tensor) -> tuple[Tensor, Tensor | None]:
     if len(kernels) <= 1.5 * _RANK:
         return kernels, None
     rows = kernels.flatten(1)
-    components = torch.linalg.eigh(rows.T @ rows)[1][:, -_RANK:]
+    # Two rounds of subspace iteration come near enough to the principal components.
+    components = torch.randn(rows.shape[1], _RANK, generator=torch.Generator().manual_seed(0))
+    for _ in range(2):
+        components = torch.linalg.qr(rows.T @ (rows @ components)).Q
     return components.T.reshape(-1, *kernels.shape[1:]), (rows @ components)[..., None, None]

@@ -1,28 +1,32 @@
 """``affinet.fit_reference``: a canonicalizer from one image of a part."""
 
-import os
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from affinet.canonical.inputs import as_batch, as_float_images
+from affinet.errors import CheckpointError
 from affinet.geometry.groups import Group
 from affinet.geometry.poses import PoseRanges, check_symmetry
 from affinet.models.pose_net import PoseNet
-from affinet.parts.canonicalizer import ReferenceCanonicalizer, check_group
-from affinet.parts.training.masking import find_part, is_plain_around, telling_colours
+from affinet.parts.canonicalizer import RANGES, ReferenceCanonicalizer, linear_group
+from affinet.parts.masking import telling_colours
+from affinet.parts.reference import Reference, read_reference
+from affinet.parts.rehearsal import FRAMES, share_found
 from affinet.parts.training.task import PartTask
-from affinet.pictures import read_image
+from affinet.store.checkpoint import read_checkpoint
 from affinet.training.loop import Recipe
-from affinet.training.outputs import Place, RunFiles
-from affinet.training.run import checking_options, running
+from affinet.training.outputs import Place, RunFiles, open_metrics
+from affinet.training.run import Run, checking_options, running
 from affinet.training.state import hash_weights
 from affinet.training.workers import choose_device
 
-_STEPS = {"rotation": 400, "similarity": 400, "affine": 900}
-_USABLE = 0.6  # The share of synthetic scenes in which the surest vote is near.
+_PAGE_SCALES, _PICTURE_SCALES, _SIDE_VIEW_SCALES = (0.5, 2.0), (0.1, 10.0), (0.5, 1.25)
+_SIDE_VIEW_SHEAR = 35  # This distorts as much as a view from 60 degrees.
+# Shares of synthetic frames: under the first a network is trained, and under the second it failed.
+_ENOUGH, _USABLE = 0.9, 0.6
 
 
 def fit_reference(
@@ -42,53 +46,55 @@ def fit_reference(
     metrics: Place | None = None,
     quiet: bool = False,
 ) -> ReferenceCanonicalizer:
-    """Train a canonicalizer that brings frames into the pixel coordinates of one image.
+    """Make a canonicalizer that brings frames into the pixel coordinates of one image.
 
-    Arguments that :func:`fit` has too mean the same.
+    The model is tried on synthetic frames. If it misses some, or if you give a budget, a network
+    is trained as a further way to find the part. Arguments that :func:`fit` has too mean the same.
 
     Args:
         image: The reference: a file, or one image in any form that a canonicalizer takes.
-        group: ``rotation``, ``similarity`` or ``affine``. The part may be anywhere in a frame.
+        group: ``rotation``, ``similarity``, ``affine`` or ``projective``. The part may be anywhere
+            in a frame.
         symmetry: The order of the part's rotational symmetry: 6 for a hex nut. Poses then count
             modulo 360 / symmetry degrees, and the smallest rotation is returned.
         mask: Like ``image`` and of its size, light on the part and black elsewhere. By default the
-            part is found on a plain background.
-        ranges: The scales and shears to look for: by default 0.8 to 1.25, and 30 degrees.
-        steps: With no ``minutes``, 400 by default, or 900 for the affine group.
-        resume: A file for the run's state, which is resumed from if it exists.
+            part is what lies on a plain background, or else the whole image.
+        ranges: The scales and shears to look for. By default those are 0.8 to 1.25, and 30 degrees.
+            The scales are 0.5 to 2 for a whole page, and wider under ``projective``.
+        steps: With no ``minutes``, a network gets 400 by default, or 900 if the group has shear.
+        resume: A file for the state of the training, which is resumed from if it exists.
 
     Returns:
         The canonicalizer, on the CPU and in eval mode. Its ``card`` has the ``symmetry`` that the
         part shows, and a ``verdict``. A symmetry that was not declared is a warning too.
     """
     with checking_options():
-        group = check_group(group)
-        symmetry = check_symmetry(symmetry, group)
+        symmetry = check_symmetry(symmetry, linear := linear_group(group))
         if ranges is not None and (ranges.angle != 180 or ranges.shift):
             raise ValueError(
                 "a part is looked for at any angle and in any place, so angle and shift have no "
                 f"meaning with a reference; got angle {ranges.angle} and shift {ranges.shift}"
             )
-        budget = _STEPS[group.name] if steps is None and minutes is None else steps
+        has_budget = steps is not None or minutes is not None
+        budget = steps if has_budget else 900 if linear.shears else 400
         recipe = Recipe(budget, minutes, batch_size=batch_size, learning_rate=2e-2, seed=seed)
         device = choose_device(device)
-    files, pixels = RunFiles(resume, metrics, restart), _one_image(image, "the reference")
-    part = find_part(pixels) if mask is None else _mask_like(pixels, mask)
+    files, reference = RunFiles(resume, metrics, restart), read_reference(image, mask)
+    is_resumed = files.state is not None and files.state.exists() and not restart
+    if is_resumed and mask is None:
+        reference = _with_saved_mask(reference, files)
+    canon = untrained(reference, group, symmetry, ranges)
 
     with running(recipe, files, device, quiet) as run:
-        network = PoseNet(1, "similarity", (16, 32, 32), (1, 2, 3), centres=True, sigma=0.85)
-        plain = mask is None or is_plain_around(pixels, part)
-        canon = ReferenceCanonicalizer(
-            network, part.shape, group=group, symmetry=symmetry, plain=plain, ranges=ranges
-        )
-        canon.colours, canon.mask = telling_colours(pixels, part), (255 * part).byte()
-        canon.reference = canon.grey_of(pixels)
-        identity = {"reference and mask": hash_weights(nn.ParameterList([canon.reference, part]))}
-        scores = run.train(PartTask(canon.to(run.device), identity))
+        scores = {} if has_budget or is_resumed else {"found": share_found(canon, seed)}
+        # A page's detail is far too fine for the network.
+        if run.workers.agree(not scores or (scores["found"] < _ENOUGH and not canon.finder.is_page)):
+            scores = train_network(canon, run) | {"found": share_found(canon, seed)}
+        elif run.workers.leads:
+            open_metrics(files.log, 0)
 
-    shown = canon.template.symmetry
-    canon.card = {"seed": seed, "scores": scores, "symmetry": shown}
-    canon.card |= _verdict(scores["near"])
+    shown = canon.finder.symmetries.order
+    canon.card = {"seed": seed, "scores": scores, "symmetry": shown} | _verdict(scores["found"])
     run.announce(canon.card, stacklevel=2)
     if shown > 1 and symmetry % shown and run.workers.leads:
         kind = "at any angle" if shown == 360 else f"after a rotation of {360 / shown:.4g}°"
@@ -100,36 +106,63 @@ def fit_reference(
     return canon.cpu().eval()
 
 
+def untrained(
+    reference: Reference, group: str | Group, symmetry: int = 1, ranges: PoseRanges | None = None
+) -> ReferenceCanonicalizer:
+    """The model with no network. Without ``ranges``, it gets those that suit the reference."""
+    pixels, part, plain, size, window, dpi = reference
+    canon = ReferenceCanonicalizer(
+        None, size, group=group, symmetry=symmetry, plain=plain, dpi=dpi, window=window
+    )
+    mask = 255 * torch.from_numpy(part).byte()
+    canon.colours, canon.mask = telling_colours(pixels, mask), window.pasted(mask, size)
+    canon.reference = canon.grey_of(pixels)
+    canon.ranges = ranges or (replace(RANGES, shear=_SIDE_VIEW_SHEAR) if canon.projective else RANGES)
+    canon.finder.template.edges(0)  # This refuses a part that has none.
+    if ranges is None and canon.projective:
+        scale = _PICTURE_SCALES if canon.finder.is_detailed else _SIDE_VIEW_SCALES
+        canon.ranges = replace(canon.ranges, scale=scale)
+    elif ranges is None and canon.finder.is_page:
+        canon.ranges = replace(canon.ranges, scale=_PAGE_SCALES)
+    return canon
+
+
+def train_network(
+    canon: ReferenceCanonicalizer, run: Run, layers: str = "similarity"
+) -> dict[str, float]:
+    """Give the model a network whose layers are equivariant to this group. Return its scores."""
+    canon.network = PoseNet(1, layers, (16, 32, 32), (1, 2, 3), centres=True, sigma=0.85)
+    seen = nn.ParameterList([canon.reference, canon.window.cut(canon.mask) / 255])
+    scores = run.train(PartTask(canon.to(run.device), {"reference and mask": hash_weights(seen)}))
+    canon.cpu().eval()
+    return scores
+
+
+def _with_saved_mask(reference: Reference, files: RunFiles) -> Reference:
+    """A run goes on with the mask that it began with, however that was found."""
+    assert files.state is not None
+    try:
+        saved = read_checkpoint(files.state)[0].get("model.mask")
+    except CheckpointError:  # Resuming from it says what to do.
+        return reference
+    if saved is None or saved.shape != reference.mask.shape:
+        return reference
+    return reference._replace(mask=saved.numpy() > 127, plain=not saved.all())
+
+
 def summary(canon: ReferenceCanonicalizer) -> str:
     """Describe a fitted model, for the command to print. Its verdict has the score."""
-    return "Its view is the reference's own frame."
+    part = "what lies on its background" if canon.plain else "all of it or of its mask"
+    low, high = canon.ranges.scale
+    scales = f", at scales of {low:g} to {high:g}" if canon.group.scales else ""
+    return f"Its view is the reference's own frame. It looks for {part}{scales}."
 
 
-def _one_image(image: Any, name: str) -> Tensor:
-    image = read_image(image) if isinstance(image, str | os.PathLike) else image
-    batch = as_float_images(as_batch(image, None)).detach().float().cpu()
-    if len(batch) != 1:
-        raise ValueError(f"{name} must be one image, got a batch of {len(batch)}")
-    if not batch.isfinite().all():
-        raise ValueError(f"{name} holds NaN or infinity")
-    return batch[0]
-
-
-def _mask_like(pixels: Tensor, mask: Any) -> Tensor:
-    values = _one_image(mask, "the mask").amax(0)
-    if values.shape != pixels.shape[1:]:
-        sizes = [f"{x.shape[-1]} x {x.shape[-2]}" for x in (values, pixels)]
-        raise ValueError(f"the mask is {sizes[0]}, but the reference is {sizes[1]}")
-    if not values.max() > 0:
-        raise ValueError("the mask is all black; it must be light on the part")
-    return (values > values.max() / 2).float()
-
-
-def _verdict(near: float) -> dict[str, Any]:
-    finding = f"its network alone finds the part in {near:.0%} of synthetic cluttered scenes"
-    if near >= _USABLE:
+def _verdict(found: float) -> dict[str, Any]:
+    finding = f"it finds the part in {round(found * FRAMES)} of {FRAMES} synthetic frames"
+    if found >= _USABLE:
         return {"worth_using": True, "verdict": f"This model is worth using: {finding}."}
-    advice = "Train for longer (--steps), or check that the mask holds the part and nothing else."
+    advice = "Check that the part has edges in more than one direction, or mark it with --mask."
     return {
         "worth_using": False,
         "verdict": f"This model will miss many frames: {finding}. {advice}",

@@ -5,7 +5,7 @@ described as seen from the side, as in ASIFT (Morel and Yu, 2009), but the frame
 once. A match then gives a whole affine pose, and matches whose poses agree are grown to a fit.
 """
 
-import math
+import math,os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import torch
 from affinet.parts.placements import (
     FREEDOM,
     Array,
+    Candidates,
     placed,
     project,
     rotations,
@@ -40,7 +41,9 @@ ROUNDS = (
     _Effort(5e5, 2500, 2.5e5, 900),
     _Effort(2.5e6, 7000, 2e6, 7000),
 )
-_TILTS = ((1.5, 4), (2.3, 6), (3.5, 9))  # A compression, and the number of directions for it.
+Tilts = tuple[tuple[float, int], ...]  # Compressions, and the number of directions for each.
+_TILTS: Tilts = ((1.5, 4), (2.3, 6), (3.5, 9))
+_FRAME_TILTS: Tilts = ((2.0, 5), (4.0, 10))
 _REGIONS = 8  # The reference's keypoints are grouped into this many regions along each axis.
 _MOST_MATCHES, _SEEDS = 2000, 300
 _LEAST_SUPPORT = 4
@@ -99,6 +102,13 @@ def _view(image: Array, mask: Array, tilt: float, angle: float) -> tuple[Array, 
     return cv2.warpAffine(turned, squeeze[:2], size), cv2.warpAffine(mask, matrix[:2], size), matrix
 
 
+def _from_the_side(image: Array, mask: Array, tilts: Tilts, most: int, back: Array) -> Keypoints:
+    views = (_view(image, mask, tilt, math.pi * n / count) for tilt, count in tilts for n in range(count))
+    return _joined(
+        [_detected(view, shown, most, back @ np.linalg.inv(onto)) for view, shown, onto in views]
+    )
+
+
 class Matcher:
     """Holds the reference's keypoints for each round. They are found on first use."""
 
@@ -129,18 +139,12 @@ class Matcher:
             image, back = Pyramid(template.image[0][self._box]).resized(self._zoom(index))
             inside = cv2.resize(template.inside[0][self._box], image.shape[::-1], None, 0, 0, 3)
             mask = blurred(inside, 3) > 0.02 if template.plain else inside > 0.5
-            upright = _levelled(image), mask.view(np.uint8), np.eye(3)
+            upright = _levelled(image), mask.view(np.uint8)
             back = template.to_part @ scaled(1, self._corner) @ back
-            views = [
-                _view(*upright[:2], tilt, math.pi * step / count)
-                for tilt, count in self._tilts * from_the_side
-                for step in range(count)
-            ]
-            self._sets[index, from_the_side] = _joined(
-                [
-                    _detected(view, shown, most, back @ np.linalg.inv(matrix))
-                    for view, shown, matrix in views or [upright]
-                ]
+            self._sets[index, from_the_side] = (
+                _from_the_side(*upright, self._tilts, most, back)
+                if from_the_side
+                else _detected(*upright, most, back)
             )
         return self._sets[index, from_the_side]
 
@@ -159,8 +163,8 @@ class Matcher:
             self._banks[index] = Keypoints._make(part[order] for part in bank)
         return self._banks[index]
 
-    def rounds(self, frame: Pyramid) -> Iterator[Iterator[Array]]:
-        """For each round, the placements that many matches support, best first."""
+    def rounds(self, frame: Pyramid, is_picture: bool) -> Iterator[Iterator[Candidates]]:
+        """For each round, the placements that several matches support, best first."""
         zoom, seen = 0.0, None
         for index, effort in enumerate(ROUNDS):
             before, zoom = zoom, min(1, math.sqrt(effort.frame_pixels / math.prod(frame.size)))
@@ -168,9 +172,18 @@ class Matcher:
                 image, back = frame.resized(zoom)
                 seen = _detected(_levelled(image), None, effort.frame_points, back)
             elif self._zoom(index - 1) >= 0.9:
-                return
-            if len(seen.points) >= _LEAST_SUPPORT:
-                yield _Matches(self._bank(index), seen, 1 / zoom, self.template).placements()
+                break
+            yield self._matched(index, seen, zoom)
+        if self.template.freedom == FREEDOM["projective"] and is_picture:
+            # If the reference was itself taken from the side, both images must be compressed.
+            zoom = min(1, math.sqrt(ROUNDS[1].pixels / math.prod(frame.size)))
+            image, back = frame.resized(zoom)
+            seen = _from_the_side(_levelled(image), np.ones_like(image, np.uint8), _FRAME_TILTS, 600, back)
+            yield self._matched(1, seen, zoom)
+
+    def _matched(self, index: int, seen: Keypoints, zoom: float) -> Iterator[Candidates]:
+        if len(seen.points) >= _LEAST_SUPPORT:
+            yield from _Matches(self._bank(index), seen, 1 / zoom, self.template).placements()
 
 
 class _Matches:
@@ -244,7 +257,7 @@ class _Matches:
         errors = np.linalg.norm(project(placement, self.sources) - self.targets, axis=1)
         return placement, errors < 3 * self.pitch
 
-    def placements(self) -> Iterator[Array]:
+    def placements(self) -> Iterator[Candidates]:
         """Batches of placements. Each batch is ordered by the number of matches that agree."""
         agreement = self._agreement()
         left = np.ones(len(self.sources), bool)
@@ -265,4 +278,7 @@ class _Matches:
             if most <= _LEAST_SUPPORT:
                 return
             found.sort(key=lambda pair: -pair[0])
-            yield np.array([one for count, one in found if count > max(most / 3, _LEAST_SUPPORT)])
+            found = [pair for pair in found if pair[0] > max(most / 3, _LEAST_SUPPORT)]
+            counts, placements = map(np.array, zip(*found, strict=True))
+            if os.environ.get('TR'): print('     support',counts)
+            yield Candidates(placements, counts)

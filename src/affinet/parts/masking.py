@@ -1,73 +1,83 @@
-"""Finding the part on a reference's plain background, and the mix of colours that shows it."""
+"""Finds the part on a reference's plain background, and the mix of colours that shows it."""
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, max_pool2d
+from torch.nn.functional import max_pool2d
 
 from affinet.geometry.foreground import estimate_background
-from affinet.parts.patches import blurred
+from affinet.parts.placements import Array
+from affinet.parts.pyramid import blurred, normalised
 
 _COARSE_SIDE = 160
+_MANY_PIECES = 12  # As on a form or a slide, where the small ones are no dust.
 
 
-def _grown(seed: Tensor, within: Tensor) -> Tensor:
-    """All of ``within`` that is connected to the seed. Both are ``(1, H, W)`` of 0 and 1."""
-    while not torch.equal(grown := max_pool2d(seed, 3, 1, 1) * within, seed):
-        seed = grown
-    return seed
+def _rim_of(image: Array) -> Array:
+    return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
-def _rim_of(like: Tensor) -> Tensor:
-    rim = torch.ones_like(like)
-    rim[..., 1:-1, 1:-1] = 0
-    return rim
+def _departure(image: Tensor) -> tuple[Array, float]:
+    """How far each pixel is from the smooth background, and the most that is still background.
+
+    Both are shares of the image's range.
+    """
+    image = torch.from_numpy(normalised(image.numpy()))
+    planes = (image - estimate_background(image[None])[0]).numpy()
+    distance = np.max([np.abs(blurred(plane, 0.8)) for plane in planes], 0)
+    return distance, 0.03 + 4 * float(np.median(_rim_of(distance)))
 
 
-def _departure(image: Tensor) -> tuple[Tensor, float]:
-    """How far each pixel is from the smooth background, and the most that is still background."""
-    distance = blurred((image - estimate_background(image[None])[0])[:, None], 0.8).abs().amax(0)
-    return distance, 0.02 + 4 * float(distance[_rim_of(distance) > 0].median())
-
-
-def is_plain_around(image: Tensor, mask: Tensor) -> bool:
+def is_plain_around(image: Tensor, mask: Array) -> bool:
     """Whether the part's outline has nothing but a plain background beside it."""
     distance, noise = _departure(image)
-    near = blurred(mask[None, None], 3.0)[0]
+    near = blurred(mask.astype(np.float32), 3.0)
     beside = distance[(near > 0.02) & (near < 0.2)]
-    return len(beside) > 0 and float((beside < min(2 * noise, 0.06)).float().mean()) > 0.75
+    return len(beside) > 0 and float((beside < min(2 * noise, 0.15)).mean()) > 0.75
 
 
-def find_part(image: Tensor) -> Tensor:
-    """The ``(H, W)`` mask of the largest thing on the plain background of ``(C, H, W)``.
+def find_part(image: Tensor) -> Array | None:
+    """The ``(H, W)`` mask of what lies on the plain background of ``(C, H, W)``.
 
-    Things at the edge, such as a rail, count only if there is nothing else. Smaller things are
-    kept if they lie within its bounding box, as the print on a pale label does.
+    It is None if the image was cut from a picture, so that all of it is the part. Things along the
+    edge, such as a rail, are left out, and so are specks beside the part.
     """
     distance, noise = _departure(image)
-    if float((distance[_rim_of(distance) > 0] < noise).float().mean()) < 0.5 or noise > 0.15:
-        raise ValueError(
-            "the reference's background is not plain, so the part cannot be found by itself; "
-            "give a mask that is white on the part, or all white if the part fills the image"
-        )
-    if not (distance > 1.5 * noise).any():
-        raise ValueError("the reference shows nothing but a plain background")
-    ink = (distance > max(noise, 0.25 * float(distance[distance > noise].median()))).float()
-    ink = -max_pool2d(-max_pool2d(ink, 5, 1, 2), 5, 1, 2)  # Print crosses the background's shade.
+    if (_rim_of(distance) < noise).mean() < 0.5 or noise > 0.3 or distance.max() < 1.5 * noise:
+        return None
+    ink = distance > max(noise, 0.3 * float(np.median(distance[distance > noise])))
+    # Print crosses the background's shade.
+    ink = cv2.morphologyEx(ink.view(np.uint8), cv2.MORPH_CLOSE, np.ones((5, 5)))
     step = -(-max(ink.shape) // _COARSE_SIDE)
-    cells = max_pool2d(max_pool2d(ink, step, ceil_mode=True), 3, 1, 1)
-    free = cells - _grown(cells * _rim_of(cells), cells)
-    cells = free if free.sum() > 0.1 * cells.sum() else cells
+    cells = max_pool2d(torch.from_numpy(ink)[None].float(), step, ceil_mode=True)[0].numpy()
+    cells = cv2.dilate(cells, np.ones((3, 3))).astype(np.uint8)
+    _, labels = cv2.connectedComponents(cells)
+    attached = np.isin(labels, _rim_of(labels)) & (cells > 0)
+    free = (cells > 0) & ~attached
+    if attached.sum() > 0.02 * free.sum() and not _is_a_rail(attached, free):
+        # A tightly cropped part touches the edge too, but most of that edge has one shade.
+        rim = _rim_of(normalised(image.mean(0).numpy()))
+        return ink > 0 if (np.abs(rim - np.median(rim)) < 0.06).mean() > 0.8 else None
 
-    labels = cells * torch.arange(1.0, cells.numel() + 1, device=cells.device).view_as(cells)
-    labels = _grown(labels, cells).long()
-    sizes = labels.flatten().bincount()
-    sizes[0] = 0
+    sizes = np.bincount(labels[free], minlength=labels.max() + 1)
     # A pale label may show only as its separate words, so large pieces all count.
-    _, ys, xs = (sizes[labels] >= 0.1 * sizes.max()).nonzero().T
-    box = torch.zeros_like(cells)
-    box[:, ys.min() : ys.max() + 1, xs.min() : xs.max() + 1] = 1
-    kept = interpolate((cells * box)[None], scale_factor=step)[0, 0]
-    return ink[0] * kept[: ink.shape[1], : ink.shape[2]]
+    large = sizes >= 0.1 * sizes.max()
+    if (sizes >= 0.02 * sizes.max()).sum() < _MANY_PIECES:
+        left, top, width, height = cv2.boundingRect(large[labels].view(np.uint8))
+        box = np.zeros_like(free)
+        box[top : top + height, left : left + width] = True
+        free &= box
+    kept = free.repeat(step, 0).repeat(step, 1)[: ink.shape[0], : ink.shape[1]]
+    return (ink > 0) & kept
+
+
+def _is_a_rail(attached: Array, free: Array) -> bool:
+    """Whether the things that touch the edge keep to it, and are no part of the subject."""
+    rows, columns = (slice(side // 4, -(side // 4) or None) for side in free.shape)
+    _, _, width, height = cv2.boundingRect(free.view(np.uint8))
+    fills_the_image = width * height > 0.4 * free.size
+    return free.sum() > 0.1 * attached.sum() and not (fills_the_image or attached[rows, columns].any())
 
 
 def telling_colours(image: Tensor, mask: Tensor) -> Tensor:
@@ -75,8 +85,9 @@ def telling_colours(image: Tensor, mask: Tensor) -> Tensor:
     even = image.new_full([3], 1 / 3)
     if len(image) != 3:
         return even
-    near = max_pool2d(mask[None], 9, 1, 4)[0] > 0.5
-    variances, axes = torch.linalg.eigh(image[:, near].cov())
-    if 3 * even @ image[:, near].cov() @ even > 0.2 * variances[-1]:
+    near = cv2.dilate(mask.numpy(), np.ones((9, 9))) > 0
+    covariance = image[:, torch.from_numpy(near)].cov()
+    variances, axes = torch.linalg.eigh(covariance)
+    if 3 * even @ covariance @ even > 0.2 * variances[-1]:
         return even
     return axes[:, -1] / axes[:, -1].abs().sum()

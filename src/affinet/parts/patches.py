@@ -13,7 +13,7 @@ import numpy as np
 from affinet.parts.placements import MOTIONS, Array, is_inside, project, scaled
 from affinet.parts.pyramid import Pyramid
 
-_SIDE, _SIGMA = 7, 2.4
+_SIDE, _SIGMA = 7, 3.0
 _LIGHTING_TERMS = 3  # Lighting may add an offset to a patch, and a slope along each axis.
 _FAINTEST = 0.12  # Edges weaker than this share of the part's strong edges get no patch.
 _MOST_EDGES = 20_000
@@ -56,6 +56,16 @@ class Patches(NamedTuple):
         """A figure from 0 to 1 for each placement, from its ``(N, K)`` correlations."""
         return self.importance @ np.maximum(similarity, 0) ** 4 / self.importance.sum()
 
+    def constraint(self, matched: Array) -> float:
+        """The share of the evidence that the matched patches hold, for the motion with the least.
+
+        It is near 0 if they all lie on one line, or if a ring's only notch is not among them.
+        """
+        shape = (len(self.motions),) * 2
+        whole, held = self.curvature.sum(0).reshape(shape), (matched @ self.curvature).reshape(shape)
+        floor = np.eye(shape[0]) * (_DAMPING * whole.diagonal().max() + 1e-9)
+        return float(np.linalg.eigvals(np.linalg.solve(whole + floor, held + floor)).real.min())
+
     def seen(self, frame: Pyramid, level: int, placements: Array) -> Array:
         """The frame's ``(K, N, n)`` values under the patches."""
         values = frame.sample(level, placements, self.points.reshape(-1, 3).T)
@@ -64,11 +74,11 @@ class Patches(NamedTuple):
 
 def _thinned(pixels: Array, most: int) -> Array:
     """The index of the first (x, y) pixel in each cell, on the finest grid that gives ``most``."""
-    cell, chosen = 2, np.arange(len(pixels))
+    cell, chosen = 2.0, np.arange(len(pixels))
     while len(chosen) > most:
-        cells = pixels // cell
+        cells = (pixels / cell).astype(int)
         _, chosen = np.unique(cells[:, 0] * 2**20 + cells[:, 1], return_index=True)
-        cell = max(cell + 1, int(cell * math.sqrt(len(chosen) / most)))
+        cell *= 1.04 * math.sqrt(len(chosen) / most)
     return chosen
 
 
@@ -85,7 +95,7 @@ class Edges:
         self.image, self.inside, self.plain, self.to_part = image, inside, plain, to_part
         near = cv2.blur(inside, (3, 3), borderType=cv2.BORDER_REPLICATE)
         slopes = [cv2.Sobel(image, -1, *axis, ksize=1) for axis in ((1, 0), (0, 1))]
-        strength = cv2.magnitude(*slopes) * (near > (0.1 if plain else 0.95))
+        strength = cv2.magnitude(*slopes) * (near > (0.02 if plain else 0.95))
         if not strength.max() > 1e-4:
             raise ValueError("the part shows no edges, so it cannot be aligned")
         cell = max(2, math.isqrt(np.count_nonzero(strength) // _MOST_EDGES))

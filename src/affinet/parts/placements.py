@@ -4,6 +4,8 @@ A placement is a ``(3, 3)`` matrix from the part's coordinates, in which it lies
 to a frame's pixels. It may be a homography.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 Array = np.ndarray
@@ -24,6 +26,13 @@ MOTIONS = np.array(
     float,
 ).reshape(-1, 3, 3)
 FREEDOM = {"rotation": 3, "similarity": 4, "affine": 6, "projective": 8}
+
+
+class Candidates(NamedTuple):
+    """``(K, 3, 3)`` rough placements, and for those from keypoints how many agree with each."""
+
+    placements: Array
+    support: Array | None = None
 
 
 def placed(linear: Array, shift: Array | float = 0.0) -> Array:
@@ -82,11 +91,11 @@ def angle_of(linear: Array) -> Array:
     return np.arctan2(linear[..., 1, 0] - linear[..., 0, 1], linear[..., 0, 0] + linear[..., 1, 1])
 
 
-def in_group(placements: Array, freedom: int, radius: float) -> Array:
+def in_group(placements: Array, freedom: int, radius: Array) -> Array:
     """The nearest placements that have so many degrees of freedom.
 
     Args:
-        radius: The part's in the frame, for the group that cannot scale it.
+        radius: ``(K, 1, 1)``, the part's in the frame, for the group that cannot scale it.
     """
     if freedom >= FREEDOM["affine"]:
         return placements

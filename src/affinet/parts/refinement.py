@@ -25,6 +25,8 @@ from affinet.parts.template import Template, level_for
 # The confidence rises from 0 to 1 between these two shares of matching patches.
 _PART_SHARES = (0.45, 0.85)
 _SCENE_SHARES = (0.2, 0.6)  # Two views of a scene differ wherever it is not flat, or has moved.
+LOG=[]
+_CONSTRAINTS = (0.0, 0.2)  # The same for the evidence on the least certain motion.
 _SHARP = 0.82  # This share of the edges must also be sharp, or some may belong to a shadow.
 # This scales the confidence if too few are sharp, or if a near symmetry may be right.
 _AMBIGUOUS = 0.75
@@ -131,8 +133,10 @@ class Refiner:
         best, is_clear = self._among_symmetries(placement[None], octave)
         patches = template.patches(judged)
         best, similarity = refined(patches, self.frame, seen_at, best, 3, 2)
-        matched = np.average(_matched(similarity[:, 0]), weights=patches.importance)
-        share, score = _ramp(matched, _PART_SHARES), float(patches.score(similarity)[0])
+        matched, score = _matched(similarity[:, 0]), float(patches.score(similarity)[0])
+        share = _ramp(np.average(matched, weights=patches.importance), _PART_SHARES)
+        share = min(share, _ramp(patches.constraint(matched), _CONSTRAINTS))
+        LOG.append((np.average(matched, weights=patches.importance), patches.constraint(matched)))
         if not share > 0:
             return Match(best[0], np.zeros(2), 0.0, 1.0, score)
         best, sharp = self._finely(best, judged, finest, octave)
@@ -176,10 +180,12 @@ class Refiner:
         """Which of a level's edges lie in the frame."""
         return is_inside(project(placement, self.template.edges(level).centres), self.frame.size)
 
-    def as_picture(self, placement: Array, is_form: bool) -> Match:
+    def as_picture(self, placement: Array, is_form: bool, is_anchored: bool) -> Match:
         """Finish a good placement of a detailed reference, by its fine detail.
 
-        If it is large in the frame, only the overlap of the two counts.
+        Args:
+            is_anchored: Keypoints agree with it. If it is also large in the frame, only the overlap
+                of the two images counts.
         """
         template, best = self.template, placement[None]
         edges = template.edges(max(template.distinctive - 1, 0))
@@ -193,7 +199,8 @@ class Refiner:
         finest = min(max(0, -octave), template.top)
         first = max(level_for(radius, 100), finest)
         judged = min(max(finest + 1, level_for(radius, _JUDGED_RADIUS)), first)
-        is_large = template.area * size_of(linear) ** 2 > math.prod(self.frame.size) / 3
+        area = template.area * size_of(linear) ** 2
+        is_large = is_anchored and area > math.prod(self.frame.size) / 3
         best, is_clear = self._among_symmetries(best, octave)
         share = score = 0.0
         for level in range(first, finest - 1, -1):
@@ -211,8 +218,11 @@ class Refiner:
                 weights = weights * ~_filled_in(patches, seen, matched)
             inside = self.shown(best[0], level).mean()
             score = float(np.average(matched, weights=weights))
-            is_scene = template.freedom == FREEDOM["projective"] and not is_form
+            is_scene = template.freedom == FREEDOM["projective"] and is_anchored and not is_form
             share = _ramp(score * (1 if is_large else inside), _SCENE_SHARES if is_scene else _PART_SHARES)
+            LOG.append((score, patches.constraint(matched), inside, is_anchored))
+            if not is_anchored:
+                share = min(share, _ramp(patches.constraint(matched), _CONSTRAINTS))
             if not share > 0 or matched.sum() < _LEAST_PATCHES / 2:
                 return Match(best[0], middle, 0.0, 1.0, score * inside)
             score *= inside

@@ -1,144 +1,234 @@
-"""Refines the network's votes on one frame to a part's exact placement and a confidence."""
+"""Finds a part in a frame: it asks each source of placements in turn, and refines the best."""
 
 import math
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 
-import torch
-from torch import Tensor
+import numpy as np
+from torch import nn
 
-from affinet.geometry.matrices import affine, distances, multiply
-from affinet.geometry.poses import rotation_degrees, symmetry_correction
-from affinet.parts.patches import correlations, refined, smoothed
-from affinet.parts.template import Template, score_of
+from affinet.parts.correlation import MOST_WORKING_PIXELS, Correlator, bands_of
+from affinet.parts.keypoints import Matcher
+from affinet.parts.placements import FREEDOM, Array, Candidates, in_group, jacobian, size_of, stretch_of
+from affinet.parts.pyramid import Pyramid, normalised
+from affinet.parts.refinement import Match, Refiner
+from affinet.parts.symmetries import Symmetries, symmetries_of
+from affinet.parts.template import SMALLEST_RADIUS, Template
+from affinet.parts.votes import octaves_of, voted
 
-_CANDIDATES = 8
-_BANDWIDTH = 0.22  # Votes for one placement may differ by this share of the part's radius.
-# The confidence rises from 0 to 1 between these two shares of matching patches.
-_NO_MATCH, _FULL_MATCH = 0.45, 0.85
-_SHARP = 0.82  # This share of the edges must also be sharp, or some may belong to a shadow.
-# This scales the confidence if too few are sharp, or if a near symmetry may be right.
-_AMBIGUOUS = 0.75
+Scales = tuple[float, float]
+Source = Iterator[Candidates]  # Batches, the likeliest first.
 
-
-class Votes(NamedTuple):
-    """``(N, 3, 3)`` placements and their ``(N,)`` weights."""
-
-    placements: Tensor
-    weights: Tensor
-
-    def away_from(self, placement: Tensor) -> "Votes":
-        """Return the votes with zero weight for those near ``placement``."""
-        gaps = (self.placements[:, :2, 2] - placement[:2, 2]).norm(dim=1)
-        return self._replace(weights=self.weights * (gaps > 0.3 * placement[:2, :2].norm()))
+_SOME_KEYPOINTS, _MANY_KEYPOINTS = 12, 100
+_PAGE_SIDE, _PAGE_RADIUS = 500, 0.2  # In pixels, and as a share of the diagonal.
+_FOUND, _SETTLED = 0.3, 0.9  # Shares for which a search goes on to other parts, and for which it ends.
+_SAME_PART = 0.9  # Placements that overlap more are one part, whatever the limit.
+_SCALE_SLACK = 1.2  # A pose may be refined to this factor beyond the range.
+_ANCHORS = 12  # Chance makes fewer keypoints than this agree with one placement.
+_STEEPEST = 24  # The most that a view from the side is compressed.
+_BATCHES = (12, 64)  # The first for a single part, and all others.
 
 
-class Match(NamedTuple):
-    placement: Tensor
-    confidence: float
+@dataclass(frozen=True)
+class Request:
+    """What to look for in one frame.
+
+    Attributes:
+        count: The number of parts, which may be infinite.
+        scales: Ranges of the frame's pixels for each of the template's, the likeliest first.
+        symmetry: The order that the user declared.
+    """
+
+    count: float
+    scales: tuple[Scales, ...]
+    max_overlap: float = 0.5
+    symmetry: int = 1
+    network: nn.Module | None = None
 
 
-def candidates_of(votes: Votes) -> Tensor:
-    """Return the means of the densest clusters of votes, best first."""
-    weights, best = votes.weights.topk(min(96, len(votes.weights)))
-    placements = votes.placements[best].flatten(1)
-    # With these weights, a distance is about the typical displacement of the part's points.
-    places = placements[:, :6] * placements.new_tensor([0.5, 0.5, 1] * 2)
-    radius = placements[:, [0, 1, 3, 4]].norm(dim=1).median() / math.sqrt(2)
-    near = (
-        (distances(places, places) / (_BANDWIDTH * radius)).square_().clamp_max_(30).neg_().exp_()
-    )
-    clusters, left = [], weights + 1e-12
-    for _ in range(_CANDIDATES):
-        members = near[(left * (near @ left)).argmax()]
-        clusters.append(members * (weights + 1e-12))
-        left = left * (1 - members.sqrt())
-    shares = torch.stack(clusters)
-    return (multiply(shares, placements) / shares.sum(1, keepdim=True)).view(-1, 3, 3)
+class Finder:
+    """Holds all that a search needs to know about one reference. Each piece is made on first use.
 
+    Args:
+        shear: The largest to look for, in degrees.
+        sides: The (height, width) of the whole reference, in the template's pixels.
+    """
 
-class Search:
-    """Searches one frame's pyramid for a part of about ``2 ** octave`` times the reference size."""
+    def __init__(self, template: Template, shear: float, sides: tuple[float, float]) -> None:
+        self.template, self.sides, self.matcher = template, sides, Matcher(template)
+        slope = math.tan(math.radians(shear)) * (template.freedom >= FREEDOM["affine"])
+        self.stretch = (slope / 2 + math.hypot(1, slope / 2)) ** 2
+        self._correlators: dict[float, Correlator] = {}
 
-    def __init__(
-        self, template: Template, pyramid: list[Tensor], octave: int, symmetry: int
-    ) -> None:
-        self.template, self.octave, self.symmetry = template, octave, symmetry
-        self._smoothed = cache(lambda level: smoothed(pyramid[level]))
-        self.finest = min(max(0, -octave), template.top)
-        self.distinctive = max(template.distinctive, self.finest)
+    @cached_property
+    def symmetries(self) -> Symmetries:
+        return symmetries_of(self.template, self.stretch**4)
 
-    def _frame(self, level: int) -> tuple[Tensor, int]:
-        level = max(level + self.octave, 0)
-        return self._smoothed(level), 2**level
-
-    def _refined(self, level: int, placements: Tensor, *how: int) -> tuple[Tensor, Tensor]:
-        return refined(self.template.rough[level], *self._frame(level), placements, *how)
-
-    def __call__(self, placements: Tensor) -> Match:
-        top = self.template.top
-        for level in range(top, self.distinctive - 1, -1):
-            steps = 5 if level == top else 3 if level > self.distinctive else 2
-            placements, similarity = self._refined(
-                level, placements, steps, 1 if level == top else 2
-            )
-            scores, order = score_of(similarity).sort(descending=True)
-            keep = 1 if level == self.distinctive else 4 if level == top else 2
-            placements = placements[order[:keep][scores[:keep] >= 0.7 * scores[0]]]
-        placement, is_clear = self._resolve_near_symmetry(placements)
-        placement, similarity = self._refined(
-            self.distinctive, self._reduce_by_symmetry(placement), 3, 2
+    @cached_property
+    def is_page(self) -> bool:
+        """Whether the reference is a whole page or picture, with detail over much of it."""
+        return (
+            min(self.sides) >= _PAGE_SIDE
+            and self.template.radius >= _PAGE_RADIUS * math.hypot(*self.sides)
+            and self.matcher.richness >= _MANY_KEYPOINTS
         )
-        matched = float(((similarity - 0.75) / 0.04).sigmoid().mean())
-        confidence = min(max((matched - _NO_MATCH) / (_FULL_MATCH - _NO_MATCH), 0), 1)
-        if not confidence > 0:
-            return Match(placement[0], 0.0)
-        placement, sharp = self._refine_finely(placement)
-        if (
-            sharp < _SHARP
-            and self.template.shears
-            and self.distinctive == self.template.distinctive
-        ):
-            placement, sharp = max(
-                (placement, sharp), self._refit_without_shadows(placement), key=lambda x: x[1]
+
+    @cached_property
+    def is_form(self) -> bool:
+        """Whether it is a page that is mostly light paper."""
+        return self.is_page and float(np.median(self.template.image[0][::4, ::4])) > 0.9
+
+    @cached_property
+    def is_detailed(self) -> bool:
+        """Whether keypoints are the first thing to try, and fine detail decides on a match."""
+        is_projective = self.template.freedom == FREEDOM["projective"]
+        return self.is_page or (is_projective and self.matcher.richness >= _MANY_KEYPOINTS)
+
+    def correlator(self, width: float) -> Correlator:
+        if (width := round(width, 3)) not in self._correlators:
+            self._correlators[width] = Correlator(self.template, width, self.stretch)
+        return self._correlators[width]
+
+    def __call__(self, grey: Array, request: Request) -> list[Match]:
+        """The parts in a frame, best first. If there is none, there may be one guess."""
+        return _Search(self, grey, request).run()
+
+
+class _Search:
+    def __init__(self, finder: Finder, grey: Array, request: Request) -> None:
+        self.finder, self.template, self.request = finder, finder.template, request
+        self.grey, self.frame = grey, Pyramid(normalised(grey))
+        self.refiner = Refiner(self.template, finder.symmetries, request.symmetry, self.frame)
+        self.matches: list[Match] = []
+        self.guess: Match | None = None
+
+    def run(self) -> list[Match]:
+        for source in self._sources():
+            before = self._count(_FOUND)
+            self._exhaust(source)
+            has_stalled = self.request.count > 1 and 0 < before == self._count(_FOUND)
+            if self._count(_SETTLED) >= self.request.count or has_stalled:
+                break
+        return self.matches or [self.guess] * (self.guess is not None)
+
+    def _count(self, least: float) -> int:
+        return sum(match.share >= least for match in self.matches)
+
+    def _sources(self) -> Iterator[Source]:
+        by_shape, by_keypoints = self._by_shape(), self._by_keypoints()
+        order = (by_keypoints, by_shape) if self.finder.is_detailed else (by_shape, by_keypoints)
+        return chain(*order)
+
+    def _by_keypoints(self) -> Iterator[Source]:
+        # Edge directions find a part that faces the camera, and an empty frame should cost little.
+        is_worthwhile = self.finder.is_page or self.template.freedom == FREEDOM["projective"]
+        if is_worthwhile and self.finder.matcher.richness >= _SOME_KEYPOINTS:
+            yield from self.finder.matcher.rounds(self.frame, self.finder.is_page)
+
+    def _by_shape(self) -> Iterator[Source]:
+        radius, network, searched = self.template.radius, self.request.network, False
+        for low, high in self.request.scales:
+            if self.finder.is_detailed and high > 4 * low:  # Keypoints serve the far ends.
+                low, high = math.sqrt(low * high) / 2, math.sqrt(low * high) * 2
+            low = min(max(low, 0.8 * SMALLEST_RADIUS / radius), high)
+            bands, width = bands_of(low, high)
+            correlator = self.finder.correlator(width)
+            bands = [
+                x for x in bands if correlator.working_pixels(self.frame, x) <= MOST_WORKING_PIXELS
+            ]
+            if bands:
+                searched = True
+                yield self._batches([correlator(self.frame, scale) for scale in bands])
+            if bands and network is not None:
+                frame, octaves = Pyramid(self.grey), octaves_of(min(bands), max(bands))
+                yield self._batches([voted(network, frame, radius * x) for x in octaves])
+        if not (searched or self.finder.is_detailed):
+            raise ValueError(
+                f"a frame of {self.frame.size[1]} x {self.frame.size[0]} is too large to search "
+                f"for a part that is {2 * radius * high:.0f} pixels across; crop it"
             )
-        return Match(placement[0], confidence * (1 if is_clear and sharp >= _SHARP else _AMBIGUOUS))
 
-    def _refine_finely(self, placement: Tensor) -> tuple[Tensor, float]:
-        """Refine to the finest level, and also return the share of edges that match sharp ones."""
-        similarity = torch.ones(1)
-        for level in range(self.template.distinctive, self.finest - 1, -1):
-            steps = 8 if level == self.finest else 3
-            patches = self.template.strict[level]
-            placement, similarity = refined(patches, *self._frame(level), placement, steps, 4)
-        return placement, float((similarity > 0.6).float().mean())
+    def _batches(self, proposals: list[tuple[Array, Array]]) -> Source:
+        placements, scores = map(np.concatenate, zip(*proposals, strict=True))
+        placements = placements[np.argsort(-scores, kind="stable")]
+        size, cleared = _BATCHES[self.request.count > 1], set()
+        while len(placements):
+            yield Candidates(placements[:size])
+            placements, size = placements[size:], _BATCHES[1]
+            for match in self.matches:
+                if match.share >= _SETTLED and match.score not in cleared:
+                    cleared.add(match.score)
+                    placements = placements[~_is_near(placements, match.placement)]
 
-    def _refit_without_shadows(self, placement: Tensor) -> tuple[Tensor, float]:
-        """Retry with each side pulled in, as a dark part can be stretched over its shadow."""
-        angles = torch.arange(12).to(placement) * (math.tau / 12)
-        sides = torch.stack([angles.cos(), angles.sin()], 1).repeat(3, 1)
-        pulls = placement.new_tensor([0.025, 0.05, 0.08]).repeat_interleave(12)[:, None] * sides
-        stretches = torch.eye(2).to(placement) - pulls[:, :, None] * sides[:, None]
-        starts = multiply(placement, affine(stretches, -0.75 * pulls))
-        patches = self.template.strict[self.distinctive]
-        starts, similarity = refined(patches, *self._frame(self.distinctive), starts, 4, 2)
-        return self._refine_finely(starts[score_of(similarity).argmax()][None])
+    def _exhaust(self, source: Source) -> None:
+        """Take batches until enough parts are found, or two batches in a row bring none."""
+        barren, is_detailed = 0, self.finder.is_detailed
+        for batch, support in source:
+            before, placements = self._count(_FOUND), self._in_group(batch)
+            if support is None or not is_detailed:
+                placements = self.refiner.screened(placements, self.request.count)
+                support = np.zeros(len(placements))
+            for placement, is_anchored in zip(placements, support >= _ANCHORS, strict=True):
+                if not self._is_taken(placement):
+                    self._add(
+                        self.refiner.as_picture(placement, self.finder.is_form, is_anchored)
+                        if is_detailed
+                        else self.refiner.as_part(placement)
+                    )
+                if self._count(_SETTLED) >= self.request.count:
+                    return
+            barren = 0 if self._count(_FOUND) > before else barren + 1
+            if barren == 2:
+                return
 
-    def _resolve_near_symmetry(self, placement: Tensor) -> tuple[Tensor, bool]:
-        """Choose among the near symmetries, and also return whether the choice is unambiguous."""
-        moves, exact, _, distinctive = self.template.near_symmetries
-        rotations = rotation_degrees(moves[:, :2, :2]).abs()
-        is_declared = (rotations * self.symmetry / 360 + 0.5).frac().sub(0.5).abs() * 360
-        is_declared = is_declared < 1.5 * self.symmetry
-        is_clear = bool((is_declared | ~exact).all())
-        if (exact | is_declared).all() or self.distinctive != self.template.distinctive:
-            return placement, is_clear
-        options = multiply(placement, moves)
-        scores = score_of(correlations(distinctive, *self._frame(self.distinctive), options))
-        options, _ = self._refined(self.distinctive, options[scores.topk(2).indices], 2, 2)
-        scores = score_of(correlations(distinctive, *self._frame(self.distinctive), options))
-        return options[scores.argmax()][None], is_clear and float(scores.max()) > 0.6
+    def _in_group(self, placements: Array) -> Array:
+        radii = self.template.radius * np.array(self.request.scales)[:, 0]
+        sizes = size_of(placements[:, :2, :2])[:, None] + 1e-9
+        nearest = radii[np.abs(np.log(sizes / radii)).argmin(1), None, None]
+        return in_group(placements, self.template.freedom, nearest)
 
-    def _reduce_by_symmetry(self, placement: Tensor) -> Tensor:
-        back = symmetry_correction(placement[0, :2, :2], self.symmetry)
-        return multiply(placement, affine(back, back.new_zeros(2)))
+    def _overlaps(self, placement: Array, matches: list[Match]) -> Array:
+        """For each match, whether it and the placement overlap by more than the limit."""
+        others = np.reshape([match.placement for match in matches], (-1, 3, 3))
+        limit = min(self.request.max_overlap, _SAME_PART)
+        return self.template.overlap(placement, others) > limit
+
+    def _is_taken(self, placement: Array) -> bool:
+        settled = [match for match in self.matches if match.share >= _SETTLED]
+        return bool(self._overlaps(placement, settled).any())
+
+    def _is_in_range(self, match: Match) -> bool:
+        linear = jacobian(match.placement, match.middle)
+        if not (np.isfinite(linear).all() and np.linalg.det(linear) > 0):
+            return False
+        scale = size_of(linear) / self.template.radius
+        is_projective = self.template.freedom == FREEDOM["projective"]
+        steepest = _STEEPEST if is_projective else 1.1 * self.finder.stretch**2
+        return bool(stretch_of(linear) <= steepest) and any(
+            low / _SCALE_SLACK <= scale <= high * _SCALE_SLACK for low, high in self.request.scales
+        )
+
+    def _add(self, match: Match) -> None:
+        """Keep a match unless a better one overlaps it, and drop those that it outranks."""
+        if not self._is_in_range(match):
+            return
+        if not match.share > 0:
+            self.guess = max(self.guess or match, match, key=_rank)
+            return
+        overlaps = self._overlaps(match.placement, self.matches)
+        rivals = [one for one, hit in zip(self.matches, overlaps, strict=True) if hit]
+        if all(_rank(match) > _rank(rival) for rival in rivals):
+            others = [one for one, hit in zip(self.matches, overlaps, strict=True) if not hit]
+            self.matches = sorted([*others, match], key=_rank, reverse=True)
+
+
+def _rank(match: Match) -> tuple[float, float]:
+    return match.confidence, match.score
+
+
+def _is_near(placements: Array, other: Array) -> Array:
+    """Which affine placements have their centre at another's."""
+    gaps = np.linalg.norm(placements[:, :2, 2] - other[:2, 2] / other[2, 2], axis=1)
+    return gaps < 0.2 * size_of(jacobian(other))

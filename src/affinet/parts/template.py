@@ -61,7 +61,7 @@ class Template:
         self._patches: dict[tuple[int, bool], Patches] = {}
         self._pictures: dict[tuple[int, bool], Patches] = {}
 
-        self._silhouette = self.inside[self.distinctive] > 0.1
+        self._silhouette = self.inside[self.distinctive] > 0.05
         pixels = np.argwhere(self._silhouette)[:, ::-1]
         if not len(pixels):
             raise ValueError("the mask is too thin; it must cover the part")

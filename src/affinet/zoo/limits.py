@@ -53,7 +53,7 @@ _PARTS = {
     "ResNet.pooling": ("str",),
     "Canonicalizer.centring": ("Whitening", "CentreCrop"),
     "Canonicalizer.network": ("PoseNet", "PoseResNet"),
-    "ReferenceCanonicalizer.network": ("PoseNet",),
+    "ReferenceCanonicalizer.network": ("PoseNet", "NoneType"),
     "TiledCanonicalizer.network": ("PoseNet", "PoseResNet"),
 }
 _ALSO: dict[type, Any] = {float: int | float, bool: int | None}

@@ -11,11 +11,12 @@ from affinet.geometry.devices import sample_border
 from affinet.geometry.matrices import apply, inverse2
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.warp import between, centre_of, warp
-from affinet.parts.canonicalizer import WORKING_RADIUS, ReferenceCanonicalizer
-from affinet.parts.patches import blurred
+from affinet.parts.canonicalizer import ReferenceCanonicalizer
+from affinet.parts.votes import WORKING_RADIUS, blurred
 
 SIDE = 44
 _FINE = 2  # The stored part has so many pixels for each of the network's.
+_WHITE = 0.8  # The reference is scaled to this, whatever its exposure.
 _REACH = 2.5  # Radii of the reference that are stored.
 
 
@@ -31,10 +32,11 @@ class Stage:
     """Draws scenes at the pose network's scale, with torch's global generator."""
 
     def __init__(self, canon: ReferenceCanonicalizer) -> None:
-        template, grey, mask = canon.template, canon.reference, canon.mask / 255
+        template, mask = canon.finder.template, canon.window.cut(canon.mask) / 255
+        grey = canon.reference * (_WHITE / canon.reference.max())
         side = round(2 * _REACH * WORKING_RADIUS * _FINE)
         zoom = torch.eye(2, device=grey.device) * (_FINE * WORKING_RADIUS / template.radius)
-        matrix = between(zoom, template.centre, centre_of((side, side), grey))[None]
+        matrix = between(zoom, grey.new_tensor(template.centre), centre_of((side, side), grey))[None]
         planes = torch.stack([grey * mask, mask])[None]
         planes = torch.cat(
             [

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, binary_cross_entropy_with_logits
 
 from affinet.geometry.matrices import distances, multiply, rotation
-from affinet.parts.canonicalizer import WORKING_RADIUS, ReferenceCanonicalizer
-from affinet.parts.patches import without_lighting
+from affinet.parts.canonicalizer import ReferenceCanonicalizer
 from affinet.parts.training.scenes import Stage
+from affinet.parts.votes import WORKING_RADIUS, without_lighting
 from affinet.training.loop import Task
 
 _GOOD = 0.3  # Radii by which a vote may displace the part, and the refinement still bring it in.
@@ -22,14 +22,16 @@ class PartTask(Task):
     def __init__(self, model: ReferenceCanonicalizer, identity: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.examples, self.identity, self.stage = model, 1, identity, Stage(model)
-        moves, _, coarsely, _ = model.template.near_symmetries
+        symmetries = model.finder.symmetries
+        moves = model.reference.new_tensor(symmetries.moves[symmetries.coarsely, :2, :2])
         turns = torch.arange(model.symmetry, device=moves.device) * (math.tau / model.symmetry)
         # The network is not asked what it cannot see. The refinement tells those poses apart.
-        self.alike = torch.cat([moves[coarsely, :2, :2], rotation(turns)])
+        self.alike = torch.cat([moves, rotation(turns)])
 
     def _votes(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Each vote's logit, its error in radii, and whether it lies on a copy of the part."""
         scenes, (under, over) = self.stage(count)
+        assert self.model.network is not None
         field = self.model.network(without_lighting(scenes))
         side = math.isqrt(field.logits.shape[1])
         lower, upper = (adaptive_avg_pool2d(copy.cover, side).flatten(1) for copy in (under, over))
