@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-SIZE, PART = (800, 600), 320  # The frame, and the longer side of a reference.
+SIZE, PART = (800, 600), 299  # The frame, and the longer side of a reference.
 FOCAL = 900
 
 
@@ -40,14 +40,17 @@ def _view(part: np.ndarray, tilt: float, rng: np.random.Generator) -> np.ndarray
             return matrix / matrix[2, 2]
 
 
-def _laid(scene: np.ndarray, part: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def _lay(scene: np.ndarray, part: np.ndarray, matrix: np.ndarray) -> None:
     """Drawn at twice the size and averaged. A fourth channel is the part's opacity."""
     alpha = part[..., 3:] / 255 if part.shape[2] == 4 else np.ones_like(part[..., :1])
     layer = np.dstack([part[..., :3] * alpha, alpha]).astype(np.float32)
-    double = np.array([[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]) @ matrix
-    large = cv2.warpPerspective(layer, double, (2 * SIZE[0], 2 * SIZE[1]))
-    layer = cv2.resize(large, SIZE, interpolation=cv2.INTER_AREA)
-    return scene * (1 - layer[..., 3:]) + layer[..., :3]
+    corners = mapped(matrix, corners_of(part))
+    (left, top), (right, bottom) = corners.min(0).astype(int) - 1, corners.max(0).astype(int) + 3
+    double = np.array([[2, 0, 0.5 - 2 * left], [0, 2, 0.5 - 2 * top], [0, 0, 1]]) @ matrix
+    large = cv2.warpPerspective(layer, double, (2 * (right - left), 2 * (bottom - top)))
+    layer = cv2.resize(large, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    under = scene[top:bottom, left:right]
+    under[:] = under * (1 - layer[..., 3:]) + layer[..., :3]
 
 
 def side_view(
@@ -57,11 +60,14 @@ def side_view(
 
     The first photo of the clutter is the background, and the others lie on it as the part does.
     """
-    scene = cv2.resize(photo(clutter[0], 1000), SIZE).astype(np.float32)
+    scene = cv2.resize(photo(clutter[0], PART), SIZE, interpolation=cv2.INTER_CUBIC).astype(
+        np.float32
+    )
     for other in (photo(path, PART) for path in clutter[1:]):
-        scene = _laid(scene, other, _view(other, rng.uniform(0, 60), rng))
+        _lay(scene, other, _view(other, rng.uniform(0, 60), rng))
     matrix = None if part is None else _view(part, tilt, rng)
-    scene = scene if part is None else _laid(scene, part, matrix)
+    if matrix is not None:
+        _lay(scene, part, matrix)
     light = cv2.resize(rng.uniform(0.6, 1.1, (2, 3)).astype(np.float32), SIZE)[..., None]
     scene = cv2.GaussianBlur(scene * light, (0, 0), 0.6)
     scene += 2 * rng.standard_normal(scene.shape, np.float32)

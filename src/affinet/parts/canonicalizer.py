@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import cv2
 import numpy as np
@@ -33,6 +33,12 @@ from affinet.pictures import to_tensor
 RANGES = PoseRanges(scale=(0.8, 1.25), shear=30)
 _FLAT = 1e-6  # A frame whose values differ by less than this share of their size is blank.
 _MOST_DPI_RATIO = 16
+
+
+class _Pose(NamedTuple):
+    matrix: Array  # From the frame's pixels to the reference's.
+    confidence: float
+    angle: float
 
 
 class _Cache:
@@ -163,50 +169,54 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         fill = background_of(image.detach()[..., ::4, ::4])
         return [self._proposal([found], rank, fill) for rank in range(max(len(found or ()), 1))]
 
-    def _search(self, images: Tensor, count: float) -> list[list[Match] | None]:
+    def _search(self, images: Tensor, count: float) -> list[list[_Pose] | None]:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
             raise ValueError(
                 "a ReferenceCanonicalizer cannot be exported or traced: which placements it "
                 "refines depends on the image"
             )
         is_compiling = torch.compiler.is_compiling()
-        matches = torch.compiler.disable(self._matches) if is_compiling else self._matches
-        return [matches(image, count) for image in images.detach()]
+        poses = torch.compiler.disable(self._poses) if is_compiling else self._poses
+        return [poses(image, count) for image in images.detach()]
 
-    def _matches(self, image: Tensor, count: float) -> list[Match] | None:
+    def _poses(self, image: Tensor, count: float) -> list[_Pose] | None:
         """Best first, or None for a blank frame."""
         grey = np.ascontiguousarray(self.grey_of(image).cpu().numpy())
         darkest, brightest, *_ = cv2.minMaxLoc(grey)
         if not brightest - darkest > _FLAT * max(abs(darkest), abs(brightest)):
             return None
-        if self._aspect != 1:
-            grey = cv2.resize(grey, None, fx=1, fy=self._aspect, interpolation=cv2.INTER_CUBIC)
         # Many files state a resolution that they do not have, so the usual scales are tried too.
         low, high = self.ranges.scale if self.group.scales else (1.0, 1.0)
-        zooms = [1.0] if low <= self._zoom <= high else [1.0, self._zoom]
-        with evaluating(self), torch.no_grad():
-            return self.finder(grey, self.request(count, zooms))
+        request = self.request(count, [1.0] if low <= self._zoom <= high else [1.0, self._zoom])
+        poses: list[_Pose] = []
+        # The reference's pixels may be as oblong as the frame's.
+        for aspect in dict.fromkeys([self._aspect, 1.0]):
+            square = grey if aspect == 1 else cv2.resize(grey, None, fx=1, fy=aspect)
+            with evaluating(self), torch.no_grad():
+                found = [self._pose(match, aspect) for match in self.finder(square, request)]
+            poses = max(poses, found, key=lambda each: each[0].confidence if each else -1)
+        return poses
 
-    def _proposal(self, found: list[list[Match] | None], rank: int, fill: Tensor) -> Proposal:
-        """The pose of each image's part of this rank. A part that is lacking has no confidence."""
-        matrices, facts = np.tile(np.eye(3), (len(found), 1, 1)), np.zeros((len(found), 2))
-        for index, matches in enumerate(found):
-            if matches:
-                match = matches[min(rank, len(matches) - 1)]
-                angle = -math.degrees(angle_of(jacobian(match.placement, match.middle)))
-                facts[index] = match.confidence * (rank < len(matches)), angle
-                matrices[index] = self._to_reference(match)
-        blank = fill.new_tensor([matches is None for matches in found], dtype=torch.bool)
-        confidence, angle = fill.new_tensor(facts).T
-        region, reasons = corners_of(self.size, fill), {Reason.BLANK: blank}
-        return Proposal(fill.new_tensor(matrices), confidence, region, reasons, angle, fill)
-
-    def _to_reference(self, match: Match) -> Array:
+    def _pose(self, match: Match, aspect: float) -> _Pose:
         placement = match.placement / (match.placement[2] @ np.append(match.middle, 1))
         matrix = self.window.to_whole @ self.finder.template.to_reference @ np.linalg.inv(placement)
         if not self.projective:
             matrix[2] = 0, 0, 1
-        return matrix @ resizing(np.array([1, self._aspect]))
+        angle = -math.degrees(angle_of(jacobian(placement, match.middle)))
+        return _Pose(matrix @ resizing(np.array([1, aspect])), match.confidence, angle)
+
+    def _proposal(self, found: list[list[_Pose] | None], rank: int, fill: Tensor) -> Proposal:
+        """The pose of each image's part of this rank. A part that is lacking has no confidence."""
+        matrices, facts = np.tile(np.eye(3), (len(found), 1, 1)), np.zeros((len(found), 2))
+        for index, poses in enumerate(found):
+            if poses:
+                pose = poses[min(rank, len(poses) - 1)]
+                matrices[index] = pose.matrix
+                facts[index] = pose.confidence * (rank < len(poses)), pose.angle
+        blank = fill.new_tensor([poses is None for poses in found], dtype=torch.bool)
+        confidence, angle = fill.new_tensor(facts).T
+        region, reasons = corners_of(self.size, fill), {Reason.BLANK: blank}
+        return Proposal(fill.new_tensor(matrices), confidence, region, reasons, angle, fill)
 
     def resample(
         self, images: Tensor, matrix: Tensor, size: tuple[int, int], fill: Tensor

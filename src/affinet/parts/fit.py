@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from affinet.errors import CheckpointError
-from affinet.geometry.groups import Group
+from affinet.geometry.groups import Group, as_group
 from affinet.geometry.poses import PoseRanges, check_symmetry
 from affinet.models.pose_net import PoseNet
 from affinet.parts.canonicalizer import RANGES, ReferenceCanonicalizer, linear_group
@@ -23,15 +23,17 @@ from affinet.training.run import Run, checking_options, running
 from affinet.training.state import hash_weights
 from affinet.training.workers import choose_device
 
-_PAGE_SCALES, _PICTURE_SCALES, _SIDE_VIEW_SCALES = (0.5, 2.0), (0.1, 10.0), (0.5, 1.25)
-_SIDE_VIEW_SHEAR = 35  # This distorts as much as a view from 60 degrees.
+_PAGE_SCALES, _SCANNER_SHEAR = (0.5, 2.0), 3
+# A shear of 35 degrees distorts as much as a view from 60 degrees.
+_FROM_THE_SIDE = PoseRanges(scale=(0.5, 1.25), shear=35)
+_PICTURE = PoseRanges(scale=(0.1, 10.0), shear=35)
 # Shares of synthetic frames: under the first a network is trained, and under the second it failed.
 _ENOUGH, _USABLE = 0.9, 0.6
 
 
 def fit_reference(
     image: Any,
-    group: str | Group = "similarity",
+    group: str | Group | None = None,
     symmetry: int = 1,
     mask: Any = None,
     *,
@@ -53,8 +55,8 @@ def fit_reference(
 
     Args:
         image: The reference: a file, or one image in any form that a canonicalizer takes.
-        group: ``rotation``, ``similarity``, ``affine`` or ``projective``. The part may be anywhere
-            in a frame.
+        group: ``rotation``, ``similarity``, ``affine`` or ``projective``. The default is
+            ``similarity``, or ``affine`` for a form, since scanners stretch a page slightly.
         symmetry: The order of the part's rotational symmetry: 6 for a hex nut. Poses then count
             modulo 360 / symmetry degrees, and the smallest rotation is returned.
         mask: Like ``image`` and of its size, light on the part and black elsewhere. By default the
@@ -69,7 +71,7 @@ def fit_reference(
         part shows, and a ``verdict``. A symmetry that was not declared is a warning too.
     """
     with checking_options():
-        symmetry = check_symmetry(symmetry, linear := linear_group(group))
+        symmetry = check_symmetry(symmetry, linear := linear_group(group or "similarity"))
         if ranges is not None and (ranges.angle != 180 or ranges.shift):
             raise ValueError(
                 "a part is looked for at any angle and in any place, so angle and shift have no "
@@ -88,7 +90,9 @@ def fit_reference(
     with running(recipe, files, device, quiet) as run:
         scores = {} if has_budget or is_resumed else {"found": share_found(canon, seed)}
         # A page's detail is far too fine for the network.
-        if run.workers.agree(not scores or (scores["found"] < _ENOUGH and not canon.finder.is_page)):
+        if run.workers.agree(
+            not scores or (scores["found"] < _ENOUGH and not canon.finder.is_page)
+        ):
             scores = train_network(canon, run) | {"found": share_found(canon, seed)}
         elif run.workers.leads:
             open_metrics(files.log, 0)
@@ -107,23 +111,34 @@ def fit_reference(
 
 
 def untrained(
-    reference: Reference, group: str | Group, symmetry: int = 1, ranges: PoseRanges | None = None
+    reference: Reference,
+    group: str | Group | None = None,
+    symmetry: int = 1,
+    ranges: PoseRanges | None = None,
 ) -> ReferenceCanonicalizer:
-    """The model with no network. Without ``ranges``, it gets those that suit the reference."""
+    """The model with no network. A group or ranges that are not given will suit the reference."""
     pixels, part, plain, size, window, dpi = reference
     canon = ReferenceCanonicalizer(
-        None, size, group=group, symmetry=symmetry, plain=plain, dpi=dpi, window=window
+        None,
+        size,
+        group=group or "similarity",
+        symmetry=symmetry,
+        plain=plain,
+        dpi=dpi,
+        window=window,
     )
     mask = 255 * torch.from_numpy(part).byte()
     canon.colours, canon.mask = telling_colours(pixels, mask), window.pasted(mask, size)
     canon.reference = canon.grey_of(pixels)
-    canon.ranges = ranges or (replace(RANGES, shear=_SIDE_VIEW_SHEAR) if canon.projective else RANGES)
-    canon.finder.template.edges(0)  # This refuses a part that has none.
-    if ranges is None and canon.projective:
-        scale = _PICTURE_SCALES if canon.finder.is_detailed else _SIDE_VIEW_SCALES
-        canon.ranges = replace(canon.ranges, scale=scale)
-    elif ranges is None and canon.finder.is_page:
-        canon.ranges = replace(canon.ranges, scale=_PAGE_SCALES)
+    finder = canon.finder
+    finder.template.edges(0)  # This refuses a part that has none.
+    if canon.projective:
+        canon.ranges = _PICTURE if finder.is_detailed else _FROM_THE_SIDE
+    elif finder.is_page:
+        canon.ranges = replace(RANGES, scale=_PAGE_SCALES)
+    canon.ranges = ranges or canon.ranges
+    if group is None and finder.is_form:
+        canon.group, canon.ranges = as_group("affine"), replace(canon.ranges, shear=_SCANNER_SHEAR)
     return canon
 
 

@@ -5,7 +5,7 @@ described as seen from the side, as in ASIFT (Morel and Yu, 2009), but the frame
 once. A match then gives a whole affine pose, and matches whose poses agree are grown to a fit.
 """
 
-import math,os
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -103,7 +103,9 @@ def _view(image: Array, mask: Array, tilt: float, angle: float) -> tuple[Array, 
 
 
 def _from_the_side(image: Array, mask: Array, tilts: Tilts, most: int, back: Array) -> Keypoints:
-    views = (_view(image, mask, tilt, math.pi * n / count) for tilt, count in tilts for n in range(count))
+    views = (
+        _view(image, mask, tilt, math.pi * n / count) for tilt, count in tilts for n in range(count)
+    )
     return _joined(
         [_detected(view, shown, most, back @ np.linalg.inv(onto)) for view, shown, onto in views]
     )
@@ -112,10 +114,10 @@ def _from_the_side(image: Array, mask: Array, tilts: Tilts, most: int, back: Arr
 class Matcher:
     """Holds the reference's keypoints for each round. They are found on first use."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, stretch: float) -> None:
         self.template = template
-        tilts = {FREEDOM["affine"]: 2, FREEDOM["projective"]: 3}.get(template.freedom, 0)
-        self._tilts = _TILTS[:tilts]
+        is_projective = template.freedom == FREEDOM["projective"]
+        self._tilts = tuple(x for x in _TILTS if is_projective or x[0] < 1.35 * stretch)
         self._sets: dict[tuple[int, bool], Keypoints] = {}
         self._banks: dict[int, Keypoints] = {}
         x, y, width, height = cv2.boundingRect(template.inside[0].astype(np.uint8))
@@ -178,7 +180,9 @@ class Matcher:
             # If the reference was itself taken from the side, both images must be compressed.
             zoom = min(1, math.sqrt(ROUNDS[1].pixels / math.prod(frame.size)))
             image, back = frame.resized(zoom)
-            seen = _from_the_side(_levelled(image), np.ones_like(image, np.uint8), _FRAME_TILTS, 600, back)
+            seen = _from_the_side(
+                _levelled(image), np.ones_like(image, np.uint8), _FRAME_TILTS, 600, back
+            )
             yield self._matched(1, seen, zoom)
 
     def _matched(self, index: int, seen: Keypoints, zoom: float) -> Iterator[Candidates]:
@@ -280,5 +284,4 @@ class _Matches:
             found.sort(key=lambda pair: -pair[0])
             found = [pair for pair in found if pair[0] > max(most / 3, _LEAST_SUPPORT)]
             counts, placements = map(np.array, zip(*found, strict=True))
-            if os.environ.get('TR'): print('     support',counts)
             yield Candidates(placements, counts)

@@ -11,6 +11,7 @@ from affinet.parts.placements import Array
 from affinet.parts.pyramid import blurred, normalised
 
 _COARSE_SIDE = 160
+_SMALL_SIDE, _SPOT = 96, 24  # In so small an image, so small a spot is only a detail of the part.
 _MANY_PIECES = 12  # As on a form or a slide, where the small ones are no dust.
 
 
@@ -58,7 +59,8 @@ def find_part(image: Tensor) -> Array | None:
     if attached.sum() > 0.02 * free.sum() and not _is_a_rail(attached, free):
         # A tightly cropped part touches the edge too, but most of that edge has one shade.
         rim = _rim_of(normalised(image.mean(0).numpy()))
-        return ink > 0 if (np.abs(rim - np.median(rim)) < 0.06).mean() > 0.8 else None
+        is_cropped = (np.abs(rim - np.median(rim)) < 0.06).mean() > 0.8
+        return _unless_a_detail(ink > 0) if is_cropped else None
 
     sizes = np.bincount(labels[free], minlength=labels.max() + 1)
     # A pale label may show only as its separate words, so large pieces all count.
@@ -69,7 +71,12 @@ def find_part(image: Tensor) -> Array | None:
         box[top : top + height, left : left + width] = True
         free &= box
     kept = free.repeat(step, 0).repeat(step, 1)[: ink.shape[0], : ink.shape[1]]
-    return (ink > 0) & kept
+    return _unless_a_detail((ink > 0) & kept)
+
+
+def _unless_a_detail(part: Array) -> Array | None:
+    extent = max(cv2.boundingRect(part.view(np.uint8))[2:])
+    return None if max(part.shape) <= _SMALL_SIDE and extent < _SPOT else part
 
 
 def _is_a_rail(attached: Array, free: Array) -> bool:
@@ -77,7 +84,9 @@ def _is_a_rail(attached: Array, free: Array) -> bool:
     rows, columns = (slice(side // 4, -(side // 4) or None) for side in free.shape)
     _, _, width, height = cv2.boundingRect(free.view(np.uint8))
     fills_the_image = width * height > 0.4 * free.size
-    return free.sum() > 0.1 * attached.sum() and not (fills_the_image or attached[rows, columns].any())
+    return free.sum() > 0.1 * attached.sum() and not (
+        fills_the_image or attached[rows, columns].any()
+    )
 
 
 def telling_colours(image: Tensor, mask: Tensor) -> Tensor:

@@ -13,11 +13,13 @@ import numpy as np
 from affinet.parts.placements import MOTIONS, Array, is_inside, project, scaled
 from affinet.parts.pyramid import Pyramid
 
-_SIDE, _SIGMA = 7, 3.0
+SIDE, _SIGMA = 7, 3.0
 _LIGHTING_TERMS = 3  # Lighting may add an offset to a patch, and a slope along each axis.
-_FAINTEST = 0.12  # Edges weaker than this share of the part's strong edges get no patch.
+# Edges weaker than this share of the strong ones get no patch: on a part, and in a whole picture.
+_FAINTEST = {False: 0.12, True: 0.04}
 _MOST_EDGES = 20_000
 _MOST_BOOST = 10
+_MASK_SLACK = 3
 _DAMPING = 5e-4
 _SETTLED = 0.01  # Refinement stops at a step of this many pixels of the pyramid level.
 
@@ -62,7 +64,10 @@ class Patches(NamedTuple):
         It is near 0 if they all lie on one line, or if a ring's only notch is not among them.
         """
         shape = (len(self.motions),) * 2
-        whole, held = self.curvature.sum(0).reshape(shape), (matched @ self.curvature).reshape(shape)
+        whole, held = (
+            self.curvature.sum(0).reshape(shape),
+            (matched @ self.curvature).reshape(shape),
+        )
         floor = np.eye(shape[0]) * (_DAMPING * whole.diagonal().max() + 1e-9)
         return float(np.linalg.eigvals(np.linalg.solve(whole + floor, held + floor)).real.min())
 
@@ -89,10 +94,15 @@ class Edges:
         inside: The share of each pixel that belongs to the part.
         plain: The background is plain, so the pixels next to the part may be compared too.
         to_part: ``(3, 3)``, from the level's pixels to the part's coordinates.
+        faint: Faint edges count too, since a picture's strong ones may all lie in one corner.
     """
 
-    def __init__(self, image: Array, inside: Array, plain: bool, to_part: Array) -> None:
+    def __init__(
+        self, image: Array, inside: Array, plain: bool, to_part: Array, level: int, faint: bool
+    ) -> None:
         self.image, self.inside, self.plain, self.to_part = image, inside, plain, to_part
+        # A mask is often too wide, by a few of the reference's pixels.
+        self.core = cv2.erode(inside, np.ones((3, 3)), iterations=max(1, _MASK_SLACK >> level))
         near = cv2.blur(inside, (3, 3), borderType=cv2.BORDER_REPLICATE)
         slopes = [cv2.Sobel(image, -1, *axis, ksize=1) for axis in ((1, 0), (0, 1))]
         strength = cv2.magnitude(*slopes) * (near > (0.02 if plain else 0.95))
@@ -106,13 +116,13 @@ class Edges:
         peaks = cells.max(1)
         quiet, strong = np.percentile(peaks[peaks > 0], [10, 97])
         # Where much of the part is flat, its weakest gradients show the level of the noise.
-        faintest = np.clip(3 * quiet, _FAINTEST * strong, 0.3 * strong)
+        faintest = np.clip(3 * quiet, _FAINTEST[faint] * strong, 0.3 * strong)
         (kept,) = np.nonzero(peaks > faintest)
         kept = kept[np.argsort(-peaks[kept], kind="stable")]
         corner, within = np.divmod(kept, columns), np.divmod(cells[kept].argmax(1), cell)
         self.pixels = (cell * np.array(corner) + within).T[:, ::-1]
         self.centres = project(to_part, self.pixels)
-        self.importance = np.minimum(peaks[kept] / (0.5 * strong), 1)
+        self.importance = np.minimum(peaks[kept] / ((0.15 if faint else 0.5) * strong), 1)
 
     def patches(self, most: int, freedom: int, strict: bool, among: Array | None = None) -> Patches:
         """At most so many patches, spread over all places or over those that ``among`` marks.
@@ -126,7 +136,7 @@ class Edges:
         chosen = chosen[_thinned(self.pixels[chosen], most)]
         centres, count = self.centres[chosen], len(chosen)
         # Two more pixels on each side are read for the derivatives.
-        offsets = np.stack(np.meshgrid(*[np.arange(_SIDE + 4) - _SIDE // 2 - 2] * 2), -1)
+        offsets = np.stack(np.meshgrid(*[np.arange(SIDE + 4) - SIDE // 2 - 2] * 2), -1)
         pixels = self.pixels[chosen, None, None] + offsets
         xs, ys = np.moveaxis(pixels.clip(0, np.array(self.image.shape[::-1]) - 1), -1, 0)
         image, inside = self.image[ys, xs], self.inside[ys, xs]
@@ -136,7 +146,7 @@ class Edges:
         usable = 0.3 * is_inside(pixels, self.image.shape)
         usable += 0.7 * is_inside(pixels, self.image.shape, -0.5)
         image, inside, dx, dy, blur, usable, pixels, offsets = (
-            x[:, 2:-2, 2:-2].reshape(len(x), _SIDE**2, *x.shape[3:])
+            x[:, 2:-2, 2:-2].reshape(len(x), SIDE**2, *x.shape[3:])
             for x in (image, inside, dx, dy, blur, usable, pixels, offsets[None])
         )
         window = np.exp(-np.square(offsets).sum(2) / (2 * _SIGMA**2)) * usable
@@ -157,7 +167,8 @@ class Edges:
         basis = np.dstack([np.ones_like(image), ramps, image, blur * strict, changes])
         filters, curvature = _filters(basis, window)
         energy = window * (dx**2 + dy**2)
-        on_outline = self.plain & ((energy * (inside < 0.97)).sum(1) > 0.4 * energy.sum(1))
+        is_rim = self.core[ys[:, 2:-2, 2:-2], xs[:, 2:-2, 2:-2]].reshape(count, -1) < 0.97
+        on_outline = self.plain & ((energy * is_rim).sum(1) > 0.5 * energy.sum(1))
         points, window, filters = (x.astype(np.float32) for x in (points, window, filters))
         importance = self.importance[chosen]
         return Patches(

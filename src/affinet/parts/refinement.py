@@ -1,11 +1,12 @@
 """Refines rough placements in one frame to exact ones, and says how sure each is."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from affinet.parts.patches import Patches, correlations, refined
+from affinet.parts.patches import Edges, Patches, correlations, refined
 from affinet.parts.placements import (
     FREEDOM,
     Array,
@@ -25,13 +26,21 @@ from affinet.parts.template import Template, level_for
 # The confidence rises from 0 to 1 between these two shares of matching patches.
 _PART_SHARES = (0.45, 0.85)
 _SCENE_SHARES = (0.2, 0.6)  # Two views of a scene differ wherever it is not flat, or has moved.
-LOG=[]
+_FORM_SHARES = (0.25, 0.6)  # Another edition of a form may have moved some of its paragraphs.
+_SPREADS = (0.5, 0.85)  # The same for the extent of the matching patches, against that of all.
+_GAINS = (0.15, 0.3)  # The same for a patch's contrast, against that of the others.
+_SIMPLE_SHARES, _SIMPLE_LIKENESS = (0.7, 0.95), (0.65, 0.9)  # For a part with few edges.
+_ALIKE, _LEEWAY = (0.8, 0.92), 0.2
 _CONSTRAINTS = (0.0, 0.2)  # The same for the evidence on the least certain motion.
 _SHARP = 0.82  # This share of the edges must also be sharp, or some may belong to a shadow.
+_SHARP_INSIDE = 0.5  # Where the outline is not compared, no shadow can be taken for it.
 # This scales the confidence if too few are sharp, or if a near symmetry may be right.
 _AMBIGUOUS = 0.75
 _LEAST_SCORE = 0.15  # A rough placement under this is not refined further.
-_JUDGED_RADIUS = 512  # A whole picture is judged at up to this many pixels.
+# A whole picture is first fitted, and then judged, at up to so many pixels.
+_FIRST_RADIUS, _JUDGED_RADIUS = 100, 512
+_CLEAR_LEAD = 0.05
+_CONVERGED = 0.9  # With a lower share, its fit is tried again.
 _LEAST_PATCHES = 40
 
 
@@ -56,12 +65,43 @@ class Match(NamedTuple):
         return self.share * self.certainty
 
 
+class _Fit(NamedTuple):
+    """A picture's ``(1, 3, 3)`` placement, and the shares by which it is judged."""
+
+    best: Array
+    score: float = 0.0
+    inside: float = 0.0
+    constraint: float = 0.0
+    spread: float = 0.0
+
+
 def _matched(similarity: Array) -> Array:
     return 1 / (1 + np.exp((0.75 - similarity.astype(float)) / 0.04))
 
 
 def _ramp(share: float, ends: tuple[float, float]) -> float:
     return float(np.interp(share, ends, (0, 1)))
+
+
+def _in_contrast(patches: Patches, seen: Array, matched: Array) -> Array:
+    """From 0 to 1, and low for patches that are far fainter than the others that match.
+
+    Each patch has its own gain, so some of them would otherwise match mere noise.
+    """
+    gains, factors = seen.std(1) / (patches.values.std(1) + 1e-9), np.ones(len(seen))
+    for kind in patches.on_outline, ~patches.on_outline:
+        if len(good := np.sort(gains[kind & (matched > 0.5)])):
+            factors[kind] = np.interp(gains[kind] / good[len(good) * 3 // 4], _GAINS, (0, 1))
+    return factors
+
+
+def _spread(patches: Patches, matched: Array) -> float:
+    """How far the patches that match extend, as a share of how far all of them do."""
+    areas = [
+        np.linalg.det(np.cov(patches.centres.T, aweights=weights, bias=True))
+        for weights in (matched**2 + 1e-9, None)
+    ]
+    return float(max(areas[0], 0) / max(areas[1], 1e-12)) ** 0.25
 
 
 def _filled_in(patches: Patches, seen: Array, matched: Array) -> Array:
@@ -133,22 +173,43 @@ class Refiner:
         best, is_clear = self._among_symmetries(placement[None], octave)
         patches = template.patches(judged)
         best, similarity = refined(patches, self.frame, seen_at, best, 3, 2)
-        matched, score = _matched(similarity[:, 0]), float(patches.score(similarity)[0])
-        share = _ramp(np.average(matched, weights=patches.importance), _PART_SHARES)
-        share = min(share, _ramp(patches.constraint(matched), _CONSTRAINTS))
-        LOG.append((np.average(matched, weights=patches.importance), patches.constraint(matched)))
+        score = float(patches.score(similarity)[0])
+        share = self._share_of_part(best, similarity[:, 0], judged, octave)
         if not share > 0:
             return Match(best[0], np.zeros(2), 0.0, 1.0, score)
         best, sharp = self._finely(best, judged, finest, octave)
-        if sharp < _SHARP and template.freedom >= FREEDOM["affine"]:
-            patches = template.patches(judged, strict=True)
-            starts, similarity = refined(patches, self.frame, seen_at, best @ _PULLED_IN, 4, 2)
+        for _ in range(2 * template.plain):
+            if sharp >= _SHARP:
+                break
+            # A shadow's edge is told from the part's on a finer level than the one that is judged.
+            level = max(judged - 1, finest)
+            patches, starts = template.patches(level, True), best @ _pulled_in(template.freedom)
+            starts, similarity = refined(patches, self.frame, max(level + octave, 0), starts, 5, 2)
             start = starts[None, patches.score(similarity).argmax()]
-            best, sharp = max(
-                (best, sharp), self._finely(start, judged, finest, octave), key=lambda x: x[1]
-            )
-        certainty = 1 if is_clear and sharp >= _SHARP else _AMBIGUOUS
+            other, sharper = self._finely(start, level, finest, octave)
+            if sharper <= sharp + 0.01:
+                break
+            best, sharp = other, sharper
+        is_sharp = sharp >= (_SHARP if template.plain else _SHARP_INSIDE)
+        certainty = 1 if is_clear and is_sharp else _AMBIGUOUS
         return Match(best[0], np.zeros(2), share, certainty, score)
+
+    def _share_of_part(self, best: Array, similarity: Array, level: int, octave: int) -> float:
+        template, patches = self.template, self.template.patches(level)
+        simplicity, likeness = template.simplicity, 1.0
+        if simplicity > 0 or not template.plain:
+            likeness = float(template.likeness(self.frame, octave, best)[0])
+        # Real parts differ in detail, so less is asked of each patch if the whole is much alike.
+        leeway = 0 if template.plain else _LEEWAY * _ramp(likeness, _ALIKE) * (1 - simplicity)
+        matched = _matched(similarity + leeway)
+        seen = patches.seen(self.frame, max(level + octave, 0), best)[0]
+        matched *= _in_contrast(patches, seen, matched)
+        ends = np.add(_PART_SHARES, simplicity * np.subtract(_SIMPLE_SHARES, _PART_SHARES))
+        return min(
+            _ramp(np.average(matched, weights=patches.importance), tuple(ends)),
+            _ramp(patches.constraint(matched), _CONSTRAINTS),
+            _ramp(likeness + 1 - simplicity, _SIMPLE_LIKENESS),
+        )
 
     def _finely(self, best: Array, first: int, finest: int, octave: int) -> tuple[Array, float]:
         """Refine to the finest level, and also return the share of edges that match sharp ones."""
@@ -167,18 +228,25 @@ class Refiner:
         level = self.template.distinctive
         if not (symmetries.exact | is_declared).all():
             on_level = self.frame, max(level + octave, 0)
-            telling, options = symmetries.distinctive, best @ symmetries.moves
-            scores = telling.score(correlations(telling, *on_level, options))
-            options = options[np.argsort(-scores)[:2]]
+            options = best @ symmetries.moves
+            options = options[np.argsort(-self._telling(options, octave).sum(0))[:2]]
             options, _ = refined(self.template.patches(level), *on_level, options, 2, 2)
-            scores = telling.score(correlations(telling, *on_level, options))
-            best, is_clear = options[None, scores.argmax()], is_clear and scores.max() > 0.6
+            scores = self._telling(options, octave)
+            winner = scores.sum(0).argmax()
+            best, is_clear = options[None, winner], is_clear and scores[0, winner] > 0.6
         excess = np.round(angle_of(jacobian(best)) / step) * step
         return best @ about(rotations(-excess), symmetries.pivot), is_clear
 
-    def shown(self, placement: Array, level: int) -> Array:
-        """Which of a level's edges lie in the frame."""
-        return is_inside(project(placement, self.template.edges(level).centres), self.frame.size)
+    def _telling(self, options: Array, octave: int) -> Array:
+        """``(2, K)``: scores of the patches that tell similar poses apart, and of the whole."""
+        patches, level = self.symmetries.distinctive, max(self.template.distinctive + octave, 0)
+        scores = patches.score(correlations(patches, self.frame, level, options))
+        if self.template.plain:
+            return np.stack([scores, 0 * scores])
+        return np.stack([scores, self.template.likeness(self.frame, octave, options)])
+
+    def _shown(self, placement: Array, edges: Edges) -> Array:
+        return is_inside(project(placement, edges.centres), self.frame.size)
 
     def as_picture(self, placement: Array, is_form: bool, is_anchored: bool) -> Match:
         """Finish a good placement of a detailed reference, by its fine detail.
@@ -187,53 +255,73 @@ class Refiner:
             is_anchored: Keypoints agree with it. If it is also large in the frame, only the overlap
                 of the two images counts.
         """
-        template, best = self.template, placement[None]
-        edges = template.edges(max(template.distinctive - 1, 0))
-        visible = edges.centres[self.shown(placement, max(template.distinctive - 1, 0))]
-        if len(visible) < _LEAST_PATCHES:
+        template = self.template
+        edges = template.edges(max(template.distinctive - 1, 0), not is_form)
+        if len(visible := edges.centres[self._shown(placement, edges)]) < _LEAST_PATCHES:
             return Match(placement, np.zeros(2), 0.0)
-        middle = visible.mean(0)
-        linear = jacobian(placement, middle)
+        linear = jacobian(placement, middle := visible.mean(0))
         octave = int(self._octave(linear))
         radius = template.radius * np.linalg.norm(visible - middle, axis=1).max()
         finest = min(max(0, -octave), template.top)
-        first = max(level_for(radius, 100), finest)
+        first = max(level_for(radius, _FIRST_RADIUS), finest)
         judged = min(max(finest + 1, level_for(radius, _JUDGED_RADIUS)), first)
-        area = template.area * size_of(linear) ** 2
-        is_large = is_anchored and area > math.prod(self.frame.size) / 3
-        best, is_clear = self._among_symmetries(best, octave)
-        share = score = 0.0
-        for level in range(first, finest - 1, -1):
-            if (shown := self.shown(best[0], level)).sum() < _LEAST_PATCHES:
-                return Match(placement, middle, 0.0)
-            strict, seen_at = level < judged, max(level + octave, 0)
-            patches = template.picture_patches(level, strict, shown)
-            steps = 6 if level in (first, finest) else 4
-            best, similarity = refined(patches, self.frame, seen_at, best, steps, 4)
-            if level != judged:
-                continue
-            matched, weights = _matched(similarity[:, 0]), patches.importance
-            if is_form:
-                seen = patches.seen(self.frame, seen_at, best)[0]
-                weights = weights * ~_filled_in(patches, seen, matched)
-            inside = self.shown(best[0], level).mean()
-            score = float(np.average(matched, weights=weights))
-            is_scene = template.freedom == FREEDOM["projective"] and is_anchored and not is_form
-            share = _ramp(score * (1 if is_large else inside), _SCENE_SHARES if is_scene else _PART_SHARES)
-            LOG.append((score, patches.constraint(matched), inside, is_anchored))
-            if not is_anchored:
-                share = min(share, _ramp(patches.constraint(matched), _CONSTRAINTS))
-            if not share > 0 or matched.sum() < _LEAST_PATCHES / 2:
-                return Match(best[0], middle, 0.0, 1.0, score * inside)
-            score *= inside
-        return Match(best[0], middle, share, 1 if is_clear else _AMBIGUOUS, score)
+
+        def fitted(best: Array, levels: range, strictness: int = 4) -> _Fit:
+            fit = _Fit(best)
+            for level in levels:
+                edges = template.edges(level, not is_form)
+                if (shown := self._shown(fit.best[0], edges)).sum() < _LEAST_PATCHES:
+                    continue
+                patches = template.picture_patches(edges, level < judged, shown)
+                steps, seen_at = 10 if level in (levels[0], finest) else 4, max(level + octave, 0)
+                best, similarity = refined(
+                    patches, self.frame, seen_at, fit.best, steps, strictness
+                )
+                fit = _Fit(best)
+                if level == judged:
+                    matched, weights = _matched(similarity[:, 0]), patches.importance
+                    if is_form:
+                        seen = patches.seen(self.frame, seen_at, best)[0]
+                        weights = weights * ~_filled_in(patches, seen, matched)
+                    score = np.average(matched, weights=weights)
+                    score *= matched.sum() >= _LEAST_PATCHES / 2
+                    facts = shown.mean(), patches.constraint(matched), _spread(patches, matched)
+                    fit = _Fit(best, float(score), *facts)
+            return fit
+
+        best, is_clear = self._among_symmetries(placement[None], octave)
+        fit = fitted(best, range(first, judged - 1, -1))
+        if fit.score < _CONVERGED and self.symmetry == 1 and len(self.symmetries.moves) > 1:
+            # What tells similar poses apart may be hidden, or outside the frame.
+            given = fitted(placement[None], range(first, judged - 1, -1))
+            if given.score > fit.score + _CLEAR_LEAD:
+                fit, is_clear = given, self.symmetries.exact.sum() == 1
+        if _LEAST_SCORE < fit.score < _CONVERGED:
+            # It may hold in one corner only. On coarser levels, the far side pulls it in.
+            start = fitted(fit.best, range(min(first + 2, template.top), first - 1, -1), 1).best
+            fit = max(fit, fitted(start, range(first, judged - 1, -1)), key=lambda one: one.score)
+
+        is_scene = template.freedom == FREEDOM["projective"]
+        ends = _FORM_SHARES if is_form else _SCENE_SHARES if is_scene else _PART_SHARES
+        is_large = template.area * size_of(linear) ** 2 > math.prod(self.frame.size) / 3
+        if is_anchored:
+            share = _ramp(fit.score * (1 if is_large else fit.inside), ends)
+        else:
+            share = _ramp(fit.score * fit.inside, _PART_SHARES)
+            share = min(share, _ramp(fit.constraint, _CONSTRAINTS))
+        if is_form:  # A paragraph that has moved matches in a pose of its own.
+            share = min(share, _ramp(fit.spread, _SPREADS))
+        best = fitted(fit.best, range(judged - 1, finest - 1, -1)).best if share > 0 else fit.best
+        return Match(best[0], middle, share, 1 if is_clear else _AMBIGUOUS, fit.score * fit.inside)
 
 
-def _pulled_in() -> Array:
+@cache
+def _pulled_in(freedom: int) -> Array:
     """Moves that pull in each side of a part, since a dark one can be stretched over its shadow."""
-    sides = np.tile(rotations(np.arange(12) * (math.tau / 12))[..., 0], (3, 1))
-    pulls = np.repeat([0.025, 0.05, 0.08], 12)[:, None] * sides
-    return placed(np.eye(2) - pulls[:, :, None] * sides[:, None], -0.75 * pulls)
-
-
-_PULLED_IN = _pulled_in()
+    sides = np.tile(rotations(np.arange(12) * (math.tau / 12))[..., 0], (4, 1))
+    amounts = np.repeat([0.018, 0.036, 0.055, 0.075], 12)[:, None, None]
+    if freedom >= FREEDOM["affine"]:
+        shrinking = sides[:, :, None] * sides[:, None]
+    else:
+        shrinking = np.eye(2) * (freedom == FREEDOM["similarity"])
+    return placed(np.eye(2) - amounts * shrinking, -0.75 * amounts[:, 0] * sides)

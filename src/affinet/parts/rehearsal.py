@@ -16,7 +16,9 @@ _LARGEST_RADIUS = {False: 120, True: 330}  # In a frame, for a part and for a de
 _NEAR = 0.03  # A pose is right if it is off by less than this share of the part's radius.
 
 
-def _frame(canon: ReferenceCanonicalizer, placement: Array, side: int, rng: np.random.Generator) -> Array:
+def _frame(
+    canon: ReferenceCanonicalizer, placement: Array, side: int, rng: np.random.Generator
+) -> Array:
     """The part on a blotchy background, unevenly lit, with noise."""
     template = canon.finder.template
     zoom = min(1, 1.5 * np.linalg.norm(placement[:2, :2], 2) / template.radius)
@@ -62,5 +64,7 @@ def share_found(canon: ReferenceCanonicalizer, seed: int) -> float:
             points = symmetries.pivot[None]
         else:
             points = template.body
-        right += np.linalg.norm(project(move, points) - points, axis=1).mean() < max(_NEAR, 1 / radius)
+        right += np.linalg.norm(project(move, points) - points, axis=1).mean() < max(
+            _NEAR, 1 / radius
+        )
     return float(right) / FRAMES

@@ -11,7 +11,15 @@ from torch import nn
 
 from affinet.parts.correlation import MOST_WORKING_PIXELS, Correlator, bands_of
 from affinet.parts.keypoints import Matcher
-from affinet.parts.placements import FREEDOM, Array, Candidates, in_group, jacobian, size_of, stretch_of
+from affinet.parts.placements import (
+    FREEDOM,
+    Array,
+    Candidates,
+    in_group,
+    jacobian,
+    size_of,
+    stretch_of,
+)
 from affinet.parts.pyramid import Pyramid, normalised
 from affinet.parts.refinement import Match, Refiner
 from affinet.parts.symmetries import Symmetries, symmetries_of
@@ -23,7 +31,8 @@ Source = Iterator[Candidates]  # Batches, the likeliest first.
 
 _SOME_KEYPOINTS, _MANY_KEYPOINTS = 12, 100
 _PAGE_SIDE, _PAGE_RADIUS = 500, 0.2  # In pixels, and as a share of the diagonal.
-_FOUND, _SETTLED = 0.3, 0.9  # Shares for which a search goes on to other parts, and for which it ends.
+# Shares at which a search goes on to other parts, at which it may end, and at which it does end.
+_FOUND, _GOOD, _SETTLED = 0.3, 0.6, 0.9
 _SAME_PART = 0.9  # Placements that overlap more are one part, whatever the limit.
 _SCALE_SLACK = 1.2  # A pose may be refined to this factor beyond the range.
 _ANCHORS = 12  # Chance makes fewer keypoints than this agree with one placement.
@@ -57,9 +66,10 @@ class Finder:
     """
 
     def __init__(self, template: Template, shear: float, sides: tuple[float, float]) -> None:
-        self.template, self.sides, self.matcher = template, sides, Matcher(template)
+        self.template, self.sides = template, sides
         slope = math.tan(math.radians(shear)) * (template.freedom >= FREEDOM["affine"])
         self.stretch = (slope / 2 + math.hypot(1, slope / 2)) ** 2
+        self.matcher = Matcher(template, self.stretch)
         self._correlators: dict[float, Correlator] = {}
 
     @cached_property
@@ -108,7 +118,9 @@ class _Search:
         for source in self._sources():
             before = self._count(_FOUND)
             self._exhaust(source)
-            has_stalled = self.request.count > 1 and 0 < before == self._count(_FOUND)
+            # A second source that adds nothing to a good answer is taken to confirm it.
+            is_answered = self.request.count > 1 or (self.finder.is_detailed and self._count(_GOOD))
+            has_stalled = is_answered and 0 < before == self._count(_FOUND)
             if self._count(_SETTLED) >= self.request.count or has_stalled:
                 break
         return self.matches or [self.guess] * (self.guess is not None)

@@ -33,7 +33,12 @@ class Window(NamedTuple):
     def checked(cls, values: Sequence[int] | None, size: tuple[int, int]) -> "Window":
         window = cls(0, 0, size[1], size[0], 1) if values is None else cls(*values)
         rows, columns = window.box
-        if min(window[:2]) < 0 or min(window[2:]) < 1 or rows.stop > size[0] or columns.stop > size[1]:
+        if (
+            min(window[:2]) < 0
+            or min(window[2:]) < 1
+            or rows.stop > size[0]
+            or columns.stop > size[1]
+        ):
             raise ValueError(f"{window} does not lie in a reference of {size[1]} x {size[0]}")
         return window
 
@@ -53,7 +58,10 @@ class Window(NamedTuple):
         """The finest window that holds a mask on this one's pixels, and a margin."""
         left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
         margin = max(width, height) // 4 + 8
-        right, bottom = min(left + width + margin, self.width), min(top + height + margin, self.height)
+        right, bottom = (
+            min(left + width + margin, self.width),
+            min(top + height + margin, self.height),
+        )
         left, top = max(left - margin, 0), max(top - margin, 0)
         x, y, width, height = (self.step * n for n in (left, top, right - left, bottom - top))
         return self.over(self.left + x, self.top + y, width, height)

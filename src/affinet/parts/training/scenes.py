@@ -36,7 +36,9 @@ class Stage:
         grey = canon.reference * (_WHITE / canon.reference.max())
         side = round(2 * _REACH * WORKING_RADIUS * _FINE)
         zoom = torch.eye(2, device=grey.device) * (_FINE * WORKING_RADIUS / template.radius)
-        matrix = between(zoom, grey.new_tensor(template.centre), centre_of((side, side), grey))[None]
+        matrix = between(zoom, grey.new_tensor(template.centre), centre_of((side, side), grey))[
+            None
+        ]
         planes = torch.stack([grey * mask, mask])[None]
         planes = torch.cat(
             [
