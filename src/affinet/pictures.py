@@ -78,7 +78,8 @@ def read_image(path: str | os.PathLike[str], page: int = 1) -> Tensor:
 
 
 def _to_planes(samples: np.ndarray, picture: Picture) -> np.ndarray:
-    planes = samples.astype(np.float32 if samples.itemsize <= 2 else np.float64, order="C")
+    dtype = np.float32 if samples.itemsize <= 2 else np.float64
+    planes: np.ndarray = samples.astype(dtype, order="C")
     if picture.has_alpha:  # Premultiplied, so that the colours of transparent pixels do not bleed.
         planes[..., :-1] *= planes[..., -1:] / picture.opaque
     return planes

@@ -52,6 +52,7 @@ def _copy(samples: np.ndarray, target: np.ndarray) -> None:
     if samples.strides[0] < 0:
         samples, target = samples[::-1], target[::-1]
     is_mirrored, target = samples.strides[1] < 0, target.view(np.uint8)
+    strip: np.ndarray
     for top in range(0, len(samples), _STRIP):
         strip = samples[top : top + _STRIP, :: -1 if is_mirrored else 1].view(np.uint8)
         if is_turned:  # Four bytes are transposed several times faster than three.

@@ -43,7 +43,7 @@ def grey_of(image: Tensor) -> Tensor:
         strip, target = pixels[top : top + _ROWS], sums[top : top + _ROWS]
         red, green, blue = cv2.split(strip) if strip.strides[2] == 1 else strip.transpose(2, 0, 1)
         np.add(red, green, out=target, dtype=np.int16)
-        target += blue
+        np.add(target, blue, out=target)
     return torch.from_numpy(sums)
 
 
@@ -59,9 +59,9 @@ def halved(level: Tensor) -> Tensor:
     weight = 1 / (4 * white_of(level))
     for top in range(0, height, 2 * _ROWS):
         strip = whole[2 * top : 2 * (top + 2 * _ROWS)]
-        rows = cv2.add(strip[::2], strip[1::2], dtype=cv2.CV_16S)
-        left, right = cv2.split(rows.reshape(len(rows), -1, 2))
-        cv2.addWeighted(left, weight, right, weight, 0, half[top : top + len(rows)], cv2.CV_32F)
+        sums = cv2.add(strip[::2], strip[1::2], dtype=cv2.CV_16S)
+        left, right = cv2.split(sums.reshape(len(sums), -1, 2))
+        cv2.addWeighted(left, weight, right, weight, 0, half[top : top + len(sums)], cv2.CV_32F)
     return torch.from_numpy(half)
 
 
