@@ -12,6 +12,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from time import perf_counter, process_time
 
@@ -115,6 +116,20 @@ def layers(device: str) -> Iterator[Row]:
             ours, theirs = milliseconds([mode(module.to(device), x) for module in rivals])
             cells += [ours, theirs, f"{ours / theirs:.2f}"]
         yield name, *cells, f"{3 * x.numel() * (7 * channels + 110) / ours / peak:.0%}"
+
+
+def local(device: str) -> Iterator[Row]:
+    """One InvarLayer with each norm, in multiples of Conv2d's time. Forward is in eval mode."""
+    kinds = [("rotation", "local"), ("rotation", "sup"), ("affine", "local"), ("affine", "sup")]
+    names = [f"{group}, {norm}" for group, norm in kinds]
+    yield "Batch x channels x side", "Pass", "Conv2d, ms", *names
+    for name, channels, x in islice(shapes(device), 3):
+        layer = partial(an.InvarLayer, channels, channels, invariants="extended")
+        rivals = [convolution(channels), *(layer(group, norm=norm) for group, norm in kinds)]
+        for label, mode in (("Forward", forward), ("+ backward", both_ways)):
+            runs = [mode(module.to(device).train(mode is both_ways), x) for module in rivals]
+            unit, *times = milliseconds(runs, 2)
+            yield name, label, unit, *(f"{time / unit:.2f}" for time in times)
 
 
 def references(device: str) -> Iterator[Row]:
@@ -283,7 +298,7 @@ def hardware(device: str) -> str:
 
 def main() -> None:
     global clock
-    every = (layers, references, networks, pdes, adapted, memory, sizes)
+    every = (layers, local, references, networks, pdes, adapted, memory, sizes)
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(tables), default=list(tables))

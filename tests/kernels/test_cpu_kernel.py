@@ -5,7 +5,7 @@ import torch
 from field_layers import FIELD_CASES, field_results
 
 import affinet as an
-from affinet.invariants.tables import TABLES
+from affinet.invariants.local_tables import KERNEL_TABLES as TABLES
 from affinet.kernels.cpu import engine as cpu
 from affinet.kernels.dispatch import Derivatives, mix_invariants
 
@@ -47,6 +47,9 @@ def assert_matches_reference(x, **settings):
     assert_agree(results("cpu", x, **settings), results("reference", x, **settings))
 
 
+BOTH_NORMS = pytest.mark.parametrize("table", ["affine", "rotation_extended_local"])
+
+
 def noise(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
@@ -59,14 +62,17 @@ def test_every_table(table, channels):
 
 @pytest.mark.parametrize("out", [None, 1, 19])
 @pytest.mark.parametrize(("channels", "hidden"), [(2, 1), (7, 16), (17, 33), (45, 45), (64, 80)])
-def test_any_widths(channels, hidden, out):
-    assert_matches_reference(noise(2, channels, 5, 6), hidden=hidden, out=out)
+@BOTH_NORMS
+def test_any_widths(channels, hidden, out, table):
+    assert_matches_reference(noise(2, channels, 5, 6), hidden=hidden, out=out, table=table)
 
 
 @pytest.mark.parametrize("padding", ["replicate", "zeros"])
 @pytest.mark.parametrize("size", [(1, 1), (1, 7), (6, 1), (2, 2), (3, 4), (37, 5), (5, 301)])
-def test_any_size(size, padding):
-    assert_matches_reference(noise(2, 5, *size), padding=padding)
+@pytest.mark.parametrize("channels", [5, 16])  # Whole vectors of channels have their own stencil.
+@BOTH_NORMS
+def test_any_size(size, padding, channels, table):
+    assert_matches_reference(noise(2, channels, *size), padding=padding, table=table)
 
 
 @pytest.mark.parametrize("sigma", [0.3, 1.1, 1.5, 6.0])
@@ -90,17 +96,26 @@ def test_threads_share_an_image_under_the_published_stencils(threads):
     assert_matches_reference(noise(1, 6, 70, 90), out=None, **PUBLISHED)
 
 
-def test_without_a_gradient_by_the_input():
-    assert_matches_reference(noise(2, 1, 9, 9), input_grad=False)
+@BOTH_NORMS
+def test_without_a_gradient_by_the_input(table):
+    assert_matches_reference(noise(2, 1, 9, 9), input_grad=False, table=table)
 
 
-def test_an_empty_batch():
-    assert_matches_reference(noise(0, 3, 4, 4))
+@BOTH_NORMS
+def test_an_empty_batch(table):
+    assert_matches_reference(noise(0, 3, 4, 4), table=table)
 
 
 @pytest.mark.parametrize("level", [0.0, 0.7])
-def test_a_flat_image(level):
-    assert_matches_reference(torch.full((1, 3, 6, 7), level))
+@BOTH_NORMS
+def test_a_flat_image(level, table):
+    assert_matches_reference(torch.full((1, 3, 6, 7), level), table=table)
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_stripes_have_no_curvature_for_supnorm_to_amplify(channels):
+    stripes = noise(1, channels, 9, 1).expand(-1, -1, -1, 11)
+    assert_agree(results("cpu", stripes)[:1], results("reference", stripes)[:1])
 
 
 def test_tied_maxima_share_the_gradient():
@@ -130,15 +145,29 @@ def test_a_bad_value_stays_in_its_sample(poison):
         assert torch.equal(found[::2], expected[::2])
 
 
-@pytest.mark.parametrize("shape", [(1, 6, 70, 90), (3, 20, 40, 300), (9, 8, 16, 16)])
-def test_the_thread_count_changes_only_rounding(shape, threads):
+@pytest.mark.parametrize("poison", [1e4, torch.nan, torch.inf])
+@pytest.mark.parametrize("channels", [1, 3, 16, 21])
+@pytest.mark.parametrize("table", ["affine_local", "rotation_extended_local"])
+def test_with_local_norm_a_bad_value_stays_under_the_stencil(poison, channels, table):
+    x = noise(2, channels, 11, 13)
+    clean = results("cpu", x, table)[0]
+    x[0, 0, 5, 6] = poison
+    changed = (results("cpu", x, table)[0] != clean).any(1)
+    assert changed[0, 5, 6]
+    changed[0, 3:8, 4:9] = False
+    assert not changed.any()
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 70, 90), (3, 20, 40, 300), (9, 16, 16, 16)])
+@BOTH_NORMS
+def test_the_thread_count_changes_only_rounding(shape, threads, table):
     x = noise(*shape)
     threads(1)
-    alone = results("cpu", x, out=None)
+    alone = results("cpu", x, table, out=None)
     if shape[0] == 1:
-        assert_agree(alone, results("reference", x, out=None))
+        assert_agree(alone, results("reference", x, table, out=None))
     threads(3)
-    shared = results("cpu", x, out=None)
+    shared = results("cpu", x, table, out=None)
     assert torch.equal(shared[0], alone[0])
     assert_agree(shared, alone, 1e-5)
 

@@ -81,7 +81,9 @@ class Backward {
     const float* saved = table_.evaluate_local ? kNoNorms : call_.norms + index * (1 + table_.pool_count);
     const Sample sample{index, saved[0], saved + 1, SupNorm(table_, saved + 1), FrameMixer::Norm(saved + 1)};
     const auto sweep = [&](Worker& worker, Index band) {
-      plan_.for_tiles(band, [&](Tile tile) { run_tile(worker, sample, tile); });
+      plan_.for_tiles(band, [&](Tile tile) {
+        table_.evaluate_local ? run_local_tile(worker, sample, tile) : run_tile(worker, sample, tile);
+      });
     };
     if (!call_.dx) return team.for_bands(sweep);
 
@@ -107,17 +109,12 @@ class Backward {
     return ahead;
   }
 
-  void run_tile(Worker& worker, const Sample& sample, Tile tile) const {
+  // From a tile's features to the first 1 x 1's gradient, and to theirs if the input's is wanted.
+  void through_perceptron(Worker& worker, Index first_pixel, Tile tile) const {
     const Index channels = call_.channels, width = call_.hidden_width, pixels = tile.pixels();
-    const Planes features{worker.features, plan_.plane}, by_features{worker.by_features, plan_.plane};
-    const Index first_pixel = plan_.first_pixel(sample.index, tile);
+    const Planes features{worker.features, plan_.plane};
     Prefetcher ahead = fetch_for(first_pixel + tile.rows * call_.width, pixels);
     gradient_by_hidden(worker, first_pixel, pixels);
-
-    const Run jets = worker.jets.compute(sample.index, tile, sample.unit);
-    Peak peaks[kMostPools];
-    if (table_.evaluate_local) table_.evaluate_local(jets, channels, worker.jets.roots, features);
-    else table_.evaluate(jets, sample.norm.scales, features, peaks);
     // One channel would make one-row products, so there the members are the rows.
     const bool single = channels == 1;
     for (int member = 0; member < (single ? 1 : table_.members); ++member)
@@ -126,6 +123,34 @@ class Backward {
                 .right = worker.by_hidden, .right_step = hidden_step_,
                 .out = worker.dw1 + member * channels * hidden_step_, .out_step = hidden_step_,
                 .width = width, .accumulate = true, .ahead = &ahead});
+    if (!call_.dx) return;
+    multiply({.left = worker.by_hidden, .rows = pixels, .row_step = hidden_step_,
+              .depth = width, .depth_step = 1, .right = w1_, .right_step = w1_step_,
+              .out = worker.by_features, .out_step = channels, .width = channels,
+              .blocks = table_.members, .block_step = plan_.plane, .spare = true, .ahead = &ahead});
+  }
+
+  void run_local_tile(Worker& worker, const Sample& sample, Tile tile) const {
+    const Planes features{worker.features, plan_.plane}, by_features{worker.by_features, plan_.plane};
+    const LocalRun run = worker.jets.compute_local(sample.index, tile);
+    table_.evaluate_local(run, features);
+    through_perceptron(worker, plan_.first_pixel(sample.index, tile), tile);
+    if (!call_.dx) return;
+    table_.find_slopes(run, features, by_features);
+    for (Index r = 0, length = run.length / tile.rows; r < tile.rows; ++r) {
+      table_.pull_back_local(run.part(r * length, length), by_features.from(r * length),
+                             worker.jets.stencil.gradients(tile.row(r)));
+      scatter(worker, sample, tile.row(r));
+    }
+  }
+
+  void run_tile(Worker& worker, const Sample& sample, Tile tile) const {
+    const Planes features{worker.features, plan_.plane};
+    const Index first_pixel = plan_.first_pixel(sample.index, tile);
+    const Run jets = worker.jets.compute(sample.index, tile, sample.unit);
+    Peak peaks[kMostPools];
+    table_.evaluate(jets, sample.norm.scales, features, peaks);
+    through_perceptron(worker, first_pixel, tile);
     const auto through_frame = [&](Index r, Run row) {
       if (!(call_.flags & kFramed)) return;
       const float* incoming = call_.by_columns + 4 * (first_pixel + r * call_.width);
@@ -139,18 +164,6 @@ class Backward {
       return;
     }
 
-    multiply({.left = worker.by_hidden, .rows = pixels, .row_step = hidden_step_,
-              .depth = width, .depth_step = 1, .right = w1_, .right_step = w1_step_,
-              .out = by_features.data, .out_step = channels, .width = channels,
-              .blocks = table_.members, .block_step = by_features.step, .spare = true, .ahead = &ahead});
-    if (table_.pull_back_local) {
-      for (Index r = 0; r < tile.rows; ++r) {
-        table_.pull_back_local(row(r), channels, worker.jets.roots + r * pixels / tile.rows, features.from(r * length),
-                               by_features.from(r * length), worker.jets.stencil.gradients(tile.row(r)));
-        scatter(worker, sample, tile.row(r));
-      }
-      return;
-    }
     float scales[kMostPools];
     bool holds_maximum[kMostPools], holds_any = false;
     for (int pool = 0; pool < table_.pool_count; ++pool) {

@@ -162,17 +162,38 @@ void for_samples(const Plan& plan, std::vector<Worker>& workers, Body body) {
 class TileJets {
  public:
   explicit TileJets(const Plan& plan)
-      : plan_(plan), stencil(plan.image, plan.tile_width), roots(plan.tile_pixels + kLanes),
-        jets_(kJetSize * plan.plane) {}
+      : stencil(plan.image, plan.tile_width),
+        plan_(plan),
+        jets_(std::max(kJetSize, plan.table.members) * plan.plane),
+        // Sums are taken four pixels at a time.
+        local_step_(plan.table.evaluate_local ? plane_size((plan.tile_pixels + 3) * plan.call.channels) : 0),
+        local_(3 * local_step_) {}
 
   Run compute(Index sample, Tile tile, float unit) {
+    const float* values = values_of(sample, tile);
+    float* scaled = jets_;
+    for_vectors(tile.pixels() * plan_.call.channels, [&](Index i, auto lanes) LAMBDA {
+      store(scaled + i, load(values + i, lanes) * unit);
+    });
+    return differentiate(sample, tile, unit);
+  }
+
+  LocalRun compute_local(Index sample, Tile tile) {
+    const Planes local{local_, local_step_};
+    return {differentiate(sample, tile, 1), values_of(sample, tile), plan_.call.channels, local[0], local[1], local[2]};
+  }
+
+  RowStencil stencil;
+
+ private:
+  const float* values_of(Index sample, Tile tile) const {
+    return plan_.call.x + plan_.first_pixel(sample, tile) * plan_.call.channels;
+  }
+
+  Run differentiate(Index sample, Tile tile, float unit) {
     const Call& call = plan_.call;
     const Planes jets{jets_, plan_.plane};
-    const float* values = call.x + plan_.first_pixel(sample, tile) * call.channels;
     const Index length = tile.pixels() * call.channels;
-    for_vectors(length, [&](Index i, auto lanes) LAMBDA {
-      store(jets[0] + i, load(values + i, lanes) * unit);
-    });
     for (Index r = 0; r < tile.rows; ++r)
       stencil.differentiate(call.x + sample * plan_.pixels * call.channels, unit, tile.row(r),
                             jets.from(r * (tile.end - tile.begin) * call.channels));
@@ -181,13 +202,8 @@ class TileJets {
     return {jets, plan_.has_next, length};
   }
 
- private:
   const Plan& plan_;
-
- public:
-  RowStencil stencil;
-  Buffer roots;  // of local normalisation
-
- private:
   Buffer jets_;
+  const Index local_step_;
+  Buffer local_;
 };

@@ -21,7 +21,7 @@ class Forward {
         frame_(call_) {
     const Index tiles = ceil_div(call_.height, plan.tile_rows) * ceil_div(call_.width, plan.tile_width);
     keeps_features_ = !table_.evaluate_local && !plan.split_samples && tiles * tile_floats_ <= kFloatsKept;
-    feature_floats_ = (keeps_features_ ? tiles : 1) * tile_floats_;
+    feature_floats_ = (keeps_features_ ? tiles : !table_.evaluate_local) * tile_floats_;
 
     const Index features = plan.features();
     plan.for_features([&](int member, Index channel, Index column) {
@@ -82,9 +82,10 @@ class Forward {
   void run_locally(Team<Worker> team, Index sample) const {
     team.for_bands([&](Worker& worker, Index band) {
       plan_.for_tiles(band, [&](Tile tile) {
-        const Planes features = next_features(worker);
-        table_.evaluate_local(worker.jets.compute(sample, tile, 1), call_.channels, worker.jets.roots, features);
-        mix(features, w1_, worker, plan_.first_pixel(sample, tile), tile);
+        // The features overwrite the jets, which keeps more of a tile in the first cache.
+        const LocalRun run = worker.jets.compute_local(sample, tile);
+        table_.evaluate_local(run, run.jets);
+        mix(run.jets, w1_, worker, plan_.first_pixel(sample, tile), tile);
       });
     });
   }

@@ -21,6 +21,18 @@ struct Run {
   Index length;
 };
 
+// A run for local normalisation. The jets' first plane is unused, since `values` needs no scaling.
+struct LocalRun : Run {
+  const float* values;
+  Index channels;
+  float* roots;   // a plane: each pixel's measure to the power -1/4
+  float* slopes;  // a plane: the gradient by each term of that measure
+  float* sums;    // scratch, with a float for each pixel
+  LocalRun part(Index start, Index floats) const {
+    return {{jets.from(start), has_next, floats}, values + start, channels, roots + start, slopes + start, sums};
+  }
+};
+
 struct Pool {
   bool measured;
   float floor;  // 0 where there is no reference
@@ -39,11 +51,11 @@ struct Table {
   // gradient times feature to `dots`.
   void (*pull_back)(Run, const float* scales, Planes features, Planes gradients, Planes out,
                     Vec* dots);
-  // A table of local normalisation has these two in their place. `roots` has a float for each
-  // pixel, which the first fills and the second reads.
-  void (*evaluate_local)(Run, Index channels, float* roots, Planes features) = nullptr;
-  void (*pull_back_local)(Run, Index channels, const float* roots, Planes features, Planes gradients,
-                          Planes out) = nullptr;
+  // A table of local normalisation has these in their place. The first fills the run's roots, the
+  // second its slopes, and the third reads both.
+  void (*evaluate_local)(LocalRun, Planes features) = nullptr;
+  void (*find_slopes)(LocalRun, Planes features, Planes gradients) = nullptr;
+  void (*pull_back_local)(LocalRun, Planes gradients, Planes out) = nullptr;
 };
 
 template <class Lanes>

@@ -70,8 +70,9 @@ class RowStencil {
   struct Taps {
     static constexpr int kSize = kRadius ? kRadius : kMostRadius;
     float smooth[kSize], first[kSize], second[kSize], smooth_centre, second_centre, leak;
+    int radius;
     INLINE explicit Taps(const Image& image)
-        : smooth_centre(image.smooth_centre), second_centre(image.second_centre), leak(image.leak) {
+        : smooth_centre(image.smooth_centre), second_centre(image.second_centre), leak(image.leak), radius(image.radius) {
       for (int k = 0; k < (kRadius ? kRadius : image.radius); ++k)
         smooth[k] = image.smooth[k], first[k] = image.first[k], second[k] = image.second[k];
     }
@@ -83,33 +84,82 @@ class RowStencil {
     return data + (std::clamp<Index>(y, 0, image_.height - 1) * image_.width + x) * image_.channels;
   }
 
+  // A pixel after the vertical pass.
+  struct Column {
+    Vec smooth, first, second;
+  };
+
+  // `row(k)` is the pixel k rows further down.
+  template <int kRadius, class Row>
+  INLINE Column vertical(const Taps<kRadius>& taps, float unit, Row row) const {
+    const Vec centre = row(0), twice = centre + centre;
+    Vec smooth = centre, first = {}, second = taps.leak * centre;
+    for (int k = 0; k < (kRadius ? kRadius : taps.radius); ++k) {
+      const Vec ahead = row(k + 1), behind = row(-k - 1), even = (ahead + behind) - twice;
+      smooth += taps.smooth[k] * even;
+      first = k ? first + taps.first[k] * (ahead - behind) : taps.first[k] * (ahead - behind);
+      second += taps.second[k] * even;
+    }
+    return {smooth * unit, first * unit, second * unit};
+  }
+
+  // `column(k)` is the one k pixels further right.
+  template <int kRadius, class Columns>
+  INLINE void horizontal(const Taps<kRadius>& taps, Planes jets, Columns column) const {
+    const Column centre = column(0);
+    const Vec twice = 2 * centre.smooth;
+    Vec ux = {}, uxx = taps.leak * centre.smooth, uxy = {};
+    Vec uy = taps.smooth_centre * centre.first, uyy = taps.smooth_centre * centre.second;
+    for (int k = 0; k < (kRadius ? kRadius : taps.radius); ++k) {
+      const Column ahead = column(k + 1), behind = column(-k - 1);
+      const Vec x_term = taps.first[k] * (ahead.smooth - behind.smooth);
+      const Vec xy_term = taps.first[k] * (ahead.first - behind.first);
+      ux = k ? ux + x_term : x_term;
+      uxx += taps.second[k] * ((ahead.smooth + behind.smooth) - twice);
+      uxy = k ? uxy + xy_term : xy_term;
+      uy += taps.smooth[k] * (ahead.first + behind.first);
+      uyy += taps.smooth[k] * (ahead.second + behind.second);
+    }
+    store(jets[1], ux), store(jets[2], uy), store(jets[3], uxx), store(jets[4], uxy), store(jets[5], uyy);
+  }
+
+  // With whole vectors of channels, five columns slide along the row in registers.
+  __attribute__((noinline)) void slide(const float* x, float unit, Span span, Planes jets) const {
+    const Index channels = image_.channels, last = image_.width - 1;
+    const bool zero_padding = image_.zero_padding;
+    const Taps<2> taps(image_);
+    const Index start = std::max<Index>(span.begin - 2, 0);
+    const float* rows[5];
+    for (int k = 0; k < 5; ++k) rows[k] = pixel(x, span.y + k - 2, start, zeros_);
+    for (Index i = 0; i < channels; i += kLanes) {
+      Column a = {}, b = {}, c = {}, d = {}, e = {};
+      for (Index place = start, at = i; place < span.end + 2; ++place, at += channels) {
+        if (place <= last) e = vertical(taps, unit, [&](int k) LAMBDA { return load(rows[k + 2] + at); });
+        else if (zero_padding) e = Column{};
+        if (place == 0 && !zero_padding) c = d = e;
+        const Column window[] = {a, b, c, d, e};
+        if (const Index done = place - 2 - span.begin; done >= 0)
+          horizontal(taps, jets.from(done * channels + i), [&](int k) LAMBDA { return window[k + 2]; });
+        a = b, b = c, c = d, d = e;
+      }
+    }
+  }
+
   template <int kRadius>
   void differentiate(const float* x, float unit, Span span, Planes jets) {
     const int radius = kRadius ? kRadius : image_.radius;
     const Index channels = image_.channels;
+    if (kRegisters >= 32 && kRadius == 2 && channels % kLanes == 0) return slide(x, unit, span, jets);
     const Taps<kRadius> taps(image_);
     const Span read = image_.around(span, image_.radius);
     const Planes columns{columns_ + margin_, step_};
 
-    const float *middle = pixel(x, span.y, read.begin, zeros_), *below[taps.kSize], *above[taps.kSize];
-    for (int k = 0; k < radius; ++k) {
-      below[k] = pixel(x, span.y + k + 1, read.begin, zeros_);
-      above[k] = pixel(x, span.y - k - 1, read.begin, zeros_);
-    }
+    const float* rows[2 * taps.kSize + 1];
+    for (int k = -radius; k <= radius; ++k) rows[k + radius] = pixel(x, span.y + k, read.begin, zeros_);
     const Planes inside = columns.from((read.begin - span.begin) * channels);
     for_vectors((read.end - read.begin) * channels, [&](Index i, auto lanes) LAMBDA {
-      const Vec centre = load(middle + i, lanes), twice = centre + centre;
-      Vec smooth = centre, first = {}, second = taps.leak * centre;
-      for (int k = 0; k < radius; ++k) {
-        const Vec ahead = load(below[k] + i, lanes), behind = load(above[k] + i, lanes);
-        const Vec even = (ahead + behind) - twice;
-        smooth += taps.smooth[k] * even;
-        first = k ? first + taps.first[k] * (ahead - behind) : taps.first[k] * (ahead - behind);
-        second += taps.second[k] * even;
-      }
-      store(inside[0] + i, smooth * unit);
-      store(inside[1] + i, first * unit);
-      store(inside[2] + i, second * unit);
+      const Column column = vertical(taps, unit, [&](int k) LAMBDA { return load(rows[k + radius] + i, lanes); });
+      store(inside[0] + i, column.smooth), store(inside[1] + i, column.first), store(inside[2] + i, column.second);
     });
 
     const bool zero_padding = image_.zero_padding;
@@ -124,26 +174,11 @@ class RowStencil {
     for (Index to = span.begin - radius; to < 0; ++to) pad(to, 0);
     for (Index to = image_.width; to < span.end + radius; ++to) pad(to, image_.width - 1);
 
-    for (Index i = 0, length = (span.end - span.begin) * channels; i < length; i += kLanes) {
-      const float *p0 = columns[0] + i, *p1 = columns[1] + i, *p2 = columns[2] + i;
-      Vec ux = {}, uxx = taps.leak * load(p0), uxy = {};
-      Vec uy = taps.smooth_centre * load(p1), uyy = taps.smooth_centre * load(p2);
-      const Vec twice0 = 2 * load(p0);
-      for (int k = 0; k < radius; ++k) {
-        const Index offset = (k + 1) * channels;
-        const Vec ahead0 = load(p0 + offset), behind0 = load(p0 - offset);
-        const Vec ahead1 = load(p1 + offset), behind1 = load(p1 - offset);
-        const Vec x_term = taps.first[k] * (ahead0 - behind0);
-        const Vec xy_term = taps.first[k] * (ahead1 - behind1);
-        ux = k ? ux + x_term : x_term;
-        uxx += taps.second[k] * ((ahead0 + behind0) - twice0);
-        uxy = k ? uxy + xy_term : xy_term;
-        uy += taps.smooth[k] * (ahead1 + behind1);
-        uyy += taps.smooth[k] * (load(p2 + offset) + load(p2 - offset));
-      }
-      store(jets[1] + i, ux), store(jets[2] + i, uy);
-      store(jets[3] + i, uxx), store(jets[4] + i, uxy), store(jets[5] + i, uyy);
-    }
+    for (Index i = 0, length = (span.end - span.begin) * channels; i < length; i += kLanes)
+      horizontal(taps, jets.from(i), [&](int k) LAMBDA {
+        const Planes at = columns.from(i + k * channels);
+        return Column{load(at[0]), load(at[1]), load(at[2])};
+      });
   }
 
   template <int kRadius>
