@@ -4,8 +4,10 @@ import pytest
 import torch
 from random_jets import EVERY_GROUP, OUTSIDER, distance, element, moved_jet, random_jet
 
-from affinet import EquivarLayer, FieldType, Group
+from affinet import GROUPS, EquivarLayer, FieldType, Group
 from affinet.invariants.jets import Jet
+from affinet.invariants.local_norm import root_mean_square
+from affinet.invariants.local_tables import MEASURES
 from affinet.nn import FieldNorm
 
 INPUTS = [
@@ -69,6 +71,25 @@ def test_any_type_maps_to_any_type(on_jets, group, in_type):
     else:
         g, control = OUTSIDER, moved_jet(jet, OUTSIDER, in_type)
     assert worst_block(out_type, on_jets(layer, control), out_type.act(g, out)) > 1e-3
+
+
+@pytest.mark.parametrize("in_type", INPUTS)
+@pytest.mark.parametrize("group", GROUPS, ids=str)
+def test_local_layers_map_any_type_to_any_type(on_jets, monkeypatch, group, in_type):
+    if group.scales:  # The floor does not scale with the image, so such groups hold only above it.
+        monkeypatch.setitem(MEASURES, group.name, MEASURES[group.name]._replace(floor=0.0))
+        monkeypatch.setattr(
+            "affinet.nn._readers.root_mean_square", lambda x, floor=0: root_mean_square(x, 0)
+        )
+    no_frame = group.reflections and group.rotates and group.shears and in_type == "1 scalar"
+    out_type = FieldType("2 scalar + 1 density(1)" if no_frame else EVERY_KIND)
+    layer = randomised(EquivarLayer(in_type, out_type, group, hidden=6, norm="local"))
+    jet, g = random_jet(layer.in_type.channels), element(group)
+    out = on_jets(layer, jet)
+    found = on_jets(layer, moved_jet(jet, g, in_type))
+    assert worst_block(out_type, found, out_type.act(g, out)) < 1e-8
+    control = Jet(*moved_jet(jet, OUTSIDER, in_type)[:2], *jet[2:])
+    assert worst_block(out_type, on_jets(layer, control), out_type.act(OUTSIDER, out)) > 0.02
 
 
 @pytest.mark.parametrize(

@@ -224,7 +224,9 @@ class FieldReader(nn.Module):
             return sup_norm, sup_norm
         if self.keeps_areas:  # Any floor is equivariant here, and a high one is smooth.
             return unit_norm, partial(root_mean_square, floor=1.0)
-        return root_mean_square if kind.rank or kind.weight else unit_norm, root_mean_square
+        # A contraction is a product of several small derivatives, so its floor is lower.
+        amplitude = root_mean_square if kind.rank or kind.weight else unit_norm
+        return amplitude, partial(root_mean_square, floor=1e-10)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Reading]:
         jets, contractions, traces = [], [], []

@@ -52,7 +52,7 @@ class FieldPool(TypedModule):
             else:
                 part = pool(part, self.stride)
             blocks.append(part * self.stride**kind.zoom_power if kind.zoom_power else part)
-        return torch.cat(blocks, 1)
+        return torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
 
 
 class GlobalPool(TypedModule):
