@@ -29,6 +29,7 @@ from .tasks.fit import fit as fit
 from .tasks.straighten import straighten as straighten
 from .tasks.straightening.results import Failure as Failure
 from .tasks.straightening.results import PageResult as PageResult
+from .training.optimizer import MuonAdamW as MuonAdamW
 from .wrapping.upright import Upright as Upright
 from .wrapping.wrapper import Canonicalized as Canonicalized
 from .zoo.loading import load as load

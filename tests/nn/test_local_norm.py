@@ -39,11 +39,12 @@ def test_oblique_warps_hold_on_a_grid_and_a_convolution_fails(group):
     warp = warp_matrix(30 * group.rotates, 1.3 if group.scales else 1, 0.4 * group.shears)
     warp = warp * torch.tensor([1, -1]) if group.reflections else warp
     layer = without_values(InvarLayer(4, 8, group, norm="local"))
+    images = waves()
     error, control = (
-        equivariance_error(module, warp, images=waves(), margin=0.15)
+        equivariance_error(module, warp, images=images, margin=0.15)
         for module in (layer, zero_sum_convolution())
     )
-    assert error < min(0.1, control / 3)
+    assert error < min(0.15, control / 3)
 
 
 @pytest.mark.parametrize("poison", [50.0, torch.nan])

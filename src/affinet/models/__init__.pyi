@@ -2,6 +2,7 @@ from .compact_cnn import CompactCNN as CompactCNN
 from .equivar_cnn import EquivarCNN as EquivarCNN
 from .invar_cnn import InvarCNN as InvarCNN
 from .invariant_net import InvariantNet as InvariantNet
+from .local_resnet import LocalResNet as LocalResNet
 from .pde_nets import InvarPDENet as InvarPDENet
 from .pde_nets import InvarPDEsNet as InvarPDEsNet
 from .plain_cnn import PlainCNN as PlainCNN

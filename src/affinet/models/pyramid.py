@@ -54,8 +54,10 @@ class Pyramid:
     def __len__(self) -> int:
         return len(self.ratios)
 
-    def shrink(self, x: Tensor, field_type: FieldType) -> Levels:
-        return [_resized(x, field_type, up, down) for down, up in self.ratios]
+    def shrink(self, inputs: Sequence[Tensor], field_type: FieldType) -> Levels:
+        """Take each input to its own level."""
+        pairs = zip(inputs, self.ratios, strict=True)
+        return [_resized(x, field_type, up, down) for x, (down, up) in pairs]
 
     def restore(self, levels: Levels, field_type: FieldType, size: Sequence[int]) -> Levels:
         return [
@@ -98,12 +100,12 @@ def on_levels(module: nn.Module, levels: Levels) -> Levels:
         return levels
     if not (isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm) and module.training):
         return [module(x) for x in levels]
-    rows = [x.permute(0, 2, 3, 1).flatten(1, 2) for x in levels]
-    column = torch.cat(rows, 1)[:, :, None].permute(0, 3, 1, 2)
-    normed = module(column).permute(0, 2, 3, 1)[:, :, 0].split([row.shape[1] for row in rows], 1)
+    pixels = [x.permute(0, 2, 3, 1) for x in levels]
+    rows = [part.flatten(0, 2) for part in pixels]
+    normed = module(torch.cat(rows)[None, :, None].permute(0, 3, 1, 2))
+    parts = normed.permute(0, 2, 3, 1).flatten(0, 2).split([len(row) for row in rows])
+    # Copies, since a ReLU may follow in place.
     return [
-        part.unflatten(1, x.shape[2:])
-        .permute(0, 3, 1, 2)
-        .contiguous(memory_format=torch.channels_last)
-        for part, x in zip(normed, levels, strict=True)
+        part.view(x.shape).permute(0, 3, 1, 2).clone()
+        for part, x in zip(parts, pixels, strict=True)
     ]

@@ -216,7 +216,7 @@ class EquivariantUNet(TypedModule, Savable):
 
     def _unet(self, x: Tensor) -> Tensor:
         given = self.in_type if self.keep is None else self.keep.out_type
-        levels = self.pyramid.shrink(x.to(memory_format=torch.channels_last), given)
+        levels = self.pyramid.shrink([x] * len(self.pyramid), given)
         features = on_levels(self.body, on_levels(self.stem, levels))
         outs = self.pyramid.restore(on_levels(self.head, features), self.out_type, x.shape[2:])
         if self.level_score is None:

@@ -5,12 +5,13 @@ small ones as fast as from the large. ``torch.optim.Muon`` takes no convolution 
 in bfloat16, which is slow on most processors.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 _MOMENTUM = 0.9
 _NARROWEST = 12
@@ -29,13 +30,27 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class MuonAdamW(torch.optim.AdamW):
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
-        parameters = list(parameters)
-        super().__init__(parameters, weight_decay=weight_decay, fused=not parameters[0].is_meta)
+    """The optimizer that suits these layers: Muon for weight matrices, and AdamW for the rest.
+
+    One learning rate serves both. A step clears the gradients of the matrices.
+    """
+
+    def __init__(
+        self, parameters: ParamsT, lr: float = 0.02, *, weight_decay: float = 0.05
+    ) -> None:
+        given: list[Any] = list(parameters)
+        is_meta = any(isinstance(one, Tensor) and one.is_meta for one in given)
+        super().__init__(given, lr, weight_decay=weight_decay, fused=not is_meta)
+
+    def step(self, closure: Any = None) -> Any:
+        loss = None if closure is None else torch.enable_grad()(closure)()
+        for group in self.param_groups:
+            self._step_matrices(group)
+        super().step()
+        return loss
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
+    def _step_matrices(self, group: dict[str, Any]) -> None:
         for weight in group["params"]:
             if weight.grad is None or weight.ndim < 2 or min(weight.flatten(1).shape) < _NARROWEST:
                 continue
@@ -50,7 +65,6 @@ class MuonAdamW(torch.optim.AdamW):
             weight.mul_(1 - group["lr"] * group["weight_decay"])
             weight.sub_(update.reshape(weight.shape), alpha=rate)
             weight.grad = None
-        return super().step(closure)
 
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
