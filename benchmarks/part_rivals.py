@@ -57,6 +57,8 @@ class Keypoints:
             return []
         pairs = matcher.knnMatch(descriptors, 2)
         good = [best for best, second in pairs if best.distance < 0.8 * second.distance]
+        if most == 1 and not self.asift:  # Many matches to one point make RANSAC collapse.
+            good = list({x.trainIdx: x for x in sorted(good, key=lambda x: -x.distance)}.values())
         sources, targets = known[[x.trainIdx for x in good]], points[[x.queryIdx for x in good]]
         found, least = [], _LEAST_INLIERS[self.group]
         while len(found) < most and len(sources) >= least:

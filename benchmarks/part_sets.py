@@ -114,15 +114,12 @@ def trays(options: argparse.Namespace) -> None:
         rows.append([name, len(whole)])
         trial = Trial(options, reference.stem, reference, None)
         # The rivals are told how many parts there are.
-        for method, (matrices, seconds) in trial(name, options.folder / name, len(known)):
+        for method, (matrices, seconds) in trial(name, options.folder / name, len(whole)):
             hits = np.zeros((len(matrices), len(known)), bool)
             for row, matrix in zip(hits, matrices, strict=True):
                 gaps = np.linalg.norm(known[:, :2] - mapped(matrix, [corner / 2]), axis=1)
                 turns = np.degrees(np.arctan2(matrix[0, 1], matrix[0, 0])) - known[:, 2]
-                half = 180 / label.get("symmetry", 1)
-                row[:] = (gaps < 0.1 * corner.max()) & (
-                    abs((turns + half) % (2 * half) - half) < 10
-                )
+                row[:] = (gaps < 0.1 * corner.max()) & (abs((turns + 180) % 360 - 180) < 10)
             counts = hits[:, : len(whole)].any(0).sum(), len(matrices) - hits.any(0).sum()
             totals[method] += counts
             rows[-1].append("{}; {}".format(*counts))

@@ -41,7 +41,7 @@ def oblique_pages():
 
 @cache
 def fitted_bracket():
-    return an.fit_reference(drawn((BRACKET, pose())), steps=120, quiet=True)
+    return an.fit_reference(drawn((BRACKET, pose())), quiet=True)
 
 
 def turned_brackets():

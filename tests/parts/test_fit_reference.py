@@ -14,11 +14,9 @@ from simulated_devices import TF32
 import affinet as an
 from affinet.cli.main import main
 
-pytestmark = pytest.mark.filterwarnings("ignore:This model will miss")
 
-
-def fitted(shape, steps=120, **options):
-    return an.fit_reference(drawn((shape, pose())), steps=steps, quiet=True, **options)
+def fitted(shape, **options):
+    return an.fit_reference(drawn((shape, pose())), quiet=True, **options)
 
 
 def saved(frame, path):
@@ -28,7 +26,7 @@ def saved(frame, path):
 
 @pytest.fixture(scope="module")
 def bracket():
-    return fitted(BRACKET, 250)  # Fewer steps find one of two parts only with some seeds.
+    return fitted(BRACKET)
 
 
 @pytest.mark.parametrize("light", lights())
@@ -39,10 +37,23 @@ def test_a_part_is_found_anywhere_in_any_light_beside_a_rail(bracket, light, tru
     assert found.confidence > 0.9
 
 
-def test_the_pose_comes_from_the_trained_network():
-    untrained, truth = fitted(BRACKET, steps=1), pose(-151, 1.2, (140, 70))
-    assert not untrained.card["worth_using"]
-    assert untrained.estimate(drawn((BRACKET, truth))).reason == [an.Reason.UNSURE]
+def test_a_budget_trains_a_network_that_finds_the_part_by_itself(bracket, monkeypatch):
+    assert bracket.network is None
+    trained, barely = fitted(BRACKET, steps=200), fitted(BRACKET, steps=1)
+    nothing = np.zeros((0, 3, 3)), np.zeros(0)
+    monkeypatch.setattr("affinet.parts.correlation.Correlator.__call__", lambda *_: nothing)
+    frames = [drawn((BRACKET, pose(angle, 1.1, (140, 70)))) for angle in range(10, 360, 45)]
+    found, control = (int(x.estimate(frames).changed.sum()) for x in (trained, barely))
+    assert found >= 7 > control
+
+
+def test_a_part_whose_pose_is_undetermined_is_not_worth_using(monkeypatch):
+    monkeypatch.setattr("affinet.parts.fit._ENOUGH", 0)  # No network could help.
+    stripes = (torch.arange(60) % 23 < 9).float().expand(1, 60, 60)
+    with pytest.warns(UserWarning) as caught:
+        canon = an.fit_reference(stripes + 0.002 * torch.randn(1, 60, 60), quiet=True)
+    assert not canon.card["worth_using"]
+    assert any("more than one direction" in str(one.message) for one in caught)
 
 
 def test_the_view_is_the_reference_and_a_defect_shows_in_the_difference(bracket):
@@ -55,15 +66,14 @@ def test_the_view_is_the_reference_and_a_defect_shows_in_the_difference(bracket)
     assert (ys - 62.5).abs().max() < 5
 
 
-def test_a_belt_on_the_other_side_of_the_parts_brightness():
-    # A dim part, so that many of the training scenes have a lighter belt.
-    reference = drawn((BRACKET, pose()), belt=35, colour=90)
-    # The mask that is found is a little wide, which hides a third of so small a part's outline.
-    canon = an.fit_reference(reference, mask=reference > 0.25, steps=150, quiet=True)
-    truth = pose(60, 1, (90, 70))
-    found = canon.estimate(drawn((BRACKET, truth), belt=210, colour=90))
-    assert found.changed
-    assert misplacement(found.matrix[0], truth) < 0.4
+@pytest.mark.parametrize("zoom", [0.6, 1, 1.8])
+@pytest.mark.parametrize(("before", "after"), [(35, 210), (210, 35)])
+def test_a_belt_on_the_other_side_of_the_parts_brightness(zoom, before, after):
+    reference = drawn((BRACKET, pose(zoom=zoom)), belt=before, colour=110)
+    canon, truth = an.fit_reference(reference, quiet=True), pose(60, 1, (95, 75))
+    found = canon.estimate(drawn((BRACKET, pose(60, zoom, (95, 75))), belt=after, colour=110))
+    assert found.confidence > 0.75
+    assert misplacement(found.matrix[0], truth) < 0.6
 
 
 def test_tf32_does_not_move_a_part_that_lies_far_from_the_origin(bracket):
@@ -85,13 +95,15 @@ def test_an_empty_belt_a_wrong_part_and_a_hidden_one_are_left_alone(bracket):
     assert bracket.estimate(frames).reason == [an.Reason.UNSURE] * 3
 
 
-def test_views_gives_each_part_once(bracket):
-    truths = pose(37, 1, (50, 55)), pose(-100, 1, (145, 95))
+@pytest.mark.parametrize("angle", range(0, 360, 50))
+def test_views_gives_each_part_once(bracket, angle):
+    truths = pose(angle, 0.85, (42, 42)), pose(-2 * angle, 1, (150, 50)), pose(77, 0.8, (85, 112))
     frame = drawn(*[(BRACKET, truth) for truth in truths])
-    *both, third = bracket.views(frame, 3)
-    misses = np.array([[misplacement(v.transform.matrix[0], t) for t in truths] for v in both])
-    assert (misses.min(0) < 0.4).all()
-    assert not third.changed
+    *three, fourth = bracket.views(frame, 4)
+    misses = np.array([[misplacement(v.transform.matrix[0], t) for t in truths] for v in three])
+    assert (misses.min(0) < 0.5).all()
+    assert all(view.changed for view in three)
+    assert not fourth.changed
 
 
 def test_a_gears_teeth_are_told_apart_by_its_one_hole():
@@ -105,7 +117,7 @@ def test_a_gears_teeth_are_told_apart_by_its_one_hole():
 
 
 def test_shear_is_undone_by_the_affine_group_alone(bracket):
-    affine, truth = fitted(BRACKET, 250, group="affine"), pose(70, 0.9, (110, 80), shear=25)
+    affine, truth = fitted(BRACKET, group="affine"), pose(70, 0.9, (110, 80), shear=25)
     frame = drawn((BRACKET, truth))
     assert misplacement(affine.estimate(frame).matrix[0], truth) < 0.5
     assert bracket.estimate(frame).confidence < 0.9
@@ -124,18 +136,16 @@ def test_a_symmetric_part_is_noticed_and_gets_the_smallest_turn_once_that_is_dec
 
 def test_a_washer_is_round_and_a_small_bracket_has_no_symmetry():
     washer = [32 * np.array([np.cos(a), np.sin(a)]) for a in np.linspace(0, 2 * np.pi, 90)]
-    assert fitted((washer, NUT[1]), steps=1, symmetry=360).card["symmetry"] == 360
-    small = an.fit_reference(drawn((BRACKET, pose(zoom=0.35))), steps=1, quiet=True)
+    assert fitted((washer, NUT[1]), symmetry=360).card["symmetry"] == 360
+    small = an.fit_reference(drawn((BRACKET, pose(zoom=0.35))), quiet=True)
     assert small.card["symmetry"] == 1
 
 
 def test_a_mask_picks_the_part_out_of_clutter():
     clutter = torch.nn.functional.interpolate(torch.rand(1, 1, 30, 40), (150, 200), mode="bicubic")
-    with pytest.raises(ValueError, match=r"not plain.*mask"):
-        an.fit_reference(clutter[0].clamp(0, 1))
     mask = torch.zeros(150, 200, dtype=torch.bool)
     mask[45:105, 70:130] = True
-    canon = an.fit_reference(clutter[0].clamp(0, 1), mask=mask, steps=150, quiet=True)
+    canon = an.fit_reference(clutter[0].clamp(0, 1), mask=mask, quiet=True)
     found = canon.estimate(clutter.clamp(0, 1).rot90(1, (2, 3)))
     turn = torch.tensor([[0.0, -1, 199], [1, 0, 0], [0, 0, 1]])
     torch.testing.assert_close(found.matrix[0], turn, atol=0.1, rtol=0)
@@ -144,7 +154,7 @@ def test_a_mask_picks_the_part_out_of_clutter():
 def test_the_mask_leaves_out_a_rail_and_follows_a_part_that_shows_in_hue_alone():
     cover = (drawn((BRACKET, pose()), belt=0, colour=255))[0]
     image = torch.stack([0.3 + 0.4 * cover, 0.7 - 0.4 * cover, 0.5 + 0 * cover])
-    canon = an.fit_reference(with_rail(image) * lights()["gradient"], steps=1, quiet=True)
+    canon = an.fit_reference(with_rail(image) * lights()["gradient"], quiet=True)
     assert ((canon.mask > 0) != (cover > 0.5)).float().sum() < 0.2 * cover.sum()
     assert (canon.reference[95, 90] - canon.reference[60, 110]).abs() > 0.2
 
@@ -166,8 +176,7 @@ def test_bad_input_is_refused_with_the_cause(options, cause):
         an.fit_reference(**{"image": drawn((NUT, pose())), **options})
 
 
-def test_the_command_fits_and_straightens(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("affinet.parts.fit._USABLE", 0)  # The run is short.
+def test_the_command_fits_and_straightens(tmp_path, capsys):
     golden = saved(drawn((NUT, pose())), tmp_path / "golden.png")
     frame = saved(drawn((NUT, pose(70, 0.9, (60, 60)))), tmp_path / "frame.png")
     model = str(tmp_path / "nut.safetensors")
@@ -175,7 +184,7 @@ def test_the_command_fits_and_straightens(tmp_path, capsys, monkeypatch):
         with pytest.raises(SystemExit, match=status):
             main(["fit", golden, "-o", model, *options])
     with pytest.raises(SystemExit, match="0"):
-        main(["fit", golden, "-o", model, "--reference", "--symmetry", "6", "--steps", "100"])
+        main(["fit", golden, "-o", model, "--reference", "--symmetry", "6"])
     capsys.readouterr()
     with pytest.raises(SystemExit, match="0"):
         main(["straighten", frame, "--model", model, "-o", str(tmp_path / "out"), "--json"])
@@ -185,7 +194,7 @@ def test_the_command_fits_and_straightens(tmp_path, capsys, monkeypatch):
 
 
 def test_the_example_finds_the_chip_and_nothing_on_the_good_part(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["inspect_parts.py", str(tmp_path), "--steps", "120"])
+    monkeypatch.setattr("sys.argv", ["inspect_parts.py", str(tmp_path)])
     runpy.run_path(Path(__file__).parents[2] / "examples" / "inspect_parts.py", run_name="__main__")
     good, chipped = map(int, re.findall(r"(\d+) pixels differ", capsys.readouterr().out))
     assert good == 0

@@ -153,7 +153,7 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         return grey.sub_(weights.clamp_max(0).sum())
 
     def request(self, count: float, zooms: Sequence[float] = (1.0,)) -> Request:
-        """What to look for in a frame that has one of these factors of the reference's resolution."""
+        """What to look for in a frame with one of these multiples of the reference's DPI."""
         low, high = self.ranges.scale if self.group.scales else (1.0, 1.0)
         step = self.window.step
         scales = tuple((low * step * zoom, high * step * zoom) for zoom in zooms)

@@ -118,7 +118,7 @@ class Correlator:
         return math.prod(frame.size) * (self.radius / (self.template.radius * scale)) ** 2
 
     def __call__(self, frame: Pyramid, scale: float) -> tuple[Array, Array]:
-        """The ``(K, 3, 3)`` placements at the peaks of a band around ``scale``, and their scores."""
+        """``(K, 3, 3)`` placements at the peaks of a band around ``scale``, and their scores."""
         radius = self.template.radius * scale
         image, to_frame = frame.resized(2 * self.radius / radius)
         directions = pad(torch.from_numpy(_directions(image)).permute(2, 0, 1), [self.reach] * 4)

@@ -42,6 +42,7 @@ _FIRST_RADIUS, _JUDGED_RADIUS = 100, 512
 _CLEAR_LEAD = 0.05
 _CONVERGED = 0.9  # With a lower share, its fit is tried again.
 _LEAST_PATCHES = 40
+_MOST_OPTIONS = 12
 
 
 class Match(NamedTuple):
@@ -227,15 +228,32 @@ class Refiner:
         is_clear = bool((is_declared | ~symmetries.exact).all())
         level = self.template.distinctive
         if not (symmetries.exact | is_declared).all():
-            on_level = self.frame, max(level + octave, 0)
             options = best @ symmetries.moves
-            options = options[np.argsort(-self._telling(options, octave).sum(0))[:2]]
-            options, _ = refined(self.template.patches(level), *on_level, options, 2, 2)
-            scores = self._telling(options, octave)
-            winner = scores.sum(0).argmax()
-            best, is_clear = options[None, winner], is_clear and scores[0, winner] > 0.6
-        excess = np.round(angle_of(jacobian(best)) / step) * step
-        return best @ about(rotations(-excess), symmetries.pivot), is_clear
+            options = options[np.argsort(-self._telling(options, octave).sum(0))]
+            best, is_told = self._told(options[:2], range(level, level - 1, -1), 2, octave)
+            if (
+                not is_told
+            ):  # A wrong pose fits loosely, so the right one is not exactly a move away.
+                options = np.concatenate([best, options[:_MOST_OPTIONS]])
+                levels = range(self.template.top, level - 1, -1)
+                best, is_told = self._told(options, levels, 4, octave)
+            is_clear = is_clear and is_told
+        return self._smallest_rotation(best), is_clear
+
+    def _told(self, options: Array, levels: range, steps: int, octave: int) -> tuple[Array, bool]:
+        """Refine similar poses. Return the best, and whether what sets it apart matches."""
+        for level in levels:
+            patches = self.template.patches(level)
+            options, _ = refined(patches, self.frame, max(level + octave, 0), options, steps, 2)
+        scores = self._telling(options, octave)
+        winner = scores.sum(0).argmax()
+        return options[None, winner], bool(scores[0, winner] > 0.6)
+
+    def _smallest_rotation(self, placement: Array) -> Array:
+        """Of those that the declared symmetry makes equal."""
+        step = math.tau / self.symmetry
+        excess = np.round(angle_of(jacobian(placement)) / step) * step
+        return placement @ about(rotations(-excess), self.symmetries.pivot)
 
     def _telling(self, options: Array, octave: int) -> Array:
         """``(2, K)``: scores of the patches that tell similar poses apart, and of the whole."""
@@ -264,7 +282,8 @@ class Refiner:
         radius = template.radius * np.linalg.norm(visible - middle, axis=1).max()
         finest = min(max(0, -octave), template.top)
         first = max(level_for(radius, _FIRST_RADIUS), finest)
-        judged = min(max(finest + 1, level_for(radius, _JUDGED_RADIUS)), first)
+        # At half its size, the print of a small form looks like any other.
+        judged = min(max(finest + (not is_form), level_for(radius, _JUDGED_RADIUS)), first)
 
         def fitted(best: Array, levels: range, strictness: int = 4) -> _Fit:
             fit = _Fit(best)
@@ -291,9 +310,9 @@ class Refiner:
 
         best, is_clear = self._among_symmetries(placement[None], octave)
         fit = fitted(best, range(first, judged - 1, -1))
-        if fit.score < _CONVERGED and self.symmetry == 1 and len(self.symmetries.moves) > 1:
+        if fit.score < _CONVERGED and len(self.symmetries.moves) > 1:
             # What tells similar poses apart may be hidden, or outside the frame.
-            given = fitted(placement[None], range(first, judged - 1, -1))
+            given = fitted(self._smallest_rotation(placement[None]), range(first, judged - 1, -1))
             if given.score > fit.score + _CLEAR_LEAD:
                 fit, is_clear = given, self.symmetries.exact.sum() == 1
         if _LEAST_SCORE < fit.score < _CONVERGED:

@@ -41,6 +41,7 @@ _RANGES = {
     "Backbone.side": (16, 1024),
     "Limits.zoom": (1, math.inf),
     "PoseRanges.scale": (1e-3, 1e3),
+    "ReferenceCanonicalizer.window": (0, _LARGEST_NUMBER),
     "TileJudge.size": (1, 512),
     "TileJudge.zoom": (1e-3, 1e3),
 }
