@@ -202,7 +202,7 @@ def main() -> None:
     pages, photos = (ANGLE, FILE), (TAG, PIXELS)
     methods = {"affinet": (affinet_job, None, pages + photos)}
     for name, _, folder in (item.partition("=") for item in options.against):
-        methods[name] = affinet_job, Path(folder), pages + photos
+        methods[name] = affinet_job, Path(folder), (*pages, PIXELS)  # Their defaults differ.
     if not options.no_rivals:
         methods["affinet in float32"] = float32_job, None, photos
         methods["jdeskew + Tesseract"] = pair_job, None, pages

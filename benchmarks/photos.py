@@ -6,7 +6,7 @@
     classify  top-1 of a classifier at any angle, beside two rivals; FOLDER is Imagenette's `val`
     detect    DETR's boxes on turned photos, against its own on upright ones
     strange   noise, which must stay at chance, and pictures that are no photos
-    rounding  quarter turns: what changes if the first look is in float32 and not bfloat16?
+    rounding  quarter turns: what changes at the files' threshold, in float32 and not bfloat16?
 
 With --work, the backbone's features are kept there, so a run resumes and a second one is quick.
 """
@@ -252,6 +252,7 @@ def strange(canon: an.Canonicalizer, options: argparse.Namespace, side: int = 22
 
 def rounding(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
     canon.correct, changes, gaps = "quarter-turns", 0, []
+    canon.min_confidence = canon.file_confidence
     remembering(canon.backbone, Path((scratch := tempfile.TemporaryDirectory()).name))
     with scratch:
         for index, photo in enumerate(chosen(options)):
@@ -259,8 +260,7 @@ def rounding(canon: an.Canonicalizer, options: argparse.Namespace) -> None:
             rough = canon.estimate(photo)
             with mock.patch("affinet.photos.canonicalizer.has_bfloat16", return_value=False):
                 exact = canon.estimate(photo)
-            sure = [bool(one.confidence >= canon.file_confidence) for one in (rough, exact)]
-            changes += bool(rough.angle != exact.angle) or sure[0] != sure[1]
+            changes += not torch.equal(rough.matrix, exact.matrix)
             gaps.append(float((rough.confidence - exact.confidence).abs()))
     print(f"{changes} of {len(gaps)} decisions differ; confidences by up to {max(gaps):.4f}")
 

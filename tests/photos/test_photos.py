@@ -47,33 +47,35 @@ def test_a_quarter_turn_of_any_picture_shifts_the_answer_exactly(canon, correct,
 
 
 @pytest.mark.parametrize(
-    ("native", "lead", "looks"),
+    ("native", "threshold", "leads", "looks"),
     [
-        (True, 3, ["bfloat16"]),
-        (True, 0.1, ["bfloat16", "float32"]),
-        (True, -0.1, ["bfloat16", "float32", "closer"]),
-        (True, -3, ["bfloat16", "closer"]),
-        (False, 0.1, ["float32"]),
-        (False, -0.1, ["float32", "closer"]),
+        (True, 0.88, [3], "rough"),
+        (True, 0.88, [0.1], "rough, exact"),
+        (True, 0.88, [-0.1, 2], "rough, exact, closer rough"),
+        (True, 0.88, [-3, -2], "rough, closer rough"),
+        (True, 0.88, [-3, -0.1], "rough, closer rough, closer exact"),
+        (True, 0.0, [-3, 2], "rough, closer exact"),
+        (False, 0.88, [-0.1, 2], "exact, closer exact"),
     ],
 )
-def test_rounding_never_decides_on_a_closer_look(canon, monkeypatch, native, lead, looks):
-    seen = []
+def test_rounding_never_decides(canon, monkeypatch, native, threshold, leads, looks):
+    """``leads`` are each look's log odds, less those that it needs."""
+    seen, needed = [], torch.tensor([canonicalizer._BEYOND_DOUBT, 0.88]).logit()
 
     def features_of(backbone, frame, *, round, rough):
-        is_closer = frame.shape[-1] > backbone.side
-        seen.append("bfloat16" if rough else "closer" if is_closer else "float32")
+        closer = int(frame.shape[-1] > backbone.side)
+        seen.append("closer " * closer + ("rough" if rough else "exact"))
+        error = -math.copysign(0.3, leads[closer]) * rough  # It reverses a small lead.
         scores = torch.full((1, 360), -torch.inf)
-        # Rounding carries a small lead across the threshold.
-        error = -math.copysign(0.3, lead) * rough
-        scores[0, [0, 90]] = torch.tensor([canonicalizer._BEYOND_DOUBT + lead + error, 0])
+        scores[0, 0], scores[0, 90] = needed[closer] + leads[closer] + error, 0
         return scores
 
     monkeypatch.setattr(canonicalizer, "has_bfloat16", lambda: native)
     monkeypatch.setattr(canonicalizer, "features_of", features_of)
-    canon.network = nn.Identity()
+    canon.network, canon.min_confidence = nn.Identity(), threshold
+    canon.network.trust = torch.ones(2)
     canon.frame_scores(landscapes(1))
-    assert seen == looks
+    assert ", ".join(seen) == looks
 
 
 def test_features_in_bfloat16_are_near_and_leave_the_backbone_as_it_was(canon):

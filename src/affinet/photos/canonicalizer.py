@@ -30,8 +30,8 @@ from affinet.photos.backbone import (
 from affinet.photos.head import Peak, TurnHead, edge_directions, peaks_of, quarter_peaks, tilt_of
 
 _EDGES = 0.5  # The backbone has seen them too, so they count for half.
-_BEYOND_DOUBT = math.log(0.995 / 0.005)  # In log odds.
-_ROUNDING = 0.5  # Four standard deviations of bfloat16's error in those, on real photos.
+_BEYOND_DOUBT = 0.995
+_ROUNDING = 0.5  # Four standard deviations of bfloat16's error in the log odds of real photos.
 _ENOUGH_PIXELS = 1e6  # Larger files are downsampled to about this many before estimation.
 _FLAT = 1 / 255
 _NOTHING = Peak(0.0, 0.0, True)
@@ -156,21 +156,28 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         Args:
             small: Its frame at the backbone's size, if that is at hand.
         """
-
-        def look(frame: Tensor, rough: bool = False) -> Tensor:
-            features = features_of(self.backbone, frame, round=False, rough=rough)
-            return self.network(features)[0].cpu()
-
         small = central_square(image, WIDEST, self.backbone.side) if small is None else small
-        # The first look counts only if it leaves no doubt, so it need not be precise.
-        first = look(small, rough := small.is_cpu and has_bfloat16())
-        if rough and abs(_log_odds(first) - _BEYOND_DOUBT) < _ROUNDING:
-            first = look(small)  # The decision must not depend on the processor.
-        if _log_odds(first) > _BEYOND_DOUBT:
+        first = self._frame_look(small, _BEYOND_DOUBT)
+        if first[::90].softmax(0).max() > _BEYOND_DOUBT:
             return first
         # Alone, the closer look is right more often than when the first is averaged in.
         closer = central_square(image, WIDEST, self.backbone.closer_side(image.device))
-        return _mirrored(look(closer.flip(-1)))
+        trust = float(self.network.trust[1])
+        return _mirrored(self._frame_look(closer.flip(-1), self.min_confidence, trust))
+
+    def _frame_look(self, frame: Tensor, threshold: float, trust: float = 1.0) -> Tensor:
+        """In bfloat16, unless rounding could carry the confidence across the threshold."""
+
+        def look(rough: bool) -> Tensor:
+            return self.network(features_of(self.backbone, frame, round=False, rough=rough))[0]
+
+        # Under a lower threshold the best guess counts too, and any near tie could change that.
+        if threshold > 0.5 and frame.is_cpu and has_bfloat16():
+            scores = look(rough=True)
+            lead = (trust * scores[::90]).softmax(0).max().logit() - torch.tensor(threshold).logit()
+            if lead.abs() > trust * _ROUNDING:
+                return scores
+        return look(rough=False).cpu()
 
     def _peaks(self, image: Tensor, count: int) -> list[Peak]:
         side, whole = self.backbone.side, self.correct == "quarter-turns"
@@ -215,11 +222,6 @@ def _without_added_corners(page: UprightPage) -> Tensor | None:
     inner = (linear.new_tensor(page.size[::-1]) - 4).clamp_min(0)
     zoom = (inner / apply(inverse2(linear).abs(), shape)).min()
     return page.centred((shape * zoom).floor().clamp_min(1))
-
-
-def _log_odds(scores: Tensor) -> float:
-    """Of the likeliest quarter turn."""
-    return float(scores[::90].softmax(0).max().logit())
 
 
 def _mirrored(scores: Tensor) -> Tensor:
