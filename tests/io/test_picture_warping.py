@@ -9,6 +9,7 @@ from affinet.geometry.warp import warp
 from affinet.io import resampling, xmp
 from affinet.io.correction import Correction
 from affinet.io.picture import Picture
+from affinet.io.pillow_images import to_pillow
 from affinet.io.reading import read_picture
 from affinet.io.rearranging import contiguous
 from affinet.pictures import corrected, warp_picture
@@ -144,6 +145,14 @@ def test_an_oriented_view_is_copied_exactly(orientation, dtype, channels, size):
     for part in view, view[::2], view[..., :1]:
         assert contiguous(part).flags.c_contiguous
         np.testing.assert_array_equal(contiguous(part), part)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA", "CMYK"])
+def test_an_oriented_view_reaches_pillow_exactly(orientation, mode):
+    samples = np.random.default_rng(0).integers(0, 255, (65, 131, len(mode)), np.uint8)
+    picture = Picture(samples, mode, "TIFF").oriented(orientation)
+    np.testing.assert_array_equal(np.atleast_3d(to_pillow(picture)), picture.samples)
 
 
 @pytest.mark.parametrize("zoom", [1, 3.5])

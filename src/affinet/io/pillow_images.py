@@ -9,6 +9,8 @@ from affinet.io.orientation import orientation_in
 from affinet.io.picture import Picture
 from affinet.io.rearranging import contiguous
 
+_STRIP = 64
+
 
 def _samples(image: Image.Image) -> tuple[np.ndarray, str]:
     if image.mode == "F":
@@ -89,9 +91,16 @@ def to_pillow(picture: Picture) -> Image.Image:
     if picture.bilevel:
         rows = np.packbits(picture.samples[..., 0] > 127, axis=1)
         return Image.frombytes("1", picture.size[::-1], rows.tobytes())
-    samples = contiguous(picture.samples)
+    samples, mode = picture.samples, picture.mode
     if picture.palette is not None:
-        return _with_palette(samples, picture.palette)
-    if picture.mode == "L":
-        return Image.fromarray(samples[..., 0])
-    return Image.frombytes(picture.mode, picture.size[::-1], samples.data)
+        return _with_palette(contiguous(samples), picture.palette)
+    if mode == "L":
+        return Image.fromarray(contiguous(samples)[..., 0])
+    if samples.flags.c_contiguous:
+        return Image.frombytes(mode, picture.size[::-1], samples.data)
+    # A rotated view is copied in strips, since fresh memory for all of it costs more than the copy.
+    image = Image.new(mode, picture.size[::-1], None)
+    for top in range(0, image.height, _STRIP):
+        strip = contiguous(samples[top : top + _STRIP])
+        image.paste(Image.frombytes(mode, strip.shape[1::-1], strip.data), (0, top))
+    return image

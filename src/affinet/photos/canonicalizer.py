@@ -31,7 +31,9 @@ from affinet.photos.head import Peak, TurnHead, edge_directions, peaks_of, quart
 
 _EDGES = 0.5  # The backbone has seen them too, so they count for half.
 _BEYOND_DOUBT = 0.995
-_ROUNDING = 0.5  # Four standard deviations of bfloat16's error in the log odds of real photos.
+# Margins in log odds. On real photos, bfloat16's error has a standard deviation of 0.11. The first
+# look needs less, since a closer one seldom overturns it near its threshold.
+_FIRST_MARGIN, _CLOSER_MARGIN = 0.3, 0.5
 _ENOUGH_PIXELS = 1e6  # Larger files are downsampled to about this many before estimation.
 _FLAT = 1 / 255
 _NOTHING = Peak(0.0, 0.0, True)
@@ -157,15 +159,18 @@ class PhotoCanonicalizer(BaseCanonicalizer):
             small: Its frame at the backbone's size, if that is at hand.
         """
         small = central_square(image, WIDEST, self.backbone.side) if small is None else small
-        first = self._frame_look(small, _BEYOND_DOUBT)
+        first = self._frame_look(small, _BEYOND_DOUBT, _FIRST_MARGIN)
         if first[::90].softmax(0).max() > _BEYOND_DOUBT:
             return first
         # Alone, the closer look is right more often than when the first is averaged in.
         closer = central_square(image, WIDEST, self.backbone.closer_side(image.device))
         trust = float(self.network.trust[1])
-        return _mirrored(self._frame_look(closer.flip(-1), self.min_confidence, trust))
+        scores = self._frame_look(closer.flip(-1), self.min_confidence, _CLOSER_MARGIN, trust)
+        return _mirrored(scores)
 
-    def _frame_look(self, frame: Tensor, threshold: float, trust: float = 1.0) -> Tensor:
+    def _frame_look(
+        self, frame: Tensor, threshold: float, margin: float, trust: float = 1.0
+    ) -> Tensor:
         """In bfloat16, unless rounding could carry the confidence across the threshold."""
 
         def look(rough: bool) -> Tensor:
@@ -175,7 +180,7 @@ class PhotoCanonicalizer(BaseCanonicalizer):
         if threshold > 0.5 and frame.is_cpu and has_bfloat16():
             scores = look(rough=True)
             lead = (trust * scores[::90]).softmax(0).max().logit() - torch.tensor(threshold).logit()
-            if lead.abs() > trust * _ROUNDING:
+            if lead.abs() > trust * margin:
                 return scores
         return look(rough=False).cpu()
 
