@@ -78,8 +78,14 @@ NETWORKS: dict[str, Callable[..., nn.Module]] = {
     "e2cnn": SteerableCNN,
 }
 RECIPE = {"rate": 0.02, "decay": 0.05, "batch": 64}
-# For ten minutes: each method's best network of one minute, with two to three times the work.
-SETTINGS: dict[str, Record] = {
+# The best settings of the one-minute tuning runs.
+SHORT: dict[str, Record] = {
+    "local": {"rate": 0.025, "widths": (16, 48, 96, 128), "depths": (1, 1, 1, 1)},
+    "cnn": {"rate": 0.03, "widths": (16, 32, 64, 128), "depths": (1, 1, 2, 1), "pool": "average"},
+    "e2cnn": {"rate": 0.03, "widths": (2, 4, 8, 16), "depths": (1, 1, 1, 1), "pool": "average"},
+}
+# From five minutes on, each network does two to three times that work.
+LONG: dict[str, Record] = {
     "local": {"widths": (16, 48, 96, 160), "depths": (1, 2, 2, 1)},
     "cnn": {"widths": (16, 48, 96, 192), "depths": (1, 2, 2, 1), "pool": "average"},
     "e2cnn": {"widths": (3, 6, 12, 24), "depths": (1, 1, 1, 1), "pool": "average"},
@@ -156,7 +162,7 @@ def main() -> None:
     run_all(
         f"cifar-{arguments.task}",
         arguments,
-        lambda method: RECIPE | SETTINGS[method],
+        lambda method: RECIPE | (SHORT if arguments.minutes < 5 else LONG)[method],
         partial(run, arguments),
     )
 

@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from timed import Record, batches, parser_for, run_all, train
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
 
 from affinet.models import EquivariantUNet
 
-CROP, LARGE = 64, 512
+CROP, SMALL, LARGE = 64, 256, 512
 NETWORKS = {
     "local": partial(EquivariantUNet, group="rotation"),
     "pyramid": partial(EquivariantUNet, group="similarity"),
@@ -57,6 +57,12 @@ def crop(example: Example, turns: bool) -> Tensor:
     return both.rot90(int(torch.randint(4, ())) * turns, (1, 2))
 
 
+def resized(example: Example, factor: float) -> Example:
+    both = torch.cat(example)[None].float()
+    both = interpolate(both, scale_factor=factor, mode="bilinear", antialias=True)[0]
+    return both[:3], both[3:] >= 0.5
+
+
 def overlap(found: Tensor, mask: Tensor) -> float:
     return float((found & mask).sum() / (found | mask).sum())
 
@@ -71,6 +77,11 @@ def scores(model: EquivariantUNet, examples: list[Example]) -> Record:
         "large": np.mean([overlaps[place] for place in large]),
     }
     found = {name: round(100 * value, 2) for name, value in found.items()}
+
+    for factor in (0.5, 1, 2):
+        small = [resized(one, factor) for one in examples if max(one[0].shape) <= SMALL]
+        overlaps = [overlap(model(scaled(image[None]))[0] > 0, mask) for image, mask in small]
+        found[f"small x{factor}"] = round(100 * np.mean(overlaps), 2)
 
     x = scaled(examples[large[0]][0][None, :, :LARGE, :LARGE])
     clean, far = model(x), (..., slice(LARGE // 2, None), slice(LARGE // 2, None))
@@ -98,7 +109,8 @@ def run(arguments, method: str, settings: Record) -> tuple[nn.Module, Record]:
     steps = train(model, loss, arguments.minutes, rate, decay)
     test = sets["validation" if arguments.validation else "test"]
     large = sum(min(image.shape[1:]) >= LARGE for image, _ in test)
-    return model, {"steps": steps, "images": [len(test), large], "scores": scores(model, test)}
+    counts = [len(test), large, sum(max(image.shape) <= SMALL for image, _ in test)]
+    return model, {"steps": steps, "images": counts, "scores": scores(model, test)}
 
 
 def main() -> None:
