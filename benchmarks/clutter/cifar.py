@@ -82,13 +82,13 @@ RECIPE = {"rate": 0.02, "decay": 0.05, "batch": 64}
 SHORT: dict[str, Record] = {
     "local": {"rate": 0.025, "widths": (16, 48, 96, 128), "depths": (1, 1, 1, 1)},
     "cnn": {"rate": 0.03, "widths": (16, 32, 64, 128), "depths": (1, 1, 2, 1), "pool": "average"},
-    "e2cnn": {"rate": 0.03, "widths": (2, 4, 8, 16), "depths": (1, 1, 1, 1), "pool": "average"},
+    "e2cnn": {"rate": 0.05, "widths": (2, 4, 8, 12), "depths": (1, 1, 1, 1), "pool": "blur"},
 }
 # From five minutes on, each network does two to three times that work.
 LONG: dict[str, Record] = {
     "local": {"widths": (16, 48, 96, 160), "depths": (1, 2, 2, 1)},
     "cnn": {"widths": (16, 48, 96, 192), "depths": (1, 2, 2, 1), "pool": "average"},
-    "e2cnn": {"widths": (3, 6, 12, 24), "depths": (1, 1, 1, 1), "pool": "average"},
+    "e2cnn": {"rate": 0.035, "widths": (4, 6, 12, 18), "depths": (1, 1, 1, 1), "pool": "blur"},
 }
 
 
