@@ -6,11 +6,17 @@ forms       the three scans of OMRChecker's samples/sample6
 oxford      whole images of the Oxford sequences
 magsac      the planar pairs of danini/magsac (data/homography)
 side        the photos in a folder, as flat parts that are seen from the side in clutter
+    layers      the votes of similarity layers and of affine layers alone, on such frames
+    size        the memory and the checkpoint for a reference of 30 megapixels, from those photos
 """
 
 import argparse
+import copy
 import json
 import pickle
+import resource
+import subprocess
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -21,11 +27,20 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import torch
 from pages import log, table
 from part_rivals import Keypoints, Rotations, grey
 from part_views import PART, corners_of, mapped, photo, side_view
 
 import affinet as an
+from affinet.parts.fit import train_network, untrained
+from affinet.parts.pyramid import Pyramid, normalised
+from affinet.parts.reference import read_reference
+from affinet.parts.refinement import Refiner
+from affinet.parts.votes import voted
+from affinet.training.loop import Recipe
+from affinet.training.outputs import RunFiles
+from affinet.training.run import running
 
 METHODS = ("affinet", "SIFT", "ASIFT", "matchTemplate")
 TILTS = (15, 30, 45, 60)
@@ -284,8 +299,73 @@ def side(options: argparse.Namespace) -> None:
     table([f"{options.photos} photos", *options.methods], rows)
 
 
+def _by_votes(canon: an.BaseCanonicalizer, frame: np.ndarray) -> list[np.ndarray]:
+    """The network's 12 densest clusters are refined, with no other source of placements."""
+    template, seen = (
+        canon.finder.template,
+        canon.grey_of(torch.from_numpy(frame / 255).movedim(2, 0)),
+    )
+    raw, levelled = Pyramid(seen.numpy()), Pyramid(normalised(seen.numpy()))
+    with torch.no_grad():
+        votes = [voted(canon.network, raw, template.radius * scale) for scale in (0.5, 1)]
+    placements, weights = map(np.concatenate, zip(*votes, strict=True))
+    refiner = Refiner(template, canon.finder.symmetries, 1, levelled)
+    matches = map(refiner.as_part, refiner.screened(placements[np.argsort(-weights)[:12]], 1))
+    return [x.placement @ template.to_part for x in matches if x.confidence >= 0.5]
+
+
+def layers(options: argparse.Namespace) -> None:
+    """Each network trains for the default 900 steps, and is scored on 24 frames of its photo."""
+    paths, counts = sorted(options.folder.glob("*.png")), defaultdict(lambda: np.zeros(4, int))
+    for index, path in enumerate(paths[: options.photos]):
+        part, rng = np.ascontiguousarray(photo(path, PART)), np.random.default_rng(index)
+        plain = untrained(read_reference(part, None), "projective")
+        finders = {"Keypoints and edge directions": partial(ours, plain, most=1)}
+        for kind in "similarity", "affine":
+            if not (saved := options.work / f"{path.stem}-{kind}-layers.safetensors").exists():
+                canon = copy.deepcopy(plain)
+                recipe = Recipe(900, None, batch_size=16, learning_rate=2e-2, seed=0)
+                with running(recipe, RunFiles(None, None, False), torch.device("cpu"), True) as run:
+                    log(path.stem, kind, train_network(canon, run, kind))
+                canon.save(saved)
+            finders[f"Votes of {kind} layers"] = partial(_by_votes, an.load(saved))
+        for number in range(24):
+            clutter = list(rng.choice(paths[options.photos : 500], 5))
+            frame, truth = side_view(part, TILTS[number % 4], clutter, rng)
+            for name, find in finders.items():
+                error = error_of(find(frame), corners_of(part), mapped(truth, corners_of(part)))
+                counts[name][number % 4] += error < 2
+    print(f"Frames within 2 px, of {6 * options.photos} at each tilt.\n")
+    rows = [[name, *each, each.sum()] for name, each in counts.items()]
+    table(["Source of placements", *(f"{tilt}°" for tilt in TILTS), "All"], rows)
+
+
+def size(options: argparse.Namespace) -> None:
+    """A mosaic of photos is fitted by the command, and a turned copy of it is aligned."""
+    photos = [photo(path, PART) for path in sorted(options.folder.glob("*.png"))[:20]]
+    mosaic = np.vstack([np.hstack(photos[row : row + 5]) for row in range(0, 20, 5)])
+    image, turn = cv2.resize(mosaic, (6000, 5000)), cv2.getRotationMatrix2D((3000, 2500), 3, 0.9)
+    reference, frame, model = (
+        options.work / x for x in ("30mp.jpg", "frame.jpg", "30mp.safetensors")
+    )
+    cv2.imwrite(str(reference), image)
+    cv2.imwrite(str(frame), cv2.warpAffine(image, turn, (6000, 5000)))
+    command = [sys.executable, "-m", "affinet", "fit", reference, "--reference", "-o", model]
+    subprocess.run(command, check=True)
+    used, corners = resource.getrusage(resource.RUSAGE_CHILDREN), corners_of(image)
+    error = error_of(
+        ours(an.load(model), frame, 1), corners, mapped(np.r_[turn, [[0, 0, 1]]], corners)
+    )
+    row = [f"{used.ru_maxrss / 1e3:.0f}", f"{used.ru_utime + used.ru_stime:.0f}"]
+    row += [f"{model.stat().st_size / 1e6:.0f}", shown(error)]
+    table(["Peak memory of fit, MB", "Its CPU s", "Checkpoint, MB", "Error, px"], [row])
+
+
 def main() -> None:
-    modes = {mode.__name__: mode for mode in (trays, inspection, forms, oxford, magsac, side)}
+    modes = {
+        mode.__name__: mode
+        for mode in (trays, inspection, forms, oxford, magsac, side, layers, size)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -294,7 +374,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True, help="keeps models and rivals' results")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--sequences", nargs="+", default=["graf", "wall"], help="for oxford")
-    parser.add_argument("--photos", type=int, default=60, help="for side")
+    parser.add_argument("--photos", type=int, default=50, help="for side and layers")
     parser.add_argument("--split", choices=["validation", "test"], default="test", help="for side")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)

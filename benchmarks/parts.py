@@ -1,6 +1,6 @@
 """`fit_reference` beside OpenCV's SIFT with RANSAC, with and without ECC.
 
-Needs `pip install opencv-python-headless scikit-image`. The error of a frame is the mean distance,
+Needs `pip install scikit-image`. The error of a frame is the mean distance,
 in its pixels, by which the four corners of the whole 640 x 480 reference are misplaced.
 
     belt     five textured parts and five with no texture, in six scenes
@@ -12,7 +12,7 @@ import argparse
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import cv2
 import numpy as np
@@ -82,17 +82,17 @@ class Sift:
 def fitted(
     arguments: argparse.Namespace, name: str, image: np.ndarray, **options: object
 ) -> an.Canonicalizer:
-    """Kept in --work, with the seconds that it took."""
+    """Kept in --work, with the CPU seconds that it took."""
     path = arguments.work / f"{name}-{arguments.group}.safetensors"
     if not path.exists():
-        start = perf_counter()
+        start = process_time()
         canon = an.fit_reference(image, arguments.group, quiet=True, **options)
-        canon.card["seconds"] = perf_counter() - start
+        canon.card["seconds"] = process_time() - start
         canon.save(path)
     return an.load(path)
 
 
-def trial(canon: an.Canonicalizer, sift: Sift, image: np.ndarray) -> dict[str, tuple]:
+def trial(canon: an.Canonicalizer, sift: Sift | None, image: np.ndarray) -> dict[str, tuple]:
     """Each method's matrix, confidence and milliseconds."""
     results = {}
     for method, find in (
@@ -100,8 +100,10 @@ def trial(canon: an.Canonicalizer, sift: Sift, image: np.ndarray) -> dict[str, t
         ("SIFT", sift),
         ("SIFT + ECC", lambda image: sift.then_ecc(image, results["SIFT"][0])),
     ):
-        start = perf_counter()
-        results[method] = (*find(image), 1000 * (perf_counter() - start))
+        start = process_time()
+        results[method] = (*find(image), 1000 * (process_time() - start))
+        if sift is None:
+            return results
     results["SIFT + ECC"] = (
         *results["SIFT + ECC"][:2],
         results["SIFT"][2] + results["SIFT + ECC"][2],
@@ -127,7 +129,7 @@ def belt(arguments: argparse.Namespace) -> None:
         for name, sprite in sprites.items():
             canon = fitted(arguments, name, reference := golden(sprite))
             sift, rng = (
-                Sift(reference, canon.mask.numpy(), affine),
+                None if arguments.alone else Sift(reference, canon.mask.numpy(), affine),
                 np.random.default_rng(list(name.encode())),
             )
             canon.estimate(reference)
@@ -145,13 +147,16 @@ def belt(arguments: argparse.Namespace) -> None:
             log(name, canon.card["scores"], canon.card["symmetry"])
     print("Frames within 1 px, and the median error in px.\n")
     rows = [
-        [*key, len(by["SIFT"]), *(summary(e, 1) for e in by.values())] for key, by in errors.items()
+        [*key, len(by["affinet"]), *(summary(e, 1) for e in by.values())]
+        for key, by in errors.items()
     ]
     every = [[e for by in errors.values() for e in by[method]] for method in times]
     rows.append(["All", "", len(sure), *(summary(e, 1) for e in every)])
-    rows.append(["Median ms", "", "", *(f"{np.median(each):.0f}" for each in times.values())])
+    rows.append(["Median ms", "", "", *(f"{np.median(each):.1f}" for each in times.values())])
     table(["Parts", "Scene", "Frames", *times], rows)
     print(f"\nOver 3 px off at a confidence of 0.9 or more: {sum(sure)} of {len(sure)}.")
+    off = [e for e in every[0] if 3 < e < np.inf]
+    print(f"Accepted, and over 3 px off: {len(off)}.")
     print(f"Seconds to fit: median {np.median(fits):.0f}, most {max(fits):.0f}.")
 
 
@@ -223,6 +228,7 @@ def main() -> None:
     parser.add_argument("--group", choices=["similarity", "affine"], default="similarity")
     parser.add_argument("--split", choices=["validation", "test"], default="test")
     parser.add_argument("--frames", type=int, default=10, help="of each part in each scene")
+    parser.add_argument("--alone", action="store_true", help="leave out the rivals on the belt")
     parser.add_argument("--oxford", type=Path, help="holds boat, bark and graf")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)

@@ -50,10 +50,9 @@ def test_a_budget_trains_a_network_that_finds_the_part_by_itself(bracket, monkey
 def test_a_part_whose_pose_is_undetermined_is_not_worth_using(monkeypatch):
     monkeypatch.setattr("affinet.parts.fit._ENOUGH", 0)  # No network could help.
     stripes = (torch.arange(60) % 23 < 9).float().expand(1, 60, 60)
-    with pytest.warns(UserWarning) as caught:
+    with pytest.warns(UserWarning, match="more than one direction"):
         canon = an.fit_reference(stripes + 0.002 * torch.randn(1, 60, 60), quiet=True)
     assert not canon.card["worth_using"]
-    assert any("more than one direction" in str(one.message) for one in caught)
 
 
 def test_the_view_is_the_reference_and_a_defect_shows_in_the_difference(bracket):

@@ -154,6 +154,13 @@ def test_only_a_form_gets_the_affine_group_unasked(blank_form, cut_out):
     assert (cut_out[1].group.name, cut_out[1].ranges.scale) == ("similarity", (0.8, 1.25))
 
 
+def test_one_range_on_the_command_line_leaves_the_other_as_it_suits_a_page(tmp_path, capsys):
+    Image.fromarray(form()).save(page := tmp_path / "form.png")
+    options = "--reference", "--group", "affine", "--shear", 5
+    run(capsys, "fit", page, *options, "-o", model := tmp_path / "m.safetensors")
+    assert an.load(model).ranges == an.PoseRanges(scale=(0.5, 2), shear=5)
+
+
 def test_the_resolutions_of_the_files_give_the_scale_and_a_wrong_one_does_no_harm(tmp_path):
     image = texture(3, 90, 70)
     Image.fromarray(image).save(tmp_path / "reference.png", dpi=(100, 100))

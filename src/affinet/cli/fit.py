@@ -23,7 +23,10 @@ _COMMANDS_OWN = ("folder", "output", "resume", "metrics")
 
 
 class _Family(NamedTuple):
-    """A family's ``fit`` function, its summary of the result, and its default ranges of pose."""
+    """A family's ``fit`` function, and its summary of the result.
+
+    ``ranges`` gives its default ranges of pose for an input, a group and a mask.
+    """
 
     fit: Callable[..., Any]
     summary: Callable[[Any], str]
@@ -39,15 +42,14 @@ def _families() -> dict[str | None, _Family]:
     from affinet.objects import fit as objects
     from affinet.pages import fit as pages
     from affinet.parts import fit as parts
-    from affinet.parts.canonicalizer import RANGES
     from affinet.photos import fit as photos
     from affinet.tasks.fit import fit
 
     return {
         "backbone": _Family(photos.fit_photos, photos.summary),
         "text": _Family(pages.fit_text, pages.summary),
-        "reference": _Family(parts.fit_reference, parts.summary, RANGES),
-        None: _Family(fit, objects.summary, PoseRanges()),
+        "reference": _Family(parts.fit_reference, parts.summary, parts.usual_ranges),
+        None: _Family(fit, objects.summary, lambda *_: PoseRanges()),
     }
 
 
@@ -70,8 +72,9 @@ def _read_options(context: typer.Context) -> tuple[_Family, dict[str, Any]]:
     if Path(values["folder"]).is_file() and kind in (None, "backbone"):
         raise typer.BadParameter(f"{values['folder']} is a file; to align to it, add --reference")
     if asked := {name: options.pop(name) for name in _RANGES if name in options}:
+        usual = family.ranges(values["folder"], options.get("group"), options.get("mask"))
         with reading_options():
-            options["ranges"] = replace(family.ranges, **asked)
+            options["ranges"] = replace(usual, **asked)
     if "size" in options:
         options["size"] = read_size(options["size"])
     return family, options
@@ -128,8 +131,8 @@ def command(
     group: Annotated[
         str,
         typer.Option(
-            help="affine, equiaffine, similarity, rotation, scale or shear. With --reference the "
-            "default is similarity."
+            help="affine, equiaffine, similarity, rotation, scale or shear. With --reference: "
+            "rotation, similarity (the default), affine (the default for a form) or projective."
         ),
     ] = "affine",
     reflections: Annotated[
@@ -184,7 +187,10 @@ def command(
     from affinet.training.workers import is_leader
     from affinet.zoo.loading import load
 
-    family, options = _read_options(context)
+    try:
+        family, options = _read_options(context)
+    except OptionError as error:
+        raise typer.BadParameter(str(error)) from error
     state, metrics = output.with_name(f"{output.name}.state"), metrics or _metrics_of(output)
     # While an earlier model may be kept, so is its log: the run writes one beside its state.
     is_taken = metrics == _metrics_of(output) or _has_content(metrics)

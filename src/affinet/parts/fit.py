@@ -142,6 +142,13 @@ def untrained(
     return canon
 
 
+def usual_ranges(image: Any, group: str | None, mask: Any) -> PoseRanges:
+    """The ranges that :func:`fit_reference` would choose."""
+    with checking_options():
+        linear_group(group or "similarity")
+    return untrained(read_reference(image, mask), group).ranges
+
+
 def train_network(
     canon: ReferenceCanonicalizer, run: Run, layers: str = "similarity"
 ) -> dict[str, float]:
@@ -167,10 +174,12 @@ def _with_saved_mask(reference: Reference, files: RunFiles) -> Reference:
 
 def summary(canon: ReferenceCanonicalizer) -> str:
     """Describe a fitted model, for the command to print. Its verdict has the score."""
-    part = "what lies on its background" if canon.plain else "all of it or of its mask"
+    part = "the whole image" if canon.window.cut(canon.mask).all() else "the part in its mask"
+    part = "the part on its plain background" if canon.plain else part
     low, high = canon.ranges.scale
     scales = f", at scales of {low:g} to {high:g}" if canon.group.scales else ""
-    return f"Its view is the reference's own frame. It looks for {part}{scales}."
+    search = f"It looks for {part}{scales}, under the {canon.config['group']} group."
+    return f"Its view is the reference's own frame. {search}"
 
 
 def _verdict(found: float) -> dict[str, Any]:
