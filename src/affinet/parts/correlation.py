@@ -129,9 +129,9 @@ class Correlator:
             peaks = self._peaks(self._scores(directions[:, top : top + rows + 2 * self.reach]))
             strips.append(peaks + peaks.new_tensor([0, top, 0, 0]))
         peaks = torch.cat(strips)
-        peaks = peaks[peaks[:, 3].argsort(descending=True, stable=True)[:_MOST_PEAKS]].numpy()
-        centres = project(to_frame, 2 * peaks[:, :2])
-        return placed(radius * self.poses[peaks[:, 2].astype(int)], centres), peaks[:, 3]
+        best = peaks[peaks[:, 3].argsort(descending=True, stable=True)[:_MOST_PEAKS]].numpy()
+        centres = project(to_frame, 2 * best[:, :2])
+        return placed(radius * self.poses[best[:, 2].astype(int)], centres), best[:, 3]
 
     def _peaks(self, scores: Tensor) -> Tensor:
         """Rows of x, y, pose and score: the best few rotations at each local maximum."""

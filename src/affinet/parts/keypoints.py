@@ -7,7 +7,7 @@ once. A match then gives a whole affine pose, and matches whose poses agree are 
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -64,7 +64,9 @@ def _joined(sets: list[Keypoints]) -> Keypoints:
 
 def _levelled(image: Array) -> Array:
     """The image around 128, with even contrast, so that faint parts get keypoints too."""
-    small = cv2.resize(image, [-(-side // 8) for side in image.shape[::-1]], None, 0, 0, 3)
+    small = cv2.resize(
+        image, [-(-side // 8) for side in image.shape[::-1]], interpolation=cv2.INTER_AREA
+    )
     sigma = max(small.shape) / 20
 
     def spread(plane: Array) -> Array:
@@ -139,7 +141,9 @@ class Matcher:
         if (index, from_the_side) not in self._sets:
             template, most = self.template, ROUNDS[index].points
             image, back = Pyramid(template.image[0][self._box]).resized(self._zoom(index))
-            inside = cv2.resize(template.inside[0][self._box], image.shape[::-1], None, 0, 0, 3)
+            inside = cv2.resize(
+                template.inside[0][self._box], image.shape[::-1], interpolation=cv2.INTER_AREA
+            )
             mask = blurred(inside, 3) > 0.02 if template.plain else inside > 0.5
             upright = _levelled(image), mask.view(np.uint8)
             back = template.to_part @ scaled(1, self._corner) @ back
@@ -159,7 +163,9 @@ class Matcher:
             if self._tilts:
                 sets += [self._described(n, True) for n in rounds if n < len(ROUNDS) - 1]
             bank = _joined(sets)
-            order = np.resize(np.arange(count := len(bank.points)), count + -count % _REGIONS**2)
+            order: Array = np.resize(
+                np.arange(count := len(bank.points)), count + -count % _REGIONS**2
+            )
             order = order[np.argsort(bank.points[order, 0])].reshape(_REGIONS, -1)
             order = np.take_along_axis(order, np.argsort(bank.points[order, 1]), 1).ravel()
             self._banks[index] = Keypoints._make(part[order] for part in bank)
@@ -232,7 +238,7 @@ class _Matches:
     def _fitted(self, chosen: Array, tolerance: float, perspective: bool) -> Array | None:
         # The part's coordinates are scaled to pixels, for which OpenCV's tolerances are made.
         sources, targets = self.radius * self.sources[chosen], self.targets[chosen]
-        options = {"ransacReprojThreshold": tolerance * self.pitch, "maxIters": 300}
+        options: dict[str, Any] = {"ransacReprojThreshold": tolerance * self.pitch, "maxIters": 300}
         if len(sources) < _LEAST_SUPPORT:
             return None
         if perspective and len(sources) >= 10:

@@ -47,7 +47,7 @@ def find_part(image: Tensor) -> Array | None:
     distance, noise = _departure(image)
     if (_rim_of(distance) < noise).mean() < 0.5 or noise > 0.3 or distance.max() < 1.5 * noise:
         return None
-    ink = distance > max(noise, 0.3 * float(np.median(distance[distance > noise])))
+    ink: Array = distance > max(noise, 0.3 * float(np.median(distance[distance > noise])))
     # Print crosses the background's shade.
     ink = cv2.morphologyEx(ink.view(np.uint8), cv2.MORPH_CLOSE, np.ones((5, 5)))
     step = -(-max(ink.shape) // _COARSE_SIDE)

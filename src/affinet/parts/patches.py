@@ -111,8 +111,8 @@ class Edges:
         cell = max(2, math.isqrt(np.count_nonzero(strength) // _MOST_EDGES))
         rows, columns = (-(-side // cell) for side in image.shape)
         padding = [(0, -side % cell) for side in image.shape]
-        cells = np.pad(strength, padding).reshape(rows, cell, columns, cell).swapaxes(1, 2)
-        cells = cells.reshape(rows * columns, -1)
+        blocks = np.pad(strength, padding).reshape(rows, cell, columns, cell).swapaxes(1, 2)
+        cells = blocks.reshape(rows * columns, -1)
         peaks = cells.max(1)
         quiet, strong = np.percentile(peaks[peaks > 0], [10, 97])
         # Where much of the part is flat, its weakest gradients show the level of the noise.

@@ -123,7 +123,7 @@ class _Search:
             has_stalled = is_answered and 0 < before == self._count(_FOUND)
             if self._count(_SETTLED) >= self.request.count or has_stalled:
                 break
-        return self.matches or [self.guess] * (self.guess is not None)
+        return self.matches or ([] if self.guess is None else [self.guess])
 
     def _count(self, least: float) -> int:
         return sum(match.share >= least for match in self.matches)
