@@ -216,9 +216,16 @@ def _report_pairs(errors: dict[str, dict[str, float]], methods: list[str]) -> No
     table(["Pair", *methods], rows)
 
 
+def _correlation(first: np.ndarray, frame: np.ndarray, matrix: np.ndarray) -> float:
+    """Of the first image with the frame's view of it. This needs no ground truth."""
+    flags, seen = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, grey(frame).astype(np.float32)
+    view = cv2.warpPerspective(seen, matrix, first.shape[1::-1], flags=flags, borderValue=np.nan)
+    return np.corrcoef(view[shared := np.isfinite(view)], grey(first)[shared])[0, 1]
+
+
 def oxford(options: argparse.Namespace) -> None:
     """Errors are against the published homographies."""
-    at_corners, in_overlap = defaultdict(dict), defaultdict(dict)
+    at_corners, in_overlap, fits = defaultdict(dict), defaultdict(dict), []
     for sequence in options.sequences:
         first, *others = sorted((options.folder / sequence).glob("img?.*"))
         trial, corners = Trial(options, sequence, first, "projective"), corners_of(pixels(first))
@@ -227,7 +234,12 @@ def oxford(options: argparse.Namespace) -> None:
             truth = np.loadtxt(options.folder / sequence / f"H1to{number}p")
             places = mapped(truth, grid)
             shared = grid[((places >= 0) & (places <= corners_of(frame)[2])).all(1)]
+            fits.append(
+                [f"{sequence} {number}", f"{_correlation(pixels(first), frame, truth):.2f}"]
+            )
             for method, (matrices, _) in trial(f"img{number}", frame):
+                cells = (f"{_correlation(pixels(first), frame, x):.2f}" for x in matrices)
+                fits[-1].append(next(cells, "none"))
                 for errors, points in (at_corners, corners), (in_overlap, shared):
                     error = error_of(matrices, points, mapped(truth, points))
                     errors[f"{sequence} {number}"][method] = error
@@ -235,6 +247,8 @@ def oxford(options: argparse.Namespace) -> None:
     _report_pairs(at_corners, options.methods)
     print("\nThe mean error over what both images show.\n")
     _report_pairs(in_overlap, options.methods)
+    print("\nThe correlation of the two images once they are aligned.\n")
+    table(["Pair", "Published", *options.methods], fits)
 
 
 def magsac(options: argparse.Namespace) -> None:

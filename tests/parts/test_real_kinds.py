@@ -149,6 +149,14 @@ def test_a_form_is_not_aligned_by_a_paragraph_that_moved_nor_to_another_form(bla
     assert not blank_form.estimate(scanned(form(seed=1), 0.8)[0]).changed
 
 
+def test_a_page_with_only_a_few_lines_is_found_at_another_resolution():
+    page = cv2.rectangle(np.full((700, 520), 255, np.uint8), (40, 50), (480, 650), 0, 2)
+    page[150:152, 40:480] = page[150:650, 160:162] = 0
+    truth = placing(page, 3, 0.6, (170, 230))
+    scan = laid(np.full((460, 340), 255, np.uint8), page, truth)
+    assert error(an.fit_reference(page, quiet=True).estimate(scan).matrix[0], truth, page) < 0.5
+
+
 def test_only_a_form_gets_the_affine_group_unasked(blank_form, cut_out):
     assert (blank_form.group.name, blank_form.ranges.scale) == ("affine", (0.5, 2))
     assert (cut_out[1].group.name, cut_out[1].ranges.scale) == ("similarity", (0.8, 1.25))

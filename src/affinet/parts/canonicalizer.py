@@ -23,7 +23,7 @@ from affinet.geometry.poses import PoseRanges, check_symmetry
 from affinet.geometry.resampling import resample
 from affinet.geometry.warp import as_size
 from affinet.io.picture import Picture
-from affinet.parts.placements import FREEDOM, Array, angle_of, jacobian, resizing
+from affinet.parts.placements import FREEDOM, Array, resizing
 from affinet.parts.refinement import Match
 from affinet.parts.search import Finder, Request
 from affinet.parts.template import Template
@@ -38,7 +38,6 @@ _MOST_DPI_RATIO = 16
 class _Pose(NamedTuple):
     matrix: Array  # From the frame's pixels to the reference's.
     confidence: float
-    angle: float
 
 
 class _Cache:
@@ -202,21 +201,19 @@ class ReferenceCanonicalizer(BaseCanonicalizer):
         matrix = self.window.to_whole @ self.finder.template.to_reference @ np.linalg.inv(placement)
         if not self.projective:
             matrix[2] = 0, 0, 1
-        angle = -math.degrees(angle_of(jacobian(placement, match.middle)))
-        return _Pose(matrix @ resizing(np.array([1, aspect])), match.confidence, angle)
+        return _Pose(matrix @ resizing(np.array([1, aspect])), match.confidence)
 
     def _proposal(self, found: list[list[_Pose] | None], rank: int, fill: Tensor) -> Proposal:
         """The pose of each image's part of this rank. A part that is lacking has no confidence."""
-        matrices, facts = np.tile(np.eye(3), (len(found), 1, 1)), np.zeros((len(found), 2))
+        matrices, confidence = np.tile(np.eye(3), (len(found), 1, 1)), fill.new_zeros(len(found))
         for index, poses in enumerate(found):
             if poses:
                 pose = poses[min(rank, len(poses) - 1)]
                 matrices[index] = pose.matrix
-                facts[index] = pose.confidence * (rank < len(poses)), pose.angle
+                confidence[index] = pose.confidence * (rank < len(poses))
         blank = fill.new_tensor([poses is None for poses in found], dtype=torch.bool)
-        confidence, angle = fill.new_tensor(facts).T
         region, reasons = corners_of(self.size, fill), {Reason.BLANK: blank}
-        return Proposal(fill.new_tensor(matrices), confidence, region, reasons, angle, fill)
+        return Proposal(fill.new_tensor(matrices), confidence, region, reasons, fill=fill)
 
     def resample(
         self, images: Tensor, matrix: Tensor, size: tuple[int, int], fill: Tensor

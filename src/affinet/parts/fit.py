@@ -134,7 +134,7 @@ def untrained(
     finder.template.edges(0)  # This refuses a part that has none.
     if canon.projective:
         canon.ranges = _PICTURE if finder.is_detailed else _FROM_THE_SIDE
-    elif finder.is_page:
+    elif finder.is_page or finder.is_sheet:
         canon.ranges = replace(RANGES, scale=_PAGE_SCALES)
     canon.ranges = ranges or canon.ranges
     if group is None and finder.is_form:

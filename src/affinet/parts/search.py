@@ -31,6 +31,7 @@ Source = Iterator[Candidates]  # Batches, the likeliest first.
 
 _SOME_KEYPOINTS, _MANY_KEYPOINTS = 12, 100
 _PAGE_SIDE, _PAGE_RADIUS = 500, 0.2  # In pixels, and as a share of the diagonal.
+_SHEET_RADIUS, _MOST_INK = 0.3, 0.15
 # Shares at which a search goes on to other parts, at which it may end, and at which it does end.
 _FOUND, _GOOD, _SETTLED = 0.3, 0.6, 0.9
 _SAME_PART = 0.9  # Placements that overlap more are one part, whatever the limit.
@@ -86,9 +87,23 @@ class Finder:
         )
 
     @cached_property
+    def _is_paper(self) -> bool:
+        return float(np.median(self.template.image[0][::4, ::4])) > 0.9
+
+    @property
     def is_form(self) -> bool:
         """Whether it is a page that is mostly light paper."""
-        return self.is_page and float(np.median(self.template.image[0][::4, ::4])) > 0.9
+        return self.is_page and self._is_paper
+
+    @property
+    def is_sheet(self) -> bool:
+        """Whether it is paper with thin lines across it, which may be too few for keypoints."""
+        return (
+            min(self.sides) >= _PAGE_SIDE
+            and self.template.radius >= _SHEET_RADIUS * math.hypot(*self.sides)
+            and self.template.inside[0].mean() < _MOST_INK
+            and self._is_paper
+        )
 
     @cached_property
     def is_detailed(self) -> bool:
