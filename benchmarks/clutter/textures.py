@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from cifar import rotations
+from PIL import Image
 from rivals import SteerableCNN, lean_cnn
 from timed import Record, batches, parser_for, run_all, train
 from torch import Tensor, nn
