@@ -22,8 +22,8 @@ NETWORKS = {
     "sup": partial(EquivariantUNet, group="rotation", norm="sup"),
     "plain": partial(EquivariantUNet, group="rotation", convolutions=True),
 }
-RECIPE = {"rate": 0.01, "decay": 0.05, "batch": 8, "labels": 1.0}
-SETTINGS: dict[str, Record] = {"local": {}, "pyramid": {}, "sup": {}, "plain": {}}
+RECIPE = {"rate": 0.025, "decay": 0.05, "batch": 8, "labels": 1.0}
+SETTINGS: dict[str, Record] = {name: {} for name in NETWORKS} | {"plain": {"rate": 0.01}}
 Example = tuple[Tensor, Tensor]
 
 
@@ -114,7 +114,7 @@ def run(arguments, method: str, settings: Record) -> tuple[nn.Module, Record]:
 
 
 def main() -> None:
-    arguments = parser_for(__doc__, list(NETWORKS), minutes=2).parse_args()
+    arguments = parser_for(__doc__, list(NETWORKS), minutes=1.5).parse_args()
     run_all("nuclei", arguments, lambda method: RECIPE | SETTINGS[method], partial(run, arguments))
 
 

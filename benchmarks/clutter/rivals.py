@@ -12,6 +12,21 @@ class _Residual(nn.Sequential):
         return super().forward(x) + x
 
 
+class _Pool(nn.Module):
+    """Halves by ``average``, ``max``, or ``blur``, a 4 x 4 binomial filter that aliases less."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.kind != "blur":
+            return (max_pool2d if self.kind == "max" else avg_pool2d)(x, 2)
+        taps = x.new_tensor([1, 3, 3, 1]) / 8
+        kernel = taps.outer(taps).expand(x.shape[1], 1, 4, 4)
+        return conv2d(x, kernel, stride=2, padding=1, groups=x.shape[1])
+
+
 class _Mean(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # In this order the gradient stays channels-last.
@@ -39,7 +54,7 @@ def lean_cnn(
             unit = [nn.Conv2d(channels, width, 3, padding=1, bias=False)]
             unit += [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
             if stage and not place:
-                unit.insert(pool_late, nn.MaxPool2d(2) if pool == "max" else nn.AvgPool2d(2))
+                unit.insert(pool_late, _Pool(pool))
             layers += [_Residual(*unit)] if place else unit
             channels = width
     if head:
@@ -54,7 +69,6 @@ class SteerableCNN(nn.Module):
 
     Args:
         widths: Fields of each stage. A field has eight channels.
-        pool: ``average``, ``max``, or ``blur`` for a 4 x 4 binomial filter, which aliases less.
     """
 
     def __init__(
@@ -64,7 +78,7 @@ class SteerableCNN(nn.Module):
         from e2cnn import nn as enn
 
         super().__init__()
-        space, self.pool, self.typed = gspaces.Rot2dOnR2(8), pool, enn.GeometricTensor
+        space, self.pool, self.typed = gspaces.Rot2dOnR2(8), _Pool(pool), enn.GeometricTensor
         given = enn.FieldType(space, [space.trivial_repr] * channels)
 
         def unit(width: int, kernel: int) -> nn.Module:
@@ -83,17 +97,10 @@ class SteerableCNN(nn.Module):
         self.stages[-1].append(unit(4 * widths[-1], 1))
         self.classify = nn.Linear(4 * widths[-1], classes)
 
-    def _pooled(self, x: Tensor) -> Tensor:
-        if self.pool != "blur":
-            return (max_pool2d if self.pool == "max" else avg_pool2d)(x, 2)
-        taps = x.new_tensor([1, 3, 3, 1]) / 8
-        kernel = taps.outer(taps).expand(x.shape[1], 1, 4, 4)
-        return conv2d(x, kernel, stride=2, padding=1, groups=x.shape[1])
-
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous()  # e2cnn's batch norm needs that layout.
         for number, stage in enumerate(self.stages):
-            x = self._pooled(x) if number else x
+            x = self.pool(x) if number else x
             for unit in stage:
                 update = unit(self.typed(x, unit.in_type)).tensor
                 x = update + x if update.shape == x.shape else update

@@ -154,3 +154,11 @@ def test_the_classifiers_bad_arguments_are_named(options, message):
 def test_the_classifier_names_a_wrong_number_of_channels():
     with pytest.raises(ValueError, match="LocalResNet"):
         LocalResNet(3, 10, **SMALL)(torch.rand(1, 1, 8, 8))
+
+
+def test_the_classifier_exports_with_a_dynamic_size():
+    net, any_size = LocalResNet(1, 3, **SMALL).eval(), torch.export.Dim.DYNAMIC
+    shapes = ({2: any_size, 3: any_size},)
+    program = torch.export.export(net, (torch.rand(2, 1, 12, 14),), dynamic_shapes=shapes)
+    x = torch.rand(2, 1, 17, 10)
+    torch.testing.assert_close(program.module()(x), net(x), atol=1e-4, rtol=1e-4)

@@ -14,32 +14,32 @@ from affinet.models._network import positive_ints
 from affinet.models._saving import Savable
 from affinet.models.pyramid import SCALES, Levels, Multilevel, Pyramid, on_levels, without_scaling
 from affinet.nn._arguments import any_parameter, check_depth, check_features, positive_int
-from affinet.nn.downsampling import centred_avg_pool
+from affinet.nn.downsampling import centred_blur_pool
 from affinet.nn.invar_layer import InvarLayer
 
 
 class _Residual(Multilevel):
     """A layer and batch norm, added to the input. The layer holds the only ReLU."""
 
-    def __init__(self, before: int, after: int, stride: int, options: dict[str, Any]) -> None:
+    def __init__(self, before: int, after: int, halves: bool, options: dict[str, Any]) -> None:
         super().__init__()
         self.layer, self.norm = InvarLayer(before, after, **options), nn.BatchNorm2d(after)
-        self.stride = stride
+        self.halves = halves
 
     def on_levels(self, levels: Levels) -> Levels:
-        # Pooling first leaves batch norm a quarter of the pixels.
-        updates = [centred_avg_pool(self.layer(x), self.stride) for x in levels]
-        return [
-            with_skip(update, centred_avg_pool(x, self.stride))
-            for update, x in zip(on_levels(self.norm, updates), levels, strict=True)
-        ]
+        updates = on_levels(self.layer, levels)
+        if self.halves:  # Pooling first leaves batch norm a quarter of the pixels.
+            updates, levels = ([*map(centred_blur_pool, xs)] for xs in (updates, levels))
+        pairs = zip(on_levels(self.norm, updates), levels, strict=True)
+        return [with_skip(update, x) for update, x in pairs]
 
 
 class LocalResNet(Savable):
     """An invariant classifier for cluttered images and textures of any size. Train it upright.
 
     Residual blocks of local layers work on the image's own pixels, and their last maps are
-    averaged. If the group scales, the same weights see each level of an image pyramid.
+    averaged. If the group scales, the same weights see each level of an image pyramid, and the
+    levels' probabilities are averaged. In training, each image of a batch goes to one random level.
 
     Args:
         in_channels: Channels of the images, whose values should be of order 1.
@@ -50,7 +50,7 @@ class LocalResNet(Savable):
         depths: Layers in each stage.
         norm: That of the layers.
         scales: The pyramid shrinks the image by each of these. If the group scales, the default is
-            ``(1, 1.5, 2)``, and otherwise there is one level.
+            ``(1, 1.5, 2)``, for objects up to twice their trained size. Smaller ones fare worse.
         options: For every layer, such as ``reflections`` or ``sigma``.
 
     Example:
@@ -93,8 +93,8 @@ class LocalResNet(Savable):
         blocks, before = [], in_channels
         for stage, (width, depth) in enumerate(zip(widths, depths, strict=True), 1):
             for place in range(1, depth + 1):
-                stride = 2 if place == depth and stage < len(widths) else 1
-                blocks.append(_Residual(before, width, stride, options))
+                halves = place == depth and stage < len(widths)
+                blocks.append(_Residual(before, width, halves, options))
                 before = width
         widen = nn.Conv2d(before, 2 * before, 1, bias=False)
         self.body = nn.Sequential(*blocks, widen, nn.BatchNorm2d(2 * before), nn.ReLU(inplace=True))

@@ -1,8 +1,10 @@
 """Downsampling that keeps the image's centre, so that quarter turns and flips stay exact."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, max_pool2d
+from torch.nn.functional import avg_pool2d, conv2d, max_pool2d
 
 
 def _windows(x: Tensor, stride: int) -> tuple[list[int], list[int]]:
@@ -73,3 +75,19 @@ def centred_avg_pool(x: Tensor, stride: int) -> Tensor:
         return avg_pool2d(values, stride + 1) / avg_pool2d(exists, stride + 1)
     window, padding = _windows(x, stride)
     return avg_pool2d(x, window, stride, padding, count_include_pad=False)
+
+
+def centred_blur_pool(x: Tensor) -> Tensor:
+    """Halve the image behind a binomial filter, which aliases less than a plain average.
+
+    The outputs lie where those of :func:`centred_avg_pool` do, and weigh only pixels that exist.
+    """
+    even, odd = x.new_tensor([0, 2, 6, 6, 2]), x.new_tensor([1, 4, 6, 4, 1])
+    taps = [even + (odd - even) * (side % 2) for side in x.shape[-2:]]
+    # An even side's first tap is 0, which only a graph for any size must keep.
+    cuts = [0, 0] if _has_dynamic_size(x) else [1 - int(side) % 2 for side in x.shape[-2:]]
+    kernel = taps[0][cuts[0] :].outer(taps[1][cuts[1] :])[None, None] / 256
+    blur = partial(conv2d, stride=2, padding=[2 - cut for cut in cuts])
+    channels = int(x.shape[1])
+    totals = blur(x, kernel.repeat(channels, 1, 1, 1), groups=channels)
+    return totals / blur(torch.ones_like(x[:1, :1]), kernel)
