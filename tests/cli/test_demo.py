@@ -16,8 +16,7 @@ def test_the_demo_shows_the_gain_and_draws_it_over_its_earlier_picture(affinet):
     assert status == 0
     upright, alone, behind = map(float, re.findall(r"([\d.]+)%", out))
     assert alone < 60 < 95 < behind <= upright
-    turned, found = map(float, re.findall(r"(-?[\d.]+)°", out))
-    assert found == pytest.approx(turned, abs=0.3)
+    assert float(re.findall(r"([\d.]+) pixels", out)[0]) < 2
     assert is_demo_picture(Path("old/demo.png"))
     assert Path("old/demo.png").read_bytes() != shown.read_bytes()
 
@@ -25,7 +24,8 @@ def test_the_demo_shows_the_gain_and_draws_it_over_its_earlier_picture(affinet):
 @pytest.mark.parametrize("seed", range(2, 6))
 def test_the_page_is_found_at_any_angle(seed):
     page = _straighten_page(seed)
-    assert page.found == pytest.approx(page.turned, abs=0.3)
+    assert page.error < 2
+    assert page.after.width / page.after.height == pytest.approx(3.7 / 4.8, rel=0.03)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])

@@ -15,12 +15,13 @@ def command(
     ] = Path("affinet-demo"),
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="Seed of the random warps.")] = 0,
 ) -> None:
-    """Straighten a rotated page, and classify warped digits with and without straightening."""
+    """Straighten a photographed page, and classify warped digits with and without straightening."""
     from affinet.tasks.demo import run_demo
 
     result = run_demo(output, seed)
     for line in (
-        f"A rendered page was turned {result.page_turned:.1f}°; found {result.page_found:.1f}°.",
+        f"In a simulated photo of a page at a slant of {result.page_slant:.0f}°, "
+        f"the corners were found to within {result.page_error:.1f} pixels.",
         f"Accuracy of an ordinary classifier on {result.count} MNIST test digits:",
         f"  upright                           {result.upright:6.1%}",
         f"  warped, alone                     {result.alone:6.1%}",

@@ -1,6 +1,7 @@
 """The canonicalizer for large images, such as pages, that show their pose all over."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +16,14 @@ from affinet.canonical.proposal import Proposal
 from affinet.geometry.groups import as_group
 from affinet.geometry.poses import PoseRanges
 from affinet.geometry.resampling import resample
+from affinet.geometry.warp import as_size
 from affinet.io.picture import Picture
-from affinet.pages.corrections import Scope, batched, typeset_proposal
+from affinet.pages.corrections import Found, Scope, batched, typeset_proposal
 from affinet.pages.judge import TileJudge
-from affinet.pages.paper import paper_region
+from affinet.pages.perspective.cropping import cropped_region
 from affinet.pages.perspective.lens import focal_length_of
+from affinet.pages.perspective.proposing import batched_poses
+from affinet.pages.perspective.search import PerspectiveSearch
 from affinet.pages.search import PageSearch, Steps
 from affinet.pages.tiling import Tiling
 
@@ -110,8 +114,14 @@ class TiledCanonicalizer(BaseCanonicalizer):
             scope = Scope(self.correct, self.shear, self.tolerance)
             votes = partial(votes_of, self.network)
             steps = Steps(self.centring, votes, self.pooling, self.judge, self.refining)
-            results = [
-                PageSearch(steps, image).poses(count, scope, self.min_confidence)
+
+            def read(image: Tensor, scope: Scope) -> tuple[list[Found], Tensor]:
+                return PageSearch(steps, image).poses(count, scope, self.min_confidence)
+
+            results: list[tuple[list[Any], Tensor]] = [
+                PerspectiveSearch(read, image, scope, self.focal_length).poses()
+                if self.perspective
+                else read(image, scope)
                 for image in images.detach()
             ]
         fill = images.new_zeros(
@@ -119,7 +129,10 @@ class TiledCanonicalizer(BaseCanonicalizer):
         )
         for index, (_, colour) in enumerate(results):
             fill[index] = colour
-        return [batched([poses[rank] for poses, _ in results], fill) for rank in range(count)]
+        ranked = [[poses[rank] for poses, _ in results] for rank in range(count)]
+        if self.perspective:
+            return [batched_poses(poses, fill, as_size(images.shape[2:])) for poses in ranked]
+        return [batched(poses, fill) for poses in ranked]
 
     def for_page(self, page: Picture) -> BaseCanonicalizer:
         wanted = self.perspective and self.focal_length is None
@@ -133,7 +146,7 @@ class TiledCanonicalizer(BaseCanonicalizer):
         return typeset_proposal(turns, self.correct)
 
     def canvases(self) -> dict[str, Canvas]:
-        return {"grow": grow, "keep": keep, "crop": paper_region}
+        return {"grow": grow, "keep": keep, "crop": cropped_region}
 
     def resample(
         self, images: Tensor, matrix: Tensor, size: tuple[int, int], fill: Tensor

@@ -14,7 +14,8 @@ from torch.nn.functional import avg_pool2d, max_pool2d, pad
 from affinet.canonical.files import UprightPage
 from affinet.canonical.inputs import as_float_images
 from affinet.canonical.proposal import Reason
-from affinet.geometry.canvas import bounds, project, rectangle
+from affinet.geometry.canvas import bounds, rectangle
+from affinet.pages.lid import sheet_under_lid
 
 _CELLS = 1200  # Along the longer side: a quarter of a millimetre on A4.
 _EDGE = 3  # Cells over which the paper's edge is blurred, and so looks like a mark.
@@ -23,7 +24,7 @@ _FAINTEST_BACKGROUND = 0.08
 _STEEPEST_EDGE = math.tan(math.radians(5))  # Print is seldom more askew on its paper.
 _MARGIN = 0.01  # Of the longer side, around marks that no edge is near.
 # Any other reason is a doubt or a limit, and then the page is not touched.
-_MAY_BE_CROPPED = (None, Reason.STRAIGHT, Reason.NO_TEXT, Reason.WAY_UP_UNKNOWN)
+MAY_BE_CROPPED = (None, Reason.STRAIGHT, Reason.NO_TEXT, Reason.WAY_UP_UNKNOWN)
 
 
 def _grown(cells: Tensor, reach: int) -> Tensor:
@@ -170,7 +171,10 @@ def paper_box(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
 
     inside = torch.ones(colours.shape[1:], dtype=torch.bool)
     box, margin = _box(-whole, whole), max(2 * cell, _MARGIN * 2 * float(reach.max()))
-    if (sheet := _sheet(colours, colour)) is not None:
+    sheet, strays = _sheet(colours, colour), torch.zeros_like(inside)
+    if sheet is None and (faint := sheet_under_lid(colours[:3].permute(1, 2, 0).float().numpy())):
+        sheet, strays = map(torch.from_numpy, faint)
+    if sheet is not None:
         background = (~sheet)[None].float()
         inside, margin = _grown(background, _EDGE + 1)[0] == 0, (_EDGE + 1) * cell
         rim = pad(torch.zeros_like(background), [1] * 4, value=1)
@@ -179,7 +183,7 @@ def paper_box(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
         box = _paper_box(places(outline), at_rim[outline], cell)
     middle, half = _within_scan(box, linear, reach)
     low, high = middle - half, middle + half
-    if len(marks := places(_foreground(image, cell, inside))):
+    if len(marks := places(_foreground(image, cell, inside) | strays)):
         low = torch.minimum(low, marks.amin(0) - margin)
         high = torch.maximum(high, marks.amax(0) + margin)
     return _box(low.clamp(-whole, whole), high.clamp(-whole, whole))
@@ -188,10 +192,8 @@ def paper_box(image: Tensor, colour: Tensor, linear: Tensor) -> Tensor:
 def paper_region(page: UprightPage) -> Tensor | None:
     """The corners of the paper, for ``canvas="crop"``. None if the page is to stay as it is."""
     found = page.decision
-    if found.reason[0] not in _MAY_BE_CROPPED:
+    if found.reason[0] not in MAY_BE_CROPPED:
         return None
-    if page.corners is not None:
-        return rectangle(*bounds(project(page.matrix, page.corners)))
     scale = page.sides / page.sides.new_tensor(page.image.shape[:0:-1])[page.axes]
     image = as_float_images(page.image[None])[0]
     middle, half = paper_box(image, found.fill[0].cpu(), found.matrix[0, :2, :2]) * scale

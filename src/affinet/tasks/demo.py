@@ -1,9 +1,8 @@
-"""The demo: rotate a page and warp the sample digits, and straighten both."""
+"""The demo: photograph a page and warp the sample digits, and straighten both."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from random import Random
 
 import numpy as np
 import torch
@@ -11,37 +10,40 @@ from PIL import Image
 
 from affinet.data.protocols import warp_digits
 from affinet.data.sample import sample_digits
-from affinet.pages.rendering.pages import render_page
+from affinet.geometry.canvas import project
 from affinet.store.replacing import check_replaceable
+from affinet.tasks.demo_photo import photograph_page
 from affinet.tasks.demo_picture import Digits, Page, is_demo_picture, save_picture
 from affinet.zoo.loading import load
-
-_DESK = 200  # The grey around the sheet.
 
 
 @dataclass(frozen=True)
 class DemoResult:
-    """Accuracies are shares of ``count`` digits. The page's angles are in degrees."""
+    """Accuracies are shares of ``count`` digits. The page's slant is in degrees.
+
+    Its error is the distance in pixels from the worst of its corners to the true one.
+    """
 
     count: int
     upright: float
     alone: float
     straightened: float
     picture: Path
-    page_turned: float
-    page_found: float
+    page_slant: float
+    page_error: float
 
 
 def _straighten_page(seed: int) -> Page:
-    sheet = render_page("prose", 150, seed=10, inches=(4.8, 3.7), worn=False).image
-    angle = round(Random(seed).uniform(-180, 180), 1)
-    turned = sheet.rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor=_DESK)
-    view = load("text")(torch.from_numpy(np.array(turned))[None, None])
+    photo, canon = photograph_page(seed), load("text")
+    canon.perspective = True
+    view = canon(photo.image)
     upright = Image.fromarray(view.image[0, 0].clamp(0, 1).mul(255).round().byte().numpy())
-    # The view loses no pixel, so the desk's corners lie around the sheet. Show its middle.
-    left, top = (upright.width - sheet.width) // 2, (upright.height - sheet.height) // 2
-    upright = upright.crop((left, top, left + sheet.width, top + sheet.height))
-    return Page(turned, upright, angle, float(view.angle), _DESK)
+    # The view shows the desk as well, so it is cropped to the paper.
+    paper = project(view.transform.matrix, view.corners.float())[0] + 0.5
+    upright = upright.crop((*paper[0].round().tolist(), *paper[2].round().tolist()))
+    found = view.corners[0].numpy()
+    error = float(np.hypot(*(found - photo.corners).T).max())
+    return Page(Image.fromarray(photo.image), upright, found, photo.slant, error)
 
 
 @torch.no_grad()
@@ -62,4 +64,4 @@ def run_demo(folder: str | os.PathLike[str], seed: int = 0) -> DemoResult:
     before, after = Digits(warped[..., 10:-10, 10:-10], alone), Digits(straightened, behind)
     save_picture(path, page, before, after, labels)
     shares = [(verdicts == labels).float().mean().item() for verdicts in (upright, alone, behind)]
-    return DemoResult(len(labels), shares[0], shares[1], shares[2], path, page.turned, page.found)
+    return DemoResult(len(labels), shares[0], shares[1], shares[2], path, page.slant, page.error)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps, PngImagePlugin
 from torch import Tensor
 
 from affinet.store.atomic import atomic_path
@@ -12,6 +12,7 @@ from affinet.store.atomic import atomic_path
 _MARK = ("Source", "affinet demo")
 _UNMARKED_SIZE = (1040, 252)  # Of the picture that version 0.1.0 drew.
 _RIGHT, _WRONG, _TEXT = "#15803d", "#c2410c", "#000000"
+_TONES = ("#140c06", "#a9723f", "#fffdf6")  # That a grey photo is tinted with.
 _MARGIN, _TOP, _GAP, _ARROW = 16, 78, 6, 40
 _PANEL, _SHEET = 330, 260  # The height of the pages' panels, and the width of the second.
 _COLUMNS, _CELL = 5, 88
@@ -20,13 +21,13 @@ _SIZE = (_DIGITS_LEFT + _COLUMNS * (_CELL + _GAP) - _GAP + _MARGIN, _TOP + _PANE
 
 
 class Page(NamedTuple):
-    """A page before and after, the true and the found angle, and the grey around it."""
+    """A grey photo and the page in it, the corners that were found, and by how much they miss."""
 
     before: Image.Image
     after: Image.Image
-    turned: float
-    found: float
-    desk: int
+    corners: np.ndarray
+    slant: float
+    error: float
 
 
 class Digits(NamedTuple):
@@ -52,22 +53,33 @@ def _title(picture: Image.Image, left: int, title: str, source: str) -> None:
     _write(picture, (left, 55), source, "lm", "#666666", 17)
 
 
+def _tinted(grey: Image.Image) -> Image.Image:
+    dark, middle, light = _TONES
+    return ImageOps.colorize(grey, dark, light, middle, midpoint=110, whitepoint=218)
+
+
 def _draw_page(picture: Image.Image, page: Page) -> None:
-    _title(
-        picture, _MARGIN, "A page at any angle", "Rendered by affinet from random words; not a scan"
-    )
+    _title(picture, _MARGIN, "A photographed page", "A simulated photo of random words")
     left = _MARGIN
     for image, width, caption in (
-        (page.before, _PANEL, f"Input, turned {page.turned:.1f}°"),
-        (page.after, _SHEET, f"Straightened: found {page.found:.1f}°"),
+        (page.before, _PANEL, f"Input, at a slant of {page.slant:.0f}°"),
+        (page.after, _SHEET, "Straightened and cropped"),
     ):
-        zoom = min((width - 16) / image.width, (_PANEL - 16) / image.height)
-        small = image.resize([round(zoom * side) for side in image.size], Image.Resampling.LANCZOS)
-        panel = Image.new("L", (width, _PANEL), page.desk)
-        panel.paste(small, ((width - small.width) // 2, (_PANEL - small.height) // 2))
-        picture.paste(panel, (left, _TOP))
+        small = _tinted(ImageOps.contain(image, (width, _PANEL), Image.Resampling.LANCZOS))
+        small = (
+            small
+            if image is page.before
+            else ImageOps.expand(
+                small.crop((1, 1, small.width - 1, small.height - 1)), 1, "#666666"
+            )
+        )
+        picture.paste(
+            small, (left + (width - small.width) // 2, _TOP + (_PANEL - small.height) // 2)
+        )
         _write(picture, (left + width / 2, _TOP + _PANEL + 20), caption)
         left += width + _ARROW
+    for x, y in page.corners * _PANEL / page.before.width + (_MARGIN, _TOP):
+        ImageDraw.Draw(picture).circle((x, y), 5, _RIGHT, "white", 2)
     arrow = (_MARGIN + _PANEL + _ARROW // 2 - 3, _TOP + _PANEL // 2, 13)
     ImageDraw.Draw(picture).regular_polygon(arrow, 3, -90, "#666666")
 
@@ -89,11 +101,14 @@ def _draw_digits(picture: Image.Image, top: int, name: str, digits: Digits, labe
 
 
 def _in_few_colours(picture: Image.Image) -> Image.Image:
-    """Shades of the three inks, for a small file."""
+    """Shades of the three inks and of the photo, for a small file."""
     shades = [
         np.linspace(ImageColor.getrgb(ink), (255, 255, 255), count)
         for ink, count in ((_TEXT, 18), (_RIGHT, 6), (_WRONG, 6))
     ]
+    shades.append(
+        np.asarray(_tinted(Image.fromarray(np.arange(0, 221, 5, dtype=np.uint8)[None])))[0]
+    )
     colours, pixels = np.concatenate(shades).round(), np.asarray(picture, np.float32)
     # Pillow's own matching is coarse, and would tint the greys.
     nearest = (np.square(colours).sum(1) - 2 * pixels @ colours.T).argmin(-1)

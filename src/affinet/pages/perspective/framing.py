@@ -8,10 +8,27 @@ import torch
 from torch import Tensor
 
 from affinet.canonical.proposal import Decision, Proposal, decide
-from affinet.geometry.camera import front_view, mapped
+from affinet.geometry.camera import front_view, lifted, mapped
 from affinet.geometry.canvas import expanded_region, rectangle
 
 _MOST_GROWTH = 3.0  # Of the number of pixels. A rotation alone can double it.
+MOST_ENLARGED = 4.0  # Times the middle of the print. Paper that lies further away may be cut off.
+
+
+def near_side(
+    matrix: np.ndarray, points: np.ndarray, most: float, middle: np.ndarray
+) -> np.ndarray:
+    """Points, moved towards ``middle`` where a homography enlarges ``most`` times as much."""
+    share = lifted(points) @ matrix[2] / (lifted(middle) @ matrix[2])
+    pull = (1 / most - share).clip(0) / (1 - share).clip(1 - 1 / most)
+    return points + pull[:, None] * (middle - points)
+
+
+def affordable(matrix: np.ndarray, subject: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """The homography, scaled down if the ``(N, 2)`` subject would take too many pixels."""
+    pixels = np.ptp(mapped(matrix, subject), axis=0).prod()
+    zoom = min(math.sqrt(_MOST_GROWTH * math.prod(size) / pixels), 1)
+    return np.diag([zoom, zoom, 1]) @ matrix
 
 
 def region_around(matrix: np.ndarray, subject: np.ndarray, size: Sequence[int]) -> Tensor:
@@ -42,7 +59,7 @@ def decision_on_corners(image: Tensor, corners: Tensor, focal_length: float | No
         focal_length: The 35 mm equivalent, if it is known.
     """
     size, points = image.shape[1:], corners.double().numpy()
-    matrix = front_view(points, size, focal_length)
+    matrix = affordable(front_view(points, size, focal_length), points, size)
     middle = points.mean(0)
     inside = (middle + np.linspace(0, 0.9, 64)[:, None, None] * (points - middle)).round()
     xs, ys = torch.from_numpy(inside.clip(0, (size[1] - 1, size[0] - 1))).long().flatten(0, 1).T

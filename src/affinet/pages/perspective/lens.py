@@ -9,7 +9,7 @@ from affinet.io.tiff_tags import RATIONAL, Value
 
 _TAG = ExifTags.Base
 _FILM_DIAGONAL = math.hypot(36, 24)
-_MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0}  # By the code of a unit.
+_MILLIMETRES: dict[float, float] = {2: 25.4, 3: 10.0, 4: 1.0}  # By the code of a unit.
 
 
 def focal_length_of(page: Picture) -> float | None:
@@ -28,7 +28,7 @@ def focal_length_of(page: Picture) -> float | None:
     if not focal_length:
         # The sensor's resolution refers to the image as the camera wrote it.
         pixels = math.hypot(number(_TAG.ExifImageWidth), number(_TAG.ExifImageHeight))
-        unit = _MILLIMETRES.get(number(_TAG.FocalPlaneResolutionUnit) or 2, 0.0)  # type: ignore[call-overload]
+        unit = _MILLIMETRES.get(number(_TAG.FocalPlaneResolutionUnit) or 2, 0.0)
         diagonal = unit * pixels / (number(_TAG.FocalPlaneXResolution) or math.inf)
         focal_length = number(_TAG.FocalLength) * _FILM_DIAGONAL / diagonal if diagonal else 0.0
     return float(focal_length) if 8 <= focal_length <= 1000 else None
