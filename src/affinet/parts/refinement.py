@@ -41,6 +41,7 @@ _LEAST_SCORE = 0.15  # A rough placement under this is not refined further.
 _FIRST_RADIUS, _JUDGED_RADIUS = 100, 512
 _CLEAR_LEAD = 0.05
 _CONVERGED = 0.9  # With a lower share, its fit is tried again.
+_POLISH = 16  # The strictness of the last steps.
 _LEAST_PATCHES = 40
 _MOST_OPTIONS = 12
 
@@ -191,6 +192,9 @@ class Refiner:
             if sharper <= sharp + 0.01:
                 break
             best, sharp = other, sharper
+        # An edge with a shadow beside it still matches roughly, and pulls the pose aside.
+        patches = template.patches(finest, strict=True)
+        best, _ = refined(patches, self.frame, max(finest + octave, 0), best, 8, _POLISH)
         is_sharp = sharp >= (_SHARP if template.plain else _SHARP_INSIDE)
         certainty = 1 if is_clear and is_sharp else _AMBIGUOUS
         return Match(best[0], np.zeros(2), share, certainty, score)
