@@ -17,8 +17,8 @@ from affinet.pages.perspective.photo import Photo
 
 CLEAR = 0.55  # The support of an edge that is beyond doubt.
 _LEAST_OVERLAP = 0.65  # The Jaccard index of the outline and what the network marked.
-_SETTLED = 0.7  # The support that each edge needs for the first look to be the last.
-_FURTHER_LOOKS = ((0.12, 72), (0.2, 96), (0.35, 88))  # The margin and the cells of each.
+SETTLED = 0.7  # The support that each edge needs for an outline to be taken with no check.
+_FURTHER_LOOKS = ((0.12, 72), (0.2, 96), (0.35, 88), (0.7, 96))  # The margin and the cells of each.
 _STEPS_A_CELL = 8  # Of the search for an edge.
 _AT_BORDER = 0.5  # Cells within which a line is the photo's border, and no edge of the paper.
 
@@ -73,7 +73,7 @@ def _outline_in(photo: Photo, marks: Marks) -> Outline | None:
 def _merit(outline: Outline, looks: list[Marks]) -> float:
     lines = line_through(np.stack([outline.corners, np.roll(outline.corners, -1, 0)], 1))
     overlap = np.mean([marks.overlaps(lines, np.arange(4)[None]) for marks in looks])
-    return float(overlap) + 0.15 * sum(outline.supports)
+    return float(overlap) + 0.15 * sum(outline.supports) + 0.4 * min(outline.supports, default=0)
 
 
 def find_outline(photo: Photo, marks: Marks) -> Outline | None:
@@ -84,7 +84,7 @@ def find_outline(photo: Photo, marks: Marks) -> Outline | None:
     """
     first, core = _outline_in(photo, marks), marks.sheet(0.8)
     is_small = LEAST_AREA < area_of(core) / math.prod(photo.size) < 0.4
-    if not is_small or (first and min(first.supports, default=0) > _SETTLED):
+    if not is_small or (first and min(first.supports, default=0) > SETTLED):
         return first
     looks = [marks_around(photo, core, *look) for look in _FURTHER_LOOKS]
     found = filter(None, [first, *(_outline_in(photo, look) for look in looks)])

@@ -17,7 +17,7 @@ from affinet.pages.perspective.content import Content, find_content
 from affinet.pages.perspective.distortion import distortion, turn_at, uncertainty
 from affinet.pages.perspective.framing import MOST_ENLARGED, affordable, near_side
 from affinet.pages.perspective.marks import Marks, area_of, mark_sheet
-from affinet.pages.perspective.outline import CLEAR, Outline, find_outline
+from affinet.pages.perspective.outline import CLEAR, SETTLED, Outline, find_outline
 from affinet.pages.perspective.photo import Photo, as_grey, framed
 from affinet.pages.perspective.surroundings import surroundings_of
 from affinet.pages.rules import off_axis
@@ -34,6 +34,7 @@ _SEEN = 0.3  # The support of an edge that counts.
 _PRINTED = 0.3  # The darkness of an edge that may be a printed line.
 _MOST_OUT_OF_SQUARE = 15.0
 _FLAT = 1.5  # A distortion that hand-cut paper and the scanner's glass may account for.
+_WARPED = 2.5  # And one of the print, in a scan of a bound or an old page.
 _MILD = 6.0  # A distortion of the paper's outline that its print must not contradict.
 _ASKEW = 4.0  # By which print may be rotated on its paper.
 
@@ -61,6 +62,10 @@ def _turning(degrees: float) -> np.ndarray:
 
 def _is_read(found: Found) -> bool:
     return found.valid and found.reason is not Reason.LINES_DISAGREE and found.confidence >= _SURE
+
+
+def _is_oriented(found: Found) -> bool:
+    return _is_read(found) and not found.levelled_only
 
 
 def _runs_along(found: Found, turn: float) -> bool:
@@ -175,13 +180,18 @@ class PerspectiveSearch:
             return self._as_flat(corners, turn)
 
         found = self._read_front(front, corners)
+        if slant < _MILD and not _is_oriented(found[0]) and _is_oriented(self._plain[0][0]):
+            found = self._plain[0]  # The photo itself may be sharper than its front view.
         agrees = _runs_along(found[0], turn)
-        if (may_be_scan or weakest < CLEAR or not agrees) and (content := self._content()):
+        if not agrees and outline.supports[1] < CLEAR and _is_oriented(self._plain[0][0]):
+            return self._by_content(None, is_marked=False)
+        if (may_be_scan or weakest < SETTLED or not agrees) and (content := self._content()):
             own, error = content.fit.plane.to_front, uncertainty(content)
             off = distortion(own, content.hull, front)
-            if may_be_scan and distortion(own, content.hull) + error < off:
+            is_slight = slant < _FLAT + 2 * min(error, 1.25)  # No more than a curl accounts for.
+            if may_be_scan and (is_slight or distortion(own, content.hull) + error < off):
                 return self._as_flat(corners, turn)
-            is_disputed = off > 2 * _FLAT + 3 * error and weakest < CLEAR
+            is_disputed = off > 2 * _FLAT + 3 * error and weakest < SETTLED
             if is_disputed and (by_content := self._by_content(None)):
                 return by_content
         shown = max(weakest, _SEEN * (outline.supports[1] > CLEAR))  # Three clear edges suffice.
@@ -209,9 +219,12 @@ class PerspectiveSearch:
             return None
         hull, middle = content.hull, content.hull.mean(0)
         front = at_own_resolution(content.fit.plane.to_front, middle)
-        if distortion(front, hull) < _FLAT + 1.5 * uncertainty(content):
+        turn = turn_at(front, middle)
+        may_be_scan = self.focal_length is None and off_axis(turn) < _ASKEW
+        least = _WARPED if may_be_scan else _FLAT
+        if distortion(front, hull) < least + 1.5 * uncertainty(content):
             return None
-        found, turn = self._read_front(front, hull), turn_at(front, middle)
+        found = self._read_front(front, hull)
         if not _runs_along(found[0], turn):
             return None
         if found[0].levelled_only and not self._marks.is_definite:  # Planks are parallel too.
