@@ -178,6 +178,10 @@ class PerspectiveSearch:
         may_be_scan = on_plain or (is_mild and fills and off_axis(turn) < _ASKEW)
         if may_be_scan and slant < _FLAT:
             return self._as_flat(corners, turn)
+        # An open book's outline is this far from a rectangle even from the front.
+        is_bent = any(edge.bow for edge in outline.edges if edge)
+        if is_mild and is_bent and slant < _WARPED and _is_oriented(self._plain[0][0]):
+            return self._as_flat(corners, turn)
 
         found = self._read_front(front, corners)
         if slant < _MILD and not _is_oriented(found[0]) and _is_oriented(self._plain[0][0]):
