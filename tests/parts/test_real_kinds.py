@@ -11,6 +11,8 @@ from PIL import Image
 
 import affinet as an
 from affinet.cli.main import main
+from affinet.parts.fit import untrained
+from affinet.parts.reference import read_reference
 
 
 def texture(seed, width, height):
@@ -73,6 +75,19 @@ def test_a_tiny_template_is_not_found_in_noise_or_on_a_mere_edge():
     scene = (scene + np.random.default_rng(0).normal(0, 4, scene.shape)).astype(np.uint8)
     (view,) = an.fit_reference(image, quiet=True).instances(scene)
     assert error(view.transform.matrix[0], truth, image) < 1
+
+
+@pytest.mark.parametrize("kind", ["edge", "stripes", "marked stripes", "blurred spots"])
+def test_a_template_that_can_slide_is_unsure(kind):
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[:150, :180]
+    scene = np.tanh(0.9 * x + 0.43 * y - 113) if kind == "edge" else np.sin(0.27 * x + 0.2 * y)
+    if kind == "marked stripes":
+        scene[55:70, 60:80], scene[85:95, 105:125] = 1.5, -1.5
+    if kind == "blurred spots":
+        scene = cv2.resize(rng.uniform(-2, 2, (7, 8)), (180, 150), interpolation=cv2.INTER_CUBIC)
+    first, frame = (128 + 45 * scene + rng.normal(0, 1, (2, 150, 180))).clip(0, 255).astype("u1")
+    found = untrained(read_reference(first[30:120, 30:150], None)).estimate(frame)
+    assert bool(found.changed) == (kind not in ("edge", "stripes"))
 
 
 def test_the_command_writes_every_part_of_a_tray_of_finely_lined_ones(tmp_path, capsys):

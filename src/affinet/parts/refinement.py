@@ -22,6 +22,7 @@ from affinet.parts.placements import (
 from affinet.parts.pyramid import Pyramid
 from affinet.parts.symmetries import Symmetries
 from affinet.parts.template import Template, level_for
+from affinet.parts.uncertainty import determined
 
 # The confidence rises from 0 to 1 between these two shares of matching patches.
 _PART_SHARES = (0.45, 0.85)
@@ -197,7 +198,19 @@ class Refiner:
         best, _ = refined(patches, self.frame, max(finest + octave, 0), best, 8, _POLISH)
         is_sharp = sharp >= (_SHARP if template.plain else _SHARP_INSIDE)
         certainty = 1 if is_clear and is_sharp else _AMBIGUOUS
+        certainty *= self._determined(best, judged, seen_at)
         return Match(best[0], np.zeros(2), share, certainty, score)
+
+    def _determined(self, best: Array, level: int, seen_at: int) -> float:
+        """From 0 to 1, and 0 if the part matches as well when it slides."""
+        if 360 in (self.symmetry, self.symmetries.order):  # A round part is meant to turn freely.
+            return 1.0
+        template, patches = self.template, self.template.patches(level)
+        similarity = correlations(patches, self.frame, seen_at, best)[:, 0]
+        matched, pixel = _matched(similarity), 2**level / template.radius
+        return determined(
+            patches, self.frame, seen_at, best, similarity, matched, template.body, pixel
+        )
 
     def _share_of_part(self, best: Array, similarity: Array, level: int, octave: int) -> float:
         template, patches = self.template, self.template.patches(level)
