@@ -24,7 +24,9 @@ MODEL, LOG = Path("m.safetensors"), Path("m.safetensors.metrics.jsonl")
 
 
 @pytest.fixture
-def fit(affinet):
+def fit(affinet, monkeypatch):
+    # A part is found even without training, so its failure has to be staged.
+    monkeypatch.setattr("affinet.parts.fit.share_found", lambda *_: 0.0)
     Path("noise").mkdir()
     for index, image in enumerate(torch.rand(200, 3, 16, 16)):
         to_pil_image(image).save(f"noise/{index}.png")
@@ -88,5 +90,7 @@ def test_an_interruption_costs_the_earlier_model_none_of_its_metrics(fit, monkey
     ],
 )
 def test_each_familys_rules_are_usage_errors(affinet, options, cause):
-    result = affinet("fit", ".", "-o", MODEL, *options.split())
+    to_pil_image(drawn((BRACKET, pose()))).save("part.png")
+    source = "part.png" if options.startswith("--reference") else "."
+    result = affinet("fit", source, "-o", MODEL, *options.split())
     assert (result.status, cause in result.err) == (2, True)

@@ -71,7 +71,7 @@ def _footprints(matrix: Tensor, points: Tensor) -> Tensor:
     if not is_surely_affine(matrix):
         w = apply(matrix[:, None, None, 2:, :2], points) + matrix[:, None, None, 2:, 2]
         linear = (linear - points[..., None] * inverse[:, None, None, 2:, :2]) * w[..., None]
-    return linear.square().sum(-1).sqrt().clamp(1, _WIDEST)
+    return linear.square().sum(-1).sqrt().clamp(1.0, _WIDEST)
 
 
 def in_bands(
