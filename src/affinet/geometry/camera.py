@@ -44,10 +44,11 @@ def mapped(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return result[..., :2] / result[..., 2:]
 
 
-def linear_at(matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
-    """The ``(2, 2)`` linear map that a homography applies around a point."""
-    bent = matrix[:2, :2] - np.outer(mapped(matrix, point), matrix[2, :2])
-    return bent / (matrix[2] @ lifted(point))
+def linear_at(matrix: np.ndarray, point: np.ndarray | None = None) -> np.ndarray:
+    """The ``(..., 2, 2)`` linear maps of homographies near points, by default the origin."""
+    moved = matrix[..., 2:] if point is None else matrix @ lifted(point)[..., None]
+    depth = moved[..., 2:, :]
+    return (matrix[..., :2, :2] - moved[..., :2, :] / depth * matrix[..., 2:, :2]) / depth
 
 
 def is_clockwise_convex(corners: np.ndarray) -> bool:

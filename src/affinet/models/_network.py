@@ -47,16 +47,20 @@ def choose_details(
     return Details(values, needs_mark)
 
 
+def group_config(group: Group) -> dict[str, Any]:
+    """The arguments that give this group again, with a named one as text, for JSON."""
+    return {"group": group.name if group.name in NAMES else group, "reflections": group.reflections}
+
+
 def layer_options(group: str | Group, details: Details, options: dict[str, Any]) -> dict:
-    """The arguments for every layer of a network, with a named group as text, for JSON."""
+    """The arguments for every layer of a network."""
     resolved = as_group(group, options.get("reflections", False))
     return {
         "sigma": PUBLISHED_SIGMA,
         "activation": "relu",
         **options,
         "padding": details.values["padding"],
-        "group": resolved.name if resolved.name in NAMES else resolved,
-        "reflections": resolved.reflections,
+        **group_config(resolved),
     }
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from affinet.geometry.fields import FieldType
-from affinet.geometry.groups import NAMES, Group, as_group
+from affinet.geometry.groups import Group, as_group
 from affinet.models._blocks import with_skip
-from affinet.models._network import positive_ints
+from affinet.models._network import group_config, positive_ints
 from affinet.models._saving import Savable
 from affinet.models.pyramid import SCALES, Levels, Multilevel, Pyramid, on_levels, without_scaling
 from affinet.nn._arguments import any_parameter, check_depth, check_features, positive_int
@@ -81,8 +81,7 @@ class LocalResNet(Savable):
         self.config = {
             "in_channels": in_channels,
             "classes": positive_int("classes", classes),
-            "group": self.group.name if self.group.name in NAMES else self.group,
-            "reflections": self.group.reflections,
+            **group_config(self.group),
             "widths": widths,
             "depths": depths,
             "scales": self.pyramid.scales,

@@ -16,7 +16,7 @@ from affinet.geometry.matrices import invert_affine
 from affinet.geometry.warp import warp
 from affinet.invariants.selection import needs_supnorm
 from affinet.models._blocks import Block
-from affinet.models._network import positive_ints
+from affinet.models._network import group_config, positive_ints
 from affinet.models._saving import Savable
 from affinet.models.moment_frame import (
     SPREAD,
@@ -125,8 +125,7 @@ class EquivariantUNet(TypedModule, Savable):
         self.config = {
             "in_type": str(self.in_type),
             "out_type": str(self.out_type),
-            "group": self.group.name if self.group.name in NAMES else self.group,
-            "reflections": self.group.reflections,
+            **group_config(self.group),
             "widths": widths,
             "depth": depth,
             "resample": self.resample,

@@ -68,13 +68,6 @@ def project(matrices: Array, points: Array) -> Array:
     return mapped[..., :2] / np.maximum(mapped[..., 2:], 1e-9)
 
 
-def jacobian(matrices: Array, point: Array | None = None) -> Array:
-    """The ``(..., 2, 2)`` linear maps that hold near a point, by default the part's centre."""
-    mapped = matrices[..., 2] if point is None else matrices @ np.append(point, 1)
-    depth = mapped[..., 2, None, None]
-    return (matrices[..., :2, :2] - mapped[..., :2, None] / depth * matrices[..., 2:, :2]) / depth
-
-
 def size_of(linear: Array) -> Array:
     """The mean factor by which linear maps scale a length."""
     return np.sqrt(np.abs(np.linalg.det(linear)))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from affinet.geometry.camera import linear_at
 from affinet.parts.patches import Edges, Patches, correlations, refined
 from affinet.parts.placements import (
     FREEDOM,
@@ -13,7 +14,6 @@ from affinet.parts.placements import (
     about,
     angle_of,
     is_inside,
-    jacobian,
     placed,
     project,
     rotations,
@@ -138,7 +138,7 @@ class Refiner:
 
     def screened(self, placements: Array, wanted: float) -> Array:
         """Roughly refine many placements, and return the promising ones, best first."""
-        octaves = self._octave(jacobian(placements))
+        octaves = self._octave(linear_at(placements))
         found = [self._screened(placements[octaves == n], n, wanted) for n in np.unique(octaves)]
         placements, scores = map(np.concatenate, zip(*found, strict=True))
         return placements[np.argsort(-scores, kind="stable")]
@@ -169,7 +169,7 @@ class Refiner:
 
     def as_part(self, placement: Array) -> Match:
         """Finish a screened placement. Whatever lies outside the frame counts against it."""
-        template, octave = self.template, int(self._octave(jacobian(placement)))
+        template, octave = self.template, int(self._octave(linear_at(placement)))
         finest = min(max(0, -octave), template.top)
         judged = max(template.distinctive, finest)
         seen_at = max(judged + octave, 0)
@@ -240,7 +240,7 @@ class Refiner:
     def _among_symmetries(self, best: Array, octave: int) -> tuple[Array, bool]:
         """Choose among the part's symmetries, and also return whether the choice is unambiguous."""
         symmetries, step = self.symmetries, math.tau / self.symmetry
-        turns = angle_of(jacobian(symmetries.moves))
+        turns = angle_of(linear_at(symmetries.moves))
         is_declared = np.abs((turns + step / 2) % step - step / 2) < math.radians(1.5)
         is_clear = bool((is_declared | ~symmetries.exact).all())
         level = self.template.distinctive
@@ -269,7 +269,7 @@ class Refiner:
     def _smallest_rotation(self, placement: Array) -> Array:
         """Of those that the declared symmetry makes equal."""
         step = math.tau / self.symmetry
-        excess = np.round(angle_of(jacobian(placement)) / step) * step
+        excess = np.round(angle_of(linear_at(placement)) / step) * step
         return placement @ about(rotations(-excess), self.symmetries.pivot)
 
     def _telling(self, options: Array, octave: int) -> Array:
@@ -294,7 +294,7 @@ class Refiner:
         edges = template.edges(max(template.distinctive - 1, 0), not is_form)
         if len(visible := edges.centres[self._shown(placement, edges)]) < _LEAST_PATCHES:
             return Match(placement, np.zeros(2), 0.0)
-        linear = jacobian(placement, middle := visible.mean(0))
+        linear = linear_at(placement, middle := visible.mean(0))
         octave = int(self._octave(linear))
         radius = template.radius * np.linalg.norm(visible - middle, axis=1).max()
         finest = min(max(0, -octave), template.top)

@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 from torch import nn
 
+from affinet.geometry.camera import linear_at
 from affinet.parts.correlation import MOST_WORKING_PIXELS, Correlator, bands_of
 from affinet.parts.keypoints import Matcher
 from affinet.parts.placements import (
@@ -16,7 +17,6 @@ from affinet.parts.placements import (
     Array,
     Candidates,
     in_group,
-    jacobian,
     size_of,
     stretch_of,
 )
@@ -227,7 +227,7 @@ class _Search:
         return bool(self._overlaps(placement, settled).any())
 
     def _is_in_range(self, match: Match) -> bool:
-        linear = jacobian(match.placement, match.middle)
+        linear = linear_at(match.placement, match.middle)
         if not (np.isfinite(linear).all() and np.linalg.det(linear) > 0):
             return False
         scale = size_of(linear) / self.template.radius
@@ -258,4 +258,4 @@ def _rank(match: Match) -> tuple[float, float]:
 def _is_near(placements: Array, other: Array) -> Array:
     """Which affine placements have their centre at another's."""
     gaps = np.linalg.norm(placements[:, :2, 2] - other[:2, 2] / other[2, 2], axis=1)
-    return gaps < 0.2 * size_of(jacobian(other))
+    return gaps < 0.2 * size_of(linear_at(other))

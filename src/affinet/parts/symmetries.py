@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from affinet.geometry.camera import linear_at
 from affinet.parts.patches import Patches, correlations, refined
-from affinet.parts.placements import FREEDOM, Array, about, jacobian, rotations, size_of, stretch_of
+from affinet.parts.placements import FREEDOM, Array, about, rotations, size_of, stretch_of
 from affinet.parts.template import Template
 
 _ROTATIONS_TRIED, _DISTINCTIVE_PATCHES = 120, 24
@@ -52,7 +53,7 @@ def _pivot(template: Template) -> Array:
     turns = about(rotations(math.tau / np.array([2, 3, 5])), np.zeros(2))
     moves, scores = _fitted(template, turns, range(template.top, template.distinctive - 1, -1))
     best = moves[scores.argmax()]
-    gap = np.eye(2) - jacobian(best)
+    gap = np.eye(2) - linear_at(best)
     if scores.max() < _MIN_SIMILARITY or np.linalg.det(gap) < 0.5:
         return np.zeros(2)
     return np.linalg.solve(gap, best[:2, 2] / best[2, 2])
@@ -72,7 +73,7 @@ def symmetries_of(template: Template, stretch: float) -> Symmetries:
     moves, scores = _fitted(template, about(turns, pivot), levels)
     moves[0] = np.eye(3)
     moves /= moves[:, 2:, 2:]
-    stretches, sizes = stretch_of(jacobian(moves)), size_of(jacobian(moves))
+    stretches, sizes = stretch_of(linear_at(moves)), size_of(linear_at(moves))
     possible = (stretches < 1.05 * stretch) & (np.abs(np.log(sizes)) < 0.05)
     apart = max(_APART, 1.5 / template.radius) * math.sqrt(2)
     kept = [0]
