@@ -28,7 +28,8 @@ from affinet.reproduce.trial import Outcome, Trial
 
 SCALE_SETS = ("scale-mnist", "scale-fashion", "scale-fashion-0.7")
 ROTATION_SCALE_SETS = ("rs-mnist", "rs-fashion", "rs-mnist-56", "rs-fashion-56")
-_WARPS_OF_A_DIGIT = 32
+_WARPS_OF_A_DIGIT = {"smoke": 1, "cpu": 1, "long": 4, "paper": 32}
+_LONG_EPOCHS = 20
 
 
 class Problem(NamedTuple):
@@ -61,7 +62,7 @@ def _affnist(trial: Trial, warped: bool, few: int | None) -> Problem:
         training = _real(trial, "transformed" if warped else "just_centered", "training")
         return Problem(training, (images[:few], labels[:few]), "affnist")
     images, labels = trial.digits("mnist", "train")
-    times = trial.choose(smoke=1, cpu=1, paper=_WARPS_OF_A_DIGIT)
+    times = _WARPS_OF_A_DIGIT[trial.budget]
     if warped:
         training = _repeated(trial, (images, labels), times, 0)
     else:
@@ -131,12 +132,13 @@ def _narrow(method: str, group: str) -> tuple[nn.Module, str, int]:
 
 def published_network(trial: Trial, data: str, method: str) -> Outcome:
     """Train and score ``pdes``, ``invarlayer``, ``published-stencils`` or a plain ``resnet``."""
-    rotated, as_published = data in ROTATION_SCALE_SETS, trial.budget == "paper"
+    rotated, as_published = data in ROTATION_SCALE_SETS, trial.budget in ("long", "paper")
     group = "scale" if data in SCALE_SETS else "similarity" if rotated else "affine"
     problem = problem_of(trial, data, few=None if as_published else _FEW, enlarge=as_published)
     if as_published:
         model, what = trial.build(lambda: _published(method, group))
         epochs, rate = (90, 1e-3) if group == "affine" else (60, 2e-3)
+        epochs = _LONG_EPOCHS if trial.budget == "long" else epochs
         rate = 8e-3 if rotated and method != "pdes" else rate
         recipe = published_recipe(trial, len(problem.training[1]), cosine(epochs), 32, rate, 1e-6)
     else:
