@@ -12,7 +12,9 @@ from PIL import Image
 import affinet as an
 from affinet.cli.main import main
 from affinet.parts.fit import untrained
+from affinet.parts.pyramid import Pyramid, normalised
 from affinet.parts.reference import read_reference
+from affinet.parts.refinement import Refiner
 
 
 def texture(seed, width, height):
@@ -253,6 +255,29 @@ def test_a_poster_is_found_if_the_frame_shows_only_a_piece_and_not_if_it_shows_n
     middle = found.matrix[0].numpy() @ truth @ [120, 100, 1]
     np.testing.assert_allclose(middle[:2] / middle[2], [120, 100], atol=0.3)
     assert not canon.estimate(texture(6, 240, 200)).changed
+
+
+def test_a_smooth_slope_does_not_vouch_for_a_pose_that_only_one_corner_supports():
+    image = np.linspace(20, 235, 200)[:, None] + np.random.default_rng(0).normal(0, 1, (200, 200))
+    image[:30, :30] += (texture(5, 30, 30) - 128.0) / 4
+    image = image.clip(0, 255).astype(np.uint8)
+    finder = untrained(
+        read_reference(image, np.ones_like(image) * 255), "projective", 1, None
+    ).finder
+    truth = np.array([[1.0, 0, 40], [0, 1, 40], [0, 0, 1]])
+    frame = Pyramid(normalised(laid(texture(6, 280, 280), image, truth) / np.float32(255)))
+    refiner = Refiner(finder.template, finder.symmetries, 1, frame)
+
+    def match(start):
+        found = refiner.as_picture(start @ finder.template.to_reference, False, True)
+        matrix = np.linalg.inv(found.placement @ finder.template.to_part)
+        return found.confidence, error(matrix, truth, image)
+
+    confidence, miss = match(truth)
+    assert confidence > 0.5
+    assert miss < 1
+    confidence, miss = match(truth @ [[1, 0, 0], [0, 1, 0], [3e-4, 3e-4, 1]])
+    assert confidence < 0.5 or miss < 3, "accepted, though its far corner is well off"
 
 
 def test_a_part_without_texture_is_found_from_the_side():

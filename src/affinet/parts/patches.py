@@ -198,7 +198,7 @@ def _filters(values: Array, window: Array) -> tuple[Array, Array]:
     return filters, (curvature * boost).reshape(len(values), -1)
 
 
-def _compare(patches: Patches, frame: Pyramid, level: int, placements: Array) -> Array:
+def compare(patches: Patches, frame: Pyramid, level: int, placements: Array) -> Array:
     """``(N, K, 1 + D)``: the correlations under ``K`` placements, and their gradients."""
     seen = patches.seen(frame, level, placements)
     seen = (seen - seen[..., :1]).swapaxes(0, 1)
@@ -215,7 +215,7 @@ def _compare(patches: Patches, frame: Pyramid, level: int, placements: Array) ->
 
 def correlations(patches: Patches, frame: Pyramid, level: int, placements: Array) -> Array:
     """``(N, K)`` correlations with a level of the frame. They are 0 outside it."""
-    return _compare(patches, frame, level, placements)[..., 0]
+    return compare(patches, frame, level, placements)[..., 0]
 
 
 def refined(
@@ -232,7 +232,7 @@ def refined(
     damping = np.eye(len(motions)) * patches.curvature.max(1).mean() + 1e-9 * np.eye(len(motions))
     probes = patches.centres[:: max(1, len(patches.centres) // 8)]
     for _ in range(steps):
-        compared = _compare(patches, frame, level, placements)
+        compared = compare(patches, frame, level, placements)
         similarity = compared[..., 0]
         weights = np.maximum(similarity.T, 0) ** strictness
         curvature = (weights @ patches.curvature).reshape(-1, *damping.shape)

@@ -1,13 +1,14 @@
 """Refines rough placements in one frame to exact ones, and says how sure each is."""
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from affinet.geometry.camera import linear_at
-from affinet.parts.patches import Edges, Patches, correlations, refined
+from affinet.parts.patches import Edges, Patches, compare, correlations, refined
 from affinet.parts.placements import (
     FREEDOM,
     Array,
@@ -22,7 +23,7 @@ from affinet.parts.placements import (
 from affinet.parts.pyramid import Pyramid
 from affinet.parts.symmetries import Symmetries
 from affinet.parts.template import Template, level_for
-from affinet.parts.uncertainty import determined
+from affinet.parts.uncertainty import determined, expected_error
 
 # The confidence rises from 0 to 1 between these two shares of matching patches.
 _PART_SHARES = (0.45, 0.85)
@@ -33,6 +34,7 @@ _GAINS = (0.15, 0.3)  # The same for a patch's contrast, against that of the oth
 _SIMPLE_SHARES, _SIMPLE_LIKENESS = (0.7, 0.95), (0.65, 0.9)  # For a part with few edges.
 _ALIKE, _LEEWAY = (0.8, 0.92), 0.2
 _CONSTRAINTS = (0.0, 0.2)  # The same for the evidence on the least certain motion.
+_EXPECTED_ERRORS = (3.5, 6)  # It falls to 0 between these, which are in pixels.
 _SHARP = 0.82  # This share of the edges must also be sharp, or some may belong to a shadow.
 _SHARP_INSIDE = 0.5  # Where the outline is not compared, no shadow can be taken for it.
 # This scales the confidence if too few are sharp, or if a near symmetry may be right.
@@ -197,20 +199,41 @@ class Refiner:
         patches = template.patches(finest, strict=True)
         best, _ = refined(patches, self.frame, max(finest + octave, 0), best, 8, _POLISH)
         is_sharp = sharp >= (_SHARP if template.plain else _SHARP_INSIDE)
-        certainty = 1 if is_clear and is_sharp else _AMBIGUOUS
-        certainty *= self._determined(best, judged, seen_at)
+        is_doubtful = not (is_clear and is_sharp)
+        certainty = _AMBIGUOUS if is_doubtful else 1.0
+        if 360 not in (self.symmetry, self.symmetries.order):  # A round part may turn freely.
+            certainty *= self._determined(best, judged, seen_at)
+            if is_doubtful:
+                detail = partial(template.patches, strict=True)
+                certainty *= self._precision(best, range(finest, judged + 1), octave, detail)
         return Match(best[0], np.zeros(2), share, certainty, score)
 
     def _determined(self, best: Array, level: int, seen_at: int) -> float:
         """From 0 to 1, and 0 if the part matches as well when it slides."""
-        if 360 in (self.symmetry, self.symmetries.order):  # A round part is meant to turn freely.
-            return 1.0
         template, patches = self.template, self.template.patches(level)
         similarity = correlations(patches, self.frame, seen_at, best)[:, 0]
         matched, pixel = _matched(similarity), 2**level / template.radius
         return determined(
             patches, self.frame, seen_at, best, similarity, matched, template.body, pixel
         )
+
+    def _precision(
+        self, best: Array, levels: range, octave: int, detail: Callable[[int], Patches | None]
+    ) -> float:
+        """From 0 to 1, by how well the strict patches of ``detail`` fix the visible part."""
+        body, least = self.template.body, math.inf
+        points = body[is_inside(project(best[0], body), self.frame.size)]
+        if not len(points):
+            return 0.0
+        # The unit is the coarsest pixel: the frame's, the reference's, or that of a reduced view.
+        radius = float(size_of(linear_at(best[0], points.mean(0))))
+        pixel = max(1, radius / min(self.template.radius, _JUDGED_RADIUS))
+        for level in levels:  # A blurred frame matches only on the coarser ones.
+            if least > _EXPECTED_ERRORS[0] and (patches := detail(level)):
+                compared = compare(patches, self.frame, max(level + octave, 0), best)[:, 0]
+                found = expected_error(patches, best[0], compared, _matched(compared[:, 0]), points)
+                least = min(least, found / pixel)
+        return 1 - _ramp(least, _EXPECTED_ERRORS)
 
     def _share_of_part(self, best: Array, similarity: Array, level: int, octave: int) -> float:
         template, patches = self.template, self.template.patches(level)
@@ -325,6 +348,11 @@ class Refiner:
                     fit = _Fit(best, float(score), *facts)
             return fit
 
+        def detail(best: Array, level: int) -> Patches | None:
+            edges = template.edges(level, not is_form)
+            shown = self._shown(best[0], edges)
+            return template.picture_patches(edges, True, shown) if shown.any() else None
+
         best, is_clear = self._among_symmetries(placement[None], octave)
         fit = fitted(best, range(first, judged - 1, -1))
         if fit.score < _CONVERGED and len(self.symmetries.moves) > 1:
@@ -347,7 +375,11 @@ class Refiner:
             share = min(share, _ramp(fit.constraint, _CONSTRAINTS))
         if is_form:  # A paragraph that has moved matches in a pose of its own.
             share = min(share, _ramp(fit.spread, _SPREADS))
-        best = fitted(fit.best, range(judged - 1, finest - 1, -1)).best if share > 0 else fit.best
+        best = fit.best
+        if share > 0:
+            best = fitted(best, range(judged - 1, finest - 1, -1)).best
+            levels = range(finest, judged + 1)
+            share = min(share, self._precision(best, levels, octave, partial(detail, best)))
         return Match(best[0], middle, share, 1 if is_clear else _AMBIGUOUS, fit.score * fit.inside)
 
 

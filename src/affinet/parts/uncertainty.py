@@ -14,17 +14,59 @@ from affinet.parts.pyramid import Pyramid
 _NEAR, _FAR = 4, 8  # In the patches' pixels. One alone may be the pitch of a gear's teeth.
 _HARMS = (0.08, 0.16)  # A pose goes from free to determined between these losses of correlation.
 _WITNESSES = 3  # So many patches must notice a motion.
+_NEIGHBOURS, _MATCHING_NEIGHBOURS = 8, (1, 2.5)
+_BEST_CORRELATION = 0.995  # Resampling leaves this much noise, even between clean images.
+
+
+def _covariance(patches: Patches, weights: Array) -> Array:
+    """Of the amounts of the ``D`` motions, from the normal equations."""
+    curvature = (weights @ patches.curvature).reshape(len(patches.motions), -1)
+    return np.linalg.inv(curvature + 1e-9 * (1 + np.trace(curvature)) * np.eye(len(curvature)))
+
+
+def _speeds(motions: Array, points: Array, placement: Array) -> Array:
+    """``(P, 2, D)``: how fast each motion moves each point, once it is placed."""
+    homogeneous = np.c_[points, np.ones(len(points))].T
+    placed, moved = placement @ homogeneous, placement @ motions @ homogeneous
+    return ((moved[:, :2] - moved[:, 2:] * placed[:2] / placed[2]) / placed[2]).T
+
+
+def _variances(speeds: Array, covariance: Array) -> Array:
+    return ((speeds @ covariance) * speeds).sum((1, 2))
+
+
+def _corroborated(centres: Array, matched: Array) -> Array:
+    """From 0 to 1 for each patch, and 0 for a lone match, which is likely to be chance."""
+    xs, ys = (column - column[:, None] for column in centres.T.astype(np.float32))
+    count = min(_NEIGHBOURS, len(centres) - 1)
+    nearest = np.argpartition(xs * xs + ys * ys, count)[:, : count + 1]
+    return matched * np.interp(matched[nearest].sum(1) - matched, _MATCHING_NEIGHBOURS, (0, 1))
+
+
+def expected_error(
+    patches: Patches, placement: Array, compared: Array, matched: Array, points: Array
+) -> float:
+    """A cautious root mean square error of the least certain point, in the frame's pixels.
+
+    Each patch counts as one measurement, weighted by its ratio of signal to noise. The patches must
+    be strict, since a smooth slope would otherwise match, and vouch for its noise's curvature.
+
+    Args:
+        compared: ``(N, 1 + D)``, their correlations and the gradients of those.
+    """
+    explained = compared[:, 0].clip(0, _BEST_CORRELATION).astype(float) ** 2
+    weights = _corroborated(patches.centres, matched) * explained / (1 - explained)
+    covariance, speeds = _covariance(patches, weights), _speeds(patches.motions, points, placement)
+    # Damping stops the refinement short where the evidence is weak. This is the rest of its way.
+    bias = speeds @ covariance @ (weights @ compared[:, 1:])
+    return float(np.sqrt((_variances(speeds, covariance) + (bias**2).sum(1)).max()))
 
 
 def _loosest_motion(patches: Patches, matched: Array, points: Array) -> Array:
     """The generator of the least certain motion. It moves the farthest of the points by 1."""
-    motions = patches.motions
-    curvature = (matched @ patches.curvature).reshape(len(motions), -1)
-    covariance = np.linalg.inv(curvature + 1e-9 * (1 + np.trace(curvature)) * np.eye(len(motions)))
-    moved = motions @ np.c_[points, np.ones(len(points))].T
-    speeds = (moved[:, :2] - moved[:, 2:] * points.T).T  # (P, 2, D)
-    variances = ((speeds @ covariance) * speeds).sum((1, 2))
-    worst = speeds[variances.argmax()]
+    motions, covariance = patches.motions, _covariance(patches, matched)
+    speeds = _speeds(motions, points, np.eye(3))
+    worst = speeds[_variances(speeds, covariance).argmax()]
     direction = np.linalg.eigh(worst @ covariance @ worst.T).eigenvectors[:, -1]
     amounts = covariance @ worst.T @ direction
     return np.tensordot(amounts, motions, 1) / np.linalg.norm(speeds @ amounts, axis=1).max()
