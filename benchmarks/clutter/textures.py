@@ -31,8 +31,9 @@ NETWORKS: dict[str, Callable[..., nn.Module]] = {
     "cnn-scale": lean_cnn,
     "e2cnn": SteerableCNN,
 }
-RECIPE = {"rate": 0.02, "decay": 0.05, "batch": 27}
-_LOCAL = {"widths": (16, 32, 64), "depths": (1, 1, 1), "scales": (0.667, 1, 1.5, 2)}
+# `contrast` is the largest random change of a crop's contrast, in octaves.
+RECIPE = {"rate": 0.02, "decay": 0.05, "batch": 27, "contrast": 1.0}
+_LOCAL = {"widths": (16, 32, 64), "depths": (1, 1, 1), "sigma": 0.45}
 _CNN = {"widths": (16, 32, 64), "depths": (1, 1, 2), "pool": "average", "head": True}
 SETTINGS: dict[str, Record] = {
     "similarity": _LOCAL,
@@ -77,7 +78,7 @@ def accuracy(model: nn.Module, photos: list[tuple[Tensor, int, int]]) -> float:
 def run(arguments, method: str, settings: Record) -> tuple[nn.Module, Record]:
     photos = read(arguments.folder)
     trained = [photo for photo in photos if photo[2] in TRAINED]
-    rate, decay, batch = (settings.pop(name) for name in RECIPE)
+    rate, decay, batch, contrast = (settings.pop(name) for name in RECIPE)
     # The rivals see each photo at scales that reach the tests' own.
     octaves = settings.pop("octaves", 0.75 * ("cnn" in method))
     model = NETWORKS[method](1, 1 + max(label for _, label, _ in photos), **settings)
@@ -89,7 +90,8 @@ def run(arguments, method: str, settings: Record) -> tuple[nn.Module, Record]:
         poses = poses * 2 ** (octaves * (2 * torch.rand(batch, 1, 1) - 1))
         crops = [crop(photo, pose) for (photo, *_), pose in zip(chosen, poses, strict=True)]
         labels = torch.tensor([label for _, label, _ in chosen])
-        return cross_entropy(model(torch.cat(crops)), labels, label_smoothing=0.1)
+        gains = 2 ** (contrast * (2 * torch.rand(batch, 1, 1, 1) - 1))
+        return cross_entropy(model(gains * torch.cat(crops)), labels, label_smoothing=0.1)
 
     steps = train(model, loss, arguments.minutes, rate, decay)
     tests = {

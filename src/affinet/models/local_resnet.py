@@ -1,6 +1,5 @@
 """A classifier for cluttered images."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,8 +37,8 @@ class LocalResNet(Savable):
     """An invariant classifier for cluttered images and textures of any size. Train it upright.
 
     Residual blocks of local layers work on the image's own pixels, and their last maps are
-    averaged. If the group scales, the same weights see each level of an image pyramid, and the
-    levels' probabilities are averaged. In training, each image of a batch goes to one random level.
+    averaged. If the group scales, the same weights see each level of an image pyramid, and each
+    class takes its highest logit. In training, each image of a batch goes to one random level.
 
     Args:
         in_channels: Channels of the images, whose values should be of order 1.
@@ -111,7 +110,5 @@ class LocalResNet(Savable):
             # Levels that are trained together lean on each other, and fail when the scale changes.
             order = torch.randperm(len(images), device=images.device)
             return torch.cat(self._logits(images[order].tensor_split(count)))[order.argsort()]
-        logits = self._logits([images] * count)
-        if count == 1:
-            return logits[0]
-        return torch.stack(logits).log_softmax(2).logsumexp(0) - math.log(count)
+        # In a mean, the levels at sizes that were never trained would outvote the one that fits.
+        return torch.stack(self._logits([images] * count)).amax(0)
