@@ -78,15 +78,16 @@ NETWORKS: dict[str, Callable[..., nn.Module]] = {
     "e2cnn": SteerableCNN,
 }
 RECIPE = {"rate": 0.02, "decay": 0.05, "batch": 64}
+_LOCAL: Record = {"batch": 128, "sigma": 0.65}
 # The best settings of the one-minute tuning runs.
 SHORT: dict[str, Record] = {
-    "local": {"rate": 0.025, "widths": (16, 48, 96, 128), "depths": (1, 1, 1, 1)},
+    "local": _LOCAL | {"rate": 0.035, "widths": (16, 48, 96, 128), "depths": (1, 1, 1, 1)},
     "cnn": {"rate": 0.03, "widths": (16, 32, 64, 128), "depths": (1, 1, 2, 1), "pool": "average"},
     "e2cnn": {"rate": 0.05, "widths": (2, 4, 8, 12), "depths": (1, 1, 1, 1), "pool": "blur"},
 }
 # From five minutes on, each network does two to three times that work.
 LONG: dict[str, Record] = {
-    "local": {"widths": (16, 48, 96, 160), "depths": (1, 2, 2, 1)},
+    "local": _LOCAL | {"rate": 0.028, "widths": (16, 48, 96, 160), "depths": (1, 2, 2, 1)},
     "cnn": {"widths": (16, 48, 96, 192), "depths": (1, 2, 2, 1), "pool": "average"},
     "e2cnn": {"rate": 0.035, "widths": (4, 6, 12, 18), "depths": (1, 1, 1, 1), "pool": "blur"},
 }

@@ -69,10 +69,17 @@ class SteerableCNN(nn.Module):
 
     Args:
         widths: Fields of each stage. A field has eight channels.
+        filters: For the 5 x 5 ``R2Conv`` layers, such as ``frequencies_cutoff`` or ``sigma``.
     """
 
     def __init__(
-        self, channels: int, classes: int, widths: Sequence[int], depths: Sequence[int], pool: str
+        self,
+        channels: int,
+        classes: int,
+        widths: Sequence[int],
+        depths: Sequence[int],
+        pool: str,
+        **filters: float,
     ) -> None:
         from e2cnn import gspaces
         from e2cnn import nn as enn
@@ -81,16 +88,16 @@ class SteerableCNN(nn.Module):
         space, self.pool, self.typed = gspaces.Rot2dOnR2(8), _Pool(pool), enn.GeometricTensor
         given = enn.FieldType(space, [space.trivial_repr] * channels)
 
-        def unit(width: int, kernel: int) -> nn.Module:
+        def unit(width: int, kernel: int, **options: float) -> nn.Module:
             nonlocal given
             before, given = given, enn.FieldType(space, [space.regular_repr] * width)
-            convolution = enn.R2Conv(before, given, kernel, padding=kernel // 2, bias=False)
+            convolution = enn.R2Conv(before, given, kernel, kernel // 2, bias=False, **options)
             return enn.SequentialModule(
                 convolution, enn.InnerBatchNorm(given), enn.ReLU(given, True)
             )
 
         self.stages = nn.ModuleList(
-            nn.ModuleList(unit(width, 5) for _ in range(depth))
+            nn.ModuleList(unit(width, 5, **filters) for _ in range(depth))
             for width, depth in zip(widths, depths, strict=True)
         )
         # The mean over the rotations leaves an eighth of the channels, so they are widened first.
