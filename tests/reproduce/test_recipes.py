@@ -1,5 +1,9 @@
-import pytest
+from dataclasses import replace
 
+import pytest
+import torch
+
+from affinet.reproduce import cvpr
 from affinet.reproduce.published import REAL_AFFNIST
 from affinet.reproduce.recipes import RECIPES
 from affinet.reproduce.results import read_results
@@ -32,3 +36,18 @@ def test_a_smoke_run_gives_the_scores_that_its_tables_show(run, work, tmp_path):
     assert run == "cost" or all(0 <= score <= 180 for score in record["scores"].values())
     assert record["settings"]["summary"]
     assert record["test_images"] > 0
+
+
+def test_the_long_resnet_is_the_published_one_on_a_whole_shorter_schedule(tmp_path, monkeypatch):
+    seen = {}
+    digits = torch.zeros(64, 1, 28, 28, dtype=torch.uint8), torch.zeros(64, dtype=torch.long)
+    monkeypatch.setattr(Trial, "digits", lambda *_: digits)
+    monkeypatch.setattr(Trial, "train", lambda _, name, task, recipe: seen.update({task: recipe}))
+    monkeypatch.setattr(cvpr, "error_of", lambda *_: 0.0)
+    for budget in ("long", "paper"):
+        RECIPES["mnist-to-affnist.invarlayer"](Trial(budget, 0, tmp_path))
+    (short, long), (full, paper) = seen.items()
+    assert short.model.config == full.model.config
+    assert replace(long, steps=90 * 2, rates=paper.rates) == paper
+    assert (long.steps, long.rates[0]) == (20 * 2, 1)
+    assert long.rates[-1] < 0.01

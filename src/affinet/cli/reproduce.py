@@ -66,8 +66,11 @@ def command(
         typer.Argument(metavar="NAME...", help="Tables such as iclr-1, single runs, or all."),
     ] = None,
     budget: Annotated[
-        Budget, typer.Option(help="Seconds, minutes or hours on a CPU, or the published settings.")
-    ] = Budget.cpu,
+        Budget | None,
+        typer.Option(
+            help="Seconds, minutes or hours on a CPU, or the published settings.  [default: cpu]"
+        ),
+    ] = None,
     seeds: Annotated[
         str | None,
         typer.Option(metavar="0,1,2", help="[default: 0; at the paper budget, as many as it used]"),
@@ -95,6 +98,12 @@ def command(
     validation: Annotated[
         bool, typer.Option("--validation", help="Score validation images, not the test set.")
     ] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Keep the trained weights beside each new result.")
+    ] = False,
+    score: Annotated[
+        bool, typer.Option("--score", help="Score kept weights, at any budget, without training.")
+    ] = False,
     list_names: Annotated[bool, typer.Option("--list", help="Show the tables and runs.")] = False,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write every table to a Markdown page.")
@@ -107,6 +116,8 @@ def command(
         return _list_names()
     if not names and report is None:
         raise typer.BadParameter("give a table or a run (--list shows them), or --report FILE")
+    if score and keep:
+        raise typer.BadParameter("--score trains nothing, so it cannot go with --keep")
     chosen, part = read_seeds(seeds), "validation" if validation else "test"
     for option, folder in (("mnist", mnist), ("fashion", fashion), ("affnist", affnist)):
         if folder is not None and not folder.is_dir():
@@ -119,16 +130,23 @@ def command(
     if names:
         from affinet.reproduce.recipes import RECIPES
         from affinet.reproduce.runner import reproduce
+        from affinet.reproduce.scoring import score_kept
         from affinet.reproduce.trial import Trial
 
         folders = mnist, fashion, affnist
-        base = Trial(budget.value, 0, work, read_device(device), *folders, part, resnet50=resnet50)
-        try:
-            reproduce(names, RECIPES, base, output, chosen)
-        except KeyboardInterrupt:
-            say("Stopped. The same command continues from where it was.")
-            raise typer.Exit(130) from None
-        _print_tables(names, output, budget.value, part)
+        trained_at = (budget or Budget.cpu).value
+        base = Trial(trained_at, 0, work, read_device(device), *folders, part, resnet50=resnet50)
+        if score:
+            budgets = [one.value for one in ([budget] if budget else Budget)]
+            for line in score_kept(names, RECIPES, base, output, budgets, chosen):
+                say(line, sys.stdout)
+        else:
+            try:
+                reproduce(names, RECIPES, base, output, chosen, keep)
+            except KeyboardInterrupt:
+                say("Stopped. The same command continues from where it was.")
+                raise typer.Exit(130) from None
+            _print_tables(names, output, trained_at, part)
     if report is not None:
         write_report(output, report)
         say(f"Wrote {report}.", sys.stdout)

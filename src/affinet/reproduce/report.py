@@ -36,7 +36,7 @@ This table lists the networks of Li et al. (CVPR 2024 and ICLR 2025) that were r
 published test error in %, and ours at the largest budget that has a result."""
 _BUDGETS = """\
 - `paper` uses the published network, data and schedule.
-- `long` trains the published pose network and loss on a shorter schedule, with a small classifier.
+- `long` trains the published network on a shorter schedule. A pose network gets a small classifier.
 - `cpu` trains a small network of the same kind for minutes. It does not test the published figure.
 
 RS-MNIST and RS-Fashion are built as the paper describes. The sets "warped at 56 px" depart from its

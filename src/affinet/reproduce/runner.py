@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from difflib import get_close_matches
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 from affinet import __version__
 from affinet._progress import note
+from affinet.reproduce.kept import KeptWeights
 from affinet.reproduce.results import read_results, result_name, results_folder, write_result
 from affinet.reproduce.tables import AFFNIST_RUNS, LONG_RUNS, RUNS, TABLES
 from affinet.reproduce.trial import Outcome, Trial
@@ -109,14 +111,36 @@ def _trials(runs: list[str], seeds: Sequence[int] | None, base: Trial) -> list[t
     return sorted(trials, key=lambda pair: pair[1].seed)
 
 
+def outcome_of_trial(recipe: Callable[[Trial], Outcome], trial: Trial) -> Outcome:
+    # A result must not depend on which runs came before it.
+    torch.manual_seed(trial.seed)
+    return recipe(trial)
+
+
+def _scores_in_half_precision(
+    recipe: Callable[[Trial], Outcome], trial: Trial, kept: KeptWeights
+) -> dict[str, float]:
+    with TemporaryDirectory() as folder:
+        kept.write_in_half_precision(Path(folder))
+        halved = KeptWeights(Path(folder), in_place_of_training=True)
+        return outcome_of_trial(recipe, replace(trial, kept=halved)).scores
+
+
 def reproduce(
-    names: Sequence[str], recipes: Recipes, base: Trial, output: Path, seeds: Sequence[int] | None
+    names: Sequence[str],
+    recipes: Recipes,
+    base: Trial,
+    output: Path,
+    seeds: Sequence[int] | None,
+    keep: bool = False,
 ) -> None:
     """Run those of the named tables and runs that have no result in ``output`` yet.
 
     Args:
         base: The settings that all trials share; only the seed differs.
         seeds: By default seed 0, and at the paper budget as many as the paper used.
+        keep: Write each run's trained weights beside its result, in half precision if that
+            changes no score.
     """
     runs = runs_named(names, recipes)
     if base.budget == "long":
@@ -132,13 +156,14 @@ def reproduce(
         path = folder / result_name(run, trial.seed, trial.affnist is not None)
         title = f"[{number}/{len(trials)}] {run}, seed {trial.seed}"
         if path.exists():
-            note(f"{title}: done already", trial.quiet)
+            lacking = keep and not KeptWeights.beside(path).folder.exists()
+            advice = ", without weights. Give a new -o to keep them" * lacking
+            note(f"{title}: done already{advice}", trial.quiet)
             continue
         note(title, trial.quiet)
         wall, cpu = time.perf_counter(), time.process_time()
-        # A result must not depend on which runs came before it.
-        torch.manual_seed(trial.seed)
-        outcome = recipes[run](trial)
+        kept = KeptWeights.beside(path) if keep else None
+        outcome = outcome_of_trial(recipes[run], replace(trial, kept=kept))
         record = {
             "run": run,
             "budget": trial.budget,
@@ -154,3 +179,5 @@ def reproduce(
             note(f"{title}: {path} was created during the run, and is kept as it is", trial.quiet)
         scores = ", ".join(f"{key} {value:.4g}" for key, value in outcome.scores.items())
         note(f"{title}: {scores}", trial.quiet)
+        if kept and _scores_in_half_precision(recipes[run], trial, kept) == outcome.scores:
+            kept.write_in_half_precision(kept.folder)

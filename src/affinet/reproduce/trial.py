@@ -15,6 +15,7 @@ from affinet._progress import note
 from affinet.data import sample
 from affinet.data.idx import Labelled, read_mnist
 from affinet.reproduce.data.download import dataset_folder
+from affinet.reproduce.kept import KeptWeights
 from affinet.store.atomic import atomic_path
 from affinet.store.checkpoint import CheckpointError, read_checkpoint
 from affinet.training.loop import Recipe, Task, train
@@ -118,6 +119,7 @@ class Trial:
         work: Holds the state of each model that is trained. Runs that need the same model share it.
         part: The images that are scored.
         resnet50: A file of ImageNet weights, in place of the download.
+        kept: Where the trained models are also written, or are read from.
     """
 
     budget: str
@@ -130,6 +132,7 @@ class Trial:
     part: str = "test"
     quiet: bool = False
     resnet50: Path | None = None
+    kept: KeptWeights | None = None
 
     def choose(self, *, smoke: T, cpu: T, paper: T) -> T:
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.budget]
@@ -158,6 +161,9 @@ class Trial:
 
     def train(self, name: str, task: Task, recipe: Recipe) -> float:
         """Train, resume or load the model called ``name``, and return its total CPU seconds."""
+        if self.kept and self.kept.in_place_of_training:
+            self.kept.read(name, task.to(self.device).eval().model)
+            return 0.0
         stem = self.work / f"{name}-{self.budget}-seed{self.seed}"
         state, log = Path(f"{stem}.state"), Path(f"{stem}.seconds")
         # A schedule cannot be stretched once it has begun.
@@ -173,5 +179,7 @@ class Trial:
             finally:
                 seconds = before.seconds + (0 if before.done else process_time() - started)
                 write_time_log(log, TimeLog(seconds, done))
+        if self.kept:
+            self.kept.write(name, task.model)
         task.eval()
         return seconds

@@ -1,0 +1,64 @@
+"""``affinet reproduce --score``: kept weights are scored again, and compared with their results."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from affinet.reproduce.kept import KeptWeights
+from affinet.reproduce.published import REAL_AFFNIST
+from affinet.reproduce.results import Record, read_results, result_name, results_folder
+from affinet.reproduce.runner import Recipes, outcome_of_trial, runs_named
+from affinet.reproduce.tables import AFFNIST_RUNS
+from affinet.reproduce.trial import Trial
+
+
+def _with_weights(
+    output: Path, budgets: Sequence[str], base: Trial
+) -> Iterator[tuple[Record, Trial]]:
+    """Yield each result on ``base``'s data that has weights, and the trial that scores them."""
+    for budget in budgets:
+        for record in read_results(output, budget, base.part):
+            run, seed, real = record["run"], record["seed"], REAL_AFFNIST in record["scores"]
+            path = results_folder(output, budget, base.part) / result_name(run, seed, real)
+            kept = KeptWeights.beside(path, in_place_of_training=True)
+            affnist = base.affnist if run in AFFNIST_RUNS else None
+            if kept.folder.is_dir() and real == (affnist is not None):
+                yield record, replace(base, budget=budget, seed=seed, affnist=affnist, kept=kept)
+
+
+def score_kept(
+    names: Sequence[str],
+    recipes: Recipes,
+    base: Trial,
+    output: Path,
+    budgets: Sequence[str],
+    seeds: Sequence[int] | None,
+) -> Iterator[str]:
+    """Yield a line for each named run that has weights in ``output``. No result is changed.
+
+    Args:
+        seeds: By default all that have weights.
+    """
+    runs, found = runs_named(names, recipes), list(_with_weights(output, budgets, base))
+    chosen = [
+        (record, trial)
+        for record, trial in found
+        if record["run"] in runs and (seeds is None or trial.seed in seeds)
+    ]
+    if not chosen:
+        others = ", ".join(f"{record['run']} (seed {trial.seed})" for record, trial in found)
+        raise FileNotFoundError(
+            f"{output} has no kept weights for {', '.join(names)} with these options"
+            + (f", but has those of {others}" if others else "")
+            + ". Give -o the repository's results folder, or train with --keep"
+        )
+    for record, trial in chosen:
+        outcome = outcome_of_trial(recipes[record["run"]], trial)
+        scores = ", ".join(
+            f"{name} {outcome.scores[name]:.4g} (recorded {recorded:.4g})"
+            for name, recorded in record["scores"].items()
+        )
+        yield (
+            f"{record['run']}, {trial.budget} budget, seed {trial.seed}, "
+            f"{outcome.test_images:,} images: {scores}"
+        )
