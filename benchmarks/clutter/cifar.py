@@ -18,7 +18,7 @@ from torch.nn.functional import affine_grid, cross_entropy, grid_sample
 
 from affinet.models import LocalResNet
 
-SIDE, SHIFT, HELD_OUT = 32, 2, 5_000
+SIDE, SHIFT, GREY, HELD_OUT = 32, 2, 120, 5_000
 # Sides of the central crops of the mirrored canvas. With only one, networks learn its border.
 CROPS = (32, 32, 32, 40, 48, 64)
 Poses = Callable[[int], Tensor]
@@ -78,18 +78,31 @@ NETWORKS: dict[str, Callable[..., nn.Module]] = {
     "e2cnn": SteerableCNN,
 }
 RECIPE = {"rate": 0.02, "decay": 0.05, "batch": 64}
-_LOCAL: Record = {"batch": 128, "sigma": 0.65}
-# The best settings of the one-minute tuning runs.
-SHORT: dict[str, Record] = {
-    "local": _LOCAL | {"rate": 0.035, "widths": (16, 48, 96, 128), "depths": (1, 1, 1, 1)},
-    "cnn": {"rate": 0.03, "widths": (16, 32, 64, 128), "depths": (1, 1, 2, 1), "pool": "average"},
-    "e2cnn": {"rate": 0.05, "widths": (2, 4, 8, 12), "depths": (1, 1, 1, 1), "pool": "blur"},
+TUNED: dict[str, Record] = {
+    "local": {"batch": 128, "sigma": 0.65},
+    "cnn": {"pool": "blur"},
+    "e2cnn": {"pool": "blur", "sigma": 0.45},
 }
-# From five minutes on, each network does two to three times that work.
-LONG: dict[str, Record] = {
-    "local": _LOCAL | {"rate": 0.028, "widths": (16, 48, 96, 160), "depths": (1, 2, 2, 1)},
-    "cnn": {"widths": (16, 48, 96, 192), "depths": (1, 2, 2, 1), "pool": "average"},
-    "e2cnn": {"rate": 0.035, "widths": (4, 6, 12, 18), "depths": (1, 1, 1, 1), "pool": "blur"},
+# Settings from so many minutes on. Each network does two to three times the work of the one before.
+BY_TIME: dict[int, dict[str, Record]] = {
+    0: {
+        "local": {"rate": 0.035, "widths": (16, 48, 96, 128), "depths": (1, 1, 1, 1)},
+        "cnn": {"rate": 0.03, "widths": (16, 48, 96, 128), "depths": (1, 1, 1, 1)},
+        "e2cnn": {"rate": 0.05, "widths": (2, 4, 8, 12), "depths": (1, 1, 1, 1)},
+    },
+    5: {
+        "local": {"rate": 0.028, "widths": (16, 48, 96, 160), "depths": (1, 2, 2, 1)},
+        "cnn": {"decay": 0.025, "widths": (16, 48, 96, 192), "depths": (1, 2, 2, 1)},
+        "e2cnn": {"rate": 0.035, "widths": (4, 6, 12, 18), "depths": (1, 1, 1, 1)},
+    },
+    30: {
+        # Without added rotations it overfits first. Cutout and more decay only harmed the CNN.
+        "local": {"widths": (32, 80, 160, 256), "depths": (1, 2, 3, 1), "sigma": 0.72}
+        | {"rate": 0.022, "decay": 0.07, "cutout": 14},
+        "cnn": {"widths": (32, 80, 160, 320), "depths": (1, 2, 3, 1)}
+        | {"rate": 0.022, "decay": 0.025, "batch": 128},
+        "e2cnn": {"rate": 0.025, "widths": (4, 8, 16, 24), "depths": (1, 2, 2, 1)},
+    },
 }
 
 
@@ -110,11 +123,19 @@ def view(images: Tensor, poses: Tensor, shifts: Tensor, side: int, disc: bool) -
     """Warp onto a canvas that the images' mirror copies fill. Outside the disc it is mid grey."""
     inverse = torch.cat([poses.inverse() * side / SIDE, shifts[..., None] * 2 / SIDE], 2)
     grid = affine_grid(inverse, [len(images), 3, side, side], align_corners=False)
-    seen = grid_sample((images - 120.0) / 64, grid, "bicubic", "reflection", align_corners=False)
+    values = (images.float() - GREY) / 64
+    seen = grid_sample(values, grid, "bicubic", "reflection", align_corners=False)
     if disc:
         steps = torch.arange(side) - (side - 1) / 2
         seen *= (side / 2 - steps.hypot(steps[:, None])).clamp(0, 1)
     return seen.contiguous(memory_format=torch.channels_last)
+
+
+def erased(images: Tensor, side: int) -> Tensor:
+    """Cutout (DeVries and Taylor, 2017): a square at a random place becomes mid grey."""
+    corners = torch.randint(1 - side, SIDE, (2, len(images), 1))
+    rows, columns = (corners <= torch.arange(SIDE)) & (torch.arange(SIDE) < corners + side)
+    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None], GREY)
 
 
 @torch.no_grad()
@@ -139,6 +160,7 @@ def run(arguments, method: str, settings: Record) -> tuple[nn.Module, Record]:
     if not arguments.validation:
         test = read(arguments.folder / "test")
     rate, decay, batch = (settings.pop(name) for name in RECIPE)
+    cutout = settings.pop("cutout", 0)
     model = NETWORKS[method](3, 10, **settings)
     draw = TASKS[task][1] if method == "cnn" else UPRIGHT
     places = batches(len(images) - HELD_OUT * arguments.validation, batch)
@@ -148,7 +170,8 @@ def run(arguments, method: str, settings: Record) -> tuple[nn.Module, Record]:
         mirror[:, 0, 0] = 2 * torch.randint(2, [batch]) - 1
         shifts = SHIFT * (2 * torch.rand(batch, 2) - 1)
         side = SIDE if task != "enlarged" else CROPS[int(torch.randint(len(CROPS), ()))]
-        seen = view(images[chosen], draw(batch) * mirror, shifts, side, task != "enlarged")
+        shown = erased(images[chosen], cutout) if cutout else images[chosen]
+        seen = view(shown, draw(batch) * mirror, shifts, side, task != "enlarged")
         return cross_entropy(model(seen), labels[chosen], label_smoothing=0.1)
 
     steps = train(model, loss, arguments.minutes, rate, decay)
@@ -160,10 +183,11 @@ def main() -> None:
     parser = parser_for(__doc__, list(NETWORKS), minutes=10)
     parser.add_argument("--task", choices=TASKS, default="rotated")
     arguments = parser.parse_args()
+    settings = BY_TIME[max(start for start in BY_TIME if start <= arguments.minutes)]
     run_all(
         f"cifar-{arguments.task}",
         arguments,
-        lambda method: RECIPE | (SHORT if arguments.minutes < 5 else LONG)[method],
+        lambda method: RECIPE | TUNED[method] | settings[method],
         partial(run, arguments),
     )
 
