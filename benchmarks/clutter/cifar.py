@@ -92,7 +92,8 @@ BY_TIME: dict[int, dict[str, Record]] = {
     },
     5: {
         "local": {"rate": 0.028, "widths": (16, 48, 96, 160), "depths": (1, 2, 2, 1)},
-        "cnn": {"decay": 0.025, "widths": (16, 48, 96, 192), "depths": (1, 2, 2, 1)},
+        "cnn": {"widths": (16, 48, 96, 192), "depths": (1, 2, 2, 1)}
+        | {"rate": 0.032, "decay": 0.03, "batch": 128},
         "e2cnn": {"rate": 0.035, "widths": (4, 6, 12, 18), "depths": (1, 1, 1, 1)},
     },
     30: {
@@ -100,7 +101,7 @@ BY_TIME: dict[int, dict[str, Record]] = {
         "local": {"widths": (32, 80, 160, 256), "depths": (1, 2, 3, 1), "sigma": 0.72}
         | {"rate": 0.022, "decay": 0.07, "cutout": 14},
         "cnn": {"widths": (32, 80, 160, 320), "depths": (1, 2, 3, 1)}
-        | {"rate": 0.022, "decay": 0.025, "batch": 128},
+        | {"rate": 0.025, "decay": 0.025, "batch": 128},
         "e2cnn": {"rate": 0.025, "widths": (4, 8, 16, 24), "depths": (1, 2, 2, 1)},
     },
 }
