@@ -38,7 +38,7 @@ _CNN = {"widths": (16, 32, 64), "depths": (1, 1, 2), "pool": "average", "head": 
 SETTINGS: dict[str, Record] = {
     "similarity": _LOCAL,
     "scale": _LOCAL,
-    "cnn-similarity": _CNN,
+    "cnn-similarity": _CNN | {"widths": (8, 24, 48)},
     "cnn-scale": _CNN,
     "e2cnn": {"widths": (2, 4, 8), "depths": (1, 1, 1), "pool": "max"},
 }
