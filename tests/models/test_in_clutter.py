@@ -119,6 +119,13 @@ def test_in_training_each_image_keeps_its_place_and_goes_to_one_level():
     assert matches.sum(1).tolist() == [4, 3]
 
 
+def test_a_level_that_sees_its_trained_size_is_not_outvoted(monkeypatch):
+    net = LocalResNet(1, 2, "similarity", **SMALL).eval()
+    fits, guesses = torch.tensor([[6.0, -6.0]]), torch.tensor([[-4.0, 4.0]])
+    monkeypatch.setattr(net, "_logits", lambda _: [guesses, fits, guesses])
+    assert net(torch.rand(1, 1, 12, 12)).argmax() == 0
+
+
 def test_batch_norm_takes_its_statistics_from_all_levels():
     levels = [torch.randn(2, 3, 8, 8), 5 + torch.randn(2, 3, 4, 4)]
     norm = torch.nn.BatchNorm2d(3, momentum=1.0)
