@@ -34,6 +34,17 @@ def shift(offset: np.ndarray) -> np.ndarray:
     return np.array([[1, 0, offset[0]], [0, 1, offset[1]], [0, 0, 1.0]])
 
 
+def resizing(factors: np.ndarray | float) -> np.ndarray:
+    """The matrix from an image's pixels to a copy's, resized by one factor or by those of x, y."""
+    x, y = np.broadcast_to(factors, 2)
+    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1.0]])
+
+
+def angle_of(linear: np.ndarray) -> np.ndarray:
+    """Radians of the nearest rotation, clockwise on screen."""
+    return np.arctan2(linear[..., 1, 0] - linear[..., 0, 1], linear[..., 0, 0] + linear[..., 1, 1])
+
+
 def lifted(points: np.ndarray) -> np.ndarray:
     """``(..., 2)`` points as (x, y, 1)."""
     return np.concatenate([points, np.ones_like(points[..., :1])], -1)

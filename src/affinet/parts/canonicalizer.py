@@ -16,6 +16,7 @@ from affinet.canonical.files import PageImage
 from affinet.canonical.limits import Limits
 from affinet.canonical.options import Between, Option
 from affinet.canonical.proposal import Proposal, Reason
+from affinet.geometry.camera import resizing
 from affinet.geometry.canvas import corners_of
 from affinet.geometry.foreground import background_of
 from affinet.geometry.groups import Group, as_group
@@ -23,7 +24,7 @@ from affinet.geometry.poses import PoseRanges, check_symmetry
 from affinet.geometry.resampling import resample
 from affinet.geometry.warp import as_size
 from affinet.io.picture import Picture
-from affinet.parts.placements import FREEDOM, Array, resizing
+from affinet.parts.placements import FREEDOM, Array
 from affinet.parts.refinement import Match
 from affinet.parts.search import Finder, Request
 from affinet.parts.template import Template

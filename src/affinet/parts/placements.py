@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from affinet.geometry.camera import angle_of
+
 Array = np.ndarray
 
 # The generators of shifts, rotation, scale, two stretches and two tilts. Each group has the first
@@ -47,11 +49,6 @@ def scaled(factors: Array | float, shift: Array | float = 0.0) -> Array:
     return placed(np.eye(2) * factors, shift)
 
 
-def resizing(factors: Array | float) -> Array:
-    """The matrix from an image's pixels to those of a copy that is resized by these factors."""
-    return scaled(factors, (factors - 1) / 2)
-
-
 def rotations(radians: Array) -> Array:
     cos, sin = np.cos(radians), np.sin(radians)
     return np.stack([cos, -sin, sin, cos], -1).reshape(*np.shape(radians), 2, 2)
@@ -77,11 +74,6 @@ def stretch_of(linear: Array) -> Array:
     """The ratio of the longest to the shortest axis of the unit circle's image."""
     sides = np.linalg.svd(linear, compute_uv=False)
     return sides[..., 0] / np.maximum(sides[..., 1], 1e-12)
-
-
-def angle_of(linear: Array) -> Array:
-    """Radians of the nearest rotation, clockwise on screen."""
-    return np.arctan2(linear[..., 1, 0] - linear[..., 0, 1], linear[..., 0, 0] + linear[..., 1, 1])
 
 
 def in_group(placements: Array, freedom: int, radius: Array) -> Array:

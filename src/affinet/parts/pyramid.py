@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch.nn.functional import grid_sample
 
-from affinet.parts.placements import Array, resizing, scaled
+from affinet.geometry.camera import resizing
+from affinet.parts.placements import Array, scaled
 
 _SAMPLES = 2**14  # So many pixels tell an image's range.
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from affinet.geometry.camera import linear_at
+from affinet.geometry.camera import angle_of, linear_at
 from affinet.parts.patches import Edges, Patches, compare, correlations, refined
 from affinet.parts.placements import (
     FREEDOM,
     Array,
     about,
-    angle_of,
     is_inside,
     placed,
     project,

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from affinet.parts.placements import Array, resizing, scaled
+from affinet.geometry.camera import resizing
+from affinet.parts.placements import Array, scaled
 
 MOST_PIXELS = 3_000_000  # That are kept of a reference. A4 at 150 dpi has 2.2 million.
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from affinet.geometry.camera import at_own_resolution, lifted, mapped, outline_of
+from affinet.geometry.camera import at_own_resolution, lifted, mapped, outline_of, resizing
 from affinet.pages.perspective import cues
 from affinet.pages.perspective.cues import Directions, joined
 from affinet.pages.perspective.edges import Edge
 from affinet.pages.perspective.framing import near_side
 from affinet.pages.perspective.marks import Marks
-from affinet.pages.perspective.photo import Photo, as_grey, framed, scaling, warped
+from affinet.pages.perspective.photo import Photo, as_grey, framed, warped
 from affinet.pages.perspective.plane import (
     STEEPEST,
     Evidence,
@@ -108,7 +108,7 @@ def _evidence(print_: Print, plane: Plane, edges: Directions, is_first: bool) ->
     ink = cv2.resize(
         ink, small[::-1], interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR
     )
-    to_view = scaling(*np.divide(small, size)[::-1]) @ to_view
+    to_view = resizing(np.divide(small, size)[::-1]) @ to_view
     inside = warped(print_.inside, to_view @ np.linalg.inv(print_.matrix), (small[0], small[1]))
     rows = cues.long_lines(ink, math.radians(6 if is_first else 3))
     rules = cues.long_lines(cv2.transpose(ink), math.radians(6 if is_first else 3)).transposed()

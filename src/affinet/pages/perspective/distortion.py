@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from affinet.geometry.camera import linear_at, mapped
+from affinet.geometry.camera import angle_of, linear_at, mapped
 from affinet.pages.perspective.content import Content
 from affinet.pages.perspective.plane import misses
 
 
 def turn_at(matrix: np.ndarray, point: np.ndarray) -> float:
     """The clockwise rotation that is nearest to a homography around a point."""
-    (a, b), (c, d) = linear_at(matrix, point)
-    return math.degrees(math.atan2(c - b, a + d))
+    return math.degrees(angle_of(linear_at(matrix, point)))
 
 
 def _side_middles(front: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -10,9 +10,16 @@ import math
 import cv2
 import numpy as np
 
-from affinet.geometry.camera import USUAL_FOCAL_LENGTH, focal_pixels, lifted, mapped, middle_of
+from affinet.geometry.camera import (
+    USUAL_FOCAL_LENGTH,
+    focal_pixels,
+    lifted,
+    mapped,
+    middle_of,
+    resizing,
+)
 from affinet.pages.perspective.marks import Marks
-from affinet.pages.perspective.photo import Photo, as_grey, as_rgb, scaling
+from affinet.pages.perspective.photo import Photo, as_grey, as_rgb
 
 _MOST_OF_CONTOUR, _MOST_OF_PHOTO = 8, 13
 _ZOOM = 1.5  # Of the view in which edges are sought, over the marks.
@@ -145,7 +152,7 @@ def _skews(photo: Photo, sides: np.ndarray, cell: float) -> np.ndarray:
 
 def enclosing_lines(photo: Photo, marks: Marks, contour: np.ndarray) -> np.ndarray | None:
     """``(4, 3)``, clockwise, or None if the contour has no four sides."""
-    to_view = scaling(_ZOOM) @ marks.matrix
+    to_view = resizing(_ZOOM) @ marks.matrix
     view = photo.view(to_view, (int(_ZOOM * marks.maps.shape[0]), int(_ZOOM * marks.maps.shape[1])))
     found = _straight_parts(contour, marks.cell) + _photo_lines(
         view, to_view, marks, contour.mean(0)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from affinet.geometry.camera import lifted, mapped, outline_of
-from affinet.pages.perspective.photo import Photo, as_rgb, scaling
+from affinet.geometry.camera import lifted, mapped, outline_of, resizing
+from affinet.pages.perspective.photo import Photo, as_rgb
 from affinet.pages.perspective.segmenting import CELL, CELLS, segment
 
 LEAST_AREA = 0.01  # Of the photo.
@@ -75,7 +75,7 @@ def area_of(points: np.ndarray) -> float:
 def _marks_in(photo: Photo, low: np.ndarray, high: np.ndarray, cells: int) -> Marks:
     part, to_part = photo.part(low, high, CELL * cells / math.sqrt(np.prod(high - low)))
     maps = cv2.resize(segment(as_rgb(part), cells), None, fx=_FINER, fy=_FINER)
-    return Marks(maps, scaling(*np.divide(maps.shape[1::-1], part.shape[1::-1])) @ to_part)
+    return Marks(maps, resizing(np.divide(maps.shape[1::-1], part.shape[1::-1])) @ to_part)
 
 
 def marks_around(photo: Photo, points: np.ndarray, margin: float, cells: int = CELLS) -> Marks:

@@ -7,21 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from affinet.geometry.camera import linear_at, mapped, middle_of, shift
+from affinet.geometry.camera import linear_at, mapped, middle_of, resizing, shift
 from affinet.io.resampling import contiguous
 
 Size = tuple[int, int]
 
 
-def scaling(across: float, down: float | None = None) -> np.ndarray:
-    """The matrix of a resize, which keeps the outer corner of the first pixel in place."""
-    down = across if down is None else down
-    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
-
-
 def framed(matrix: np.ndarray, points: np.ndarray, zoom: float) -> tuple[np.ndarray, Size]:
     """A homography, scaled and moved onto a canvas that just holds these points, and its size."""
-    matrix = scaling(zoom) @ matrix
+    matrix = resizing(zoom) @ matrix
     seen = mapped(matrix, points)
     width, height = np.ceil(np.ptp(seen, axis=0)).clip(1).astype(int).tolist()
     return shift(-0.5 - seen.min(0)) @ matrix, (height, width)
@@ -54,7 +48,7 @@ class Photo:
             even = last[: 2 * height, : 2 * width]
             self._levels.append(cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA))
         index = min(wanted, len(self._levels) - 1)
-        return self._levels[index], scaling(0.5**index)
+        return self._levels[index], resizing(0.5**index)
 
     def view(self, matrix: np.ndarray, size: Size) -> np.ndarray:
         """The photo through a homography. Its edges extend outwards."""
