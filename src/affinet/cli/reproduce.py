@@ -61,16 +61,14 @@ def _print_tables(names: list[str], output: Path, budget: str, part: str) -> Non
 
 
 def command(
+    context: typer.Context,
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="NAME...", help="Tables such as iclr-1, single runs, or all."),
     ] = None,
     budget: Annotated[
-        Budget | None,
-        typer.Option(
-            help="Seconds, minutes or hours on a CPU, or the published settings.  [default: cpu]"
-        ),
-    ] = None,
+        Budget, typer.Option(help="Seconds, minutes or hours on a CPU, or the published settings.")
+    ] = Budget.cpu,
     seeds: Annotated[
         str | None,
         typer.Option(metavar="0,1,2", help="[default: 0; at the paper budget, as many as it used]"),
@@ -134,10 +132,11 @@ def command(
         from affinet.reproduce.trial import Trial
 
         folders = mnist, fashion, affnist
-        trained_at = (budget or Budget.cpu).value
-        base = Trial(trained_at, 0, work, read_device(device), *folders, part, resnet50=resnet50)
+        base = Trial(budget.value, 0, work, read_device(device), *folders, part, resnet50=resnet50)
         if score:
-            budgets = [one.value for one in ([budget] if budget else Budget)]
+            source = context.get_parameter_source("budget")
+            given = source is not None and source.name == "COMMANDLINE"
+            budgets = [one.value for one in ([budget] if given else Budget)]
             for line in score_kept(names, RECIPES, base, output, budgets, chosen):
                 say(line, sys.stdout)
         else:
@@ -146,7 +145,7 @@ def command(
             except KeyboardInterrupt:
                 say("Stopped. The same command continues from where it was.")
                 raise typer.Exit(130) from None
-            _print_tables(names, output, trained_at, part)
+            _print_tables(names, output, budget.value, part)
     if report is not None:
         write_report(output, report)
         say(f"Wrote {report}.", sys.stdout)
