@@ -67,15 +67,20 @@ def test_warping_about_the_ink_keeps_the_poses_and_loses_the_leak(digits):
     assert 0.42 < (centroid_errors(*clean) < 90).float().mean() < 0.58
 
 
-def test_the_long_recipe_is_the_published_one_on_a_whole_shorter_schedule(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("protocol", "weights", "epochs"), [("gl2", 387_220, 44), ("scale", 390_756, 20)]
+)
+def test_the_long_recipe_is_the_published_one_on_a_whole_shorter_schedule(
+    tmp_path, monkeypatch, protocol, weights, epochs
+):
     digits = torch.empty(50_000, 0)
     monkeypatch.setattr(Trial, "digits", lambda _, name, part: {"train": (digits, digits)}[part])
-    task, _, recipe = iclr._pose_training(Trial("long", 0, tmp_path), "gl2")
+    task, _, recipe = iclr._pose_training(Trial("long", 0, tmp_path), protocol)
     assert type(task) is PoseRegression
-    assert sum(weight.numel() for weight in task.parameters()) == 387_220
-    assert (recipe.optimizer, recipe.batch_size, recipe.steps) == ("adamw", 128, 44 * 391)
+    assert sum(weight.numel() for weight in task.parameters()) == weights
+    assert (recipe.optimizer, recipe.batch_size, recipe.steps) == ("adamw", 128, epochs * 391)
     assert recipe.rates[0] == 1
-    assert recipe.rates[-1] < 0.002
+    assert recipe.rates[-1] < 0.01
 
 
 def test_a_long_run_keeps_its_curve_through_an_interruption(tmp_path, monkeypatch):
@@ -89,7 +94,7 @@ def test_a_long_run_keeps_its_curve_through_an_interruption(tmp_path, monkeypatc
 
     monkeypatch.setattr(Trial, "digits", lambda *_: tuple(x[:8] for x in sample_digits()))
     network = partial(PoseResNet, depth=8, width=4)
-    changes = {"LONG_EPOCHS": 3, "published_recipe": tiny, "plain_classifier": classifier}
+    changes = {"LONG_EPOCHS": {"gl2": 3}, "published_recipe": tiny, "plain_classifier": classifier}
     for name, value in {**changes, "PoseResNet": network}.items():
         monkeypatch.setattr(iclr, name, value)
     trial = Trial("long", 0, tmp_path / "broken", quiet=True)

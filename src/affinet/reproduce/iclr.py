@@ -171,7 +171,8 @@ def typed_classifier(trial: Trial, types: str) -> Outcome:
     return _report(trial, trained, ["gl2"], few=True)
 
 
-LONG_EPOCHS = 44
+# Rotations take several epochs to start learning, and scales do not.
+LONG_EPOCHS = {"gl2": 44, "scale": 20}
 _SIDE = 28
 _MONITORED_IMAGES = 1000
 _MEASURES = ("median_degrees", "mean_degrees", "over_90_degrees_percent")
@@ -241,7 +242,7 @@ def _pose_training(trial: Trial, protocol: str) -> tuple[PoseRegression, str, Re
             "PoseResNet-32",
         )
         # The paper budget uses the paper's learning rate, and the long one its code's higher rate.
-        epochs, rate = (200, 1e-3) if trial.budget == "paper" else (LONG_EPOCHS, 2e-3)
+        epochs, rate = (200, 1e-3) if trial.budget == "paper" else (LONG_EPOCHS[protocol], 2e-3)
         recipe = published_recipe(trial, len(digits), cosine(epochs), 128, rate, 0.01)
     elif protocol == "scale":
         network = trial.build(lambda: PoseResNet(group=group, depth=8, published=True))
@@ -254,7 +255,7 @@ def _pose_training(trial: Trial, protocol: str) -> tuple[PoseRegression, str, Re
 
 
 def _with_curve(trial: Trial, task: PoseRegression, recipe: Recipe) -> CurveRecorder:
-    """Record a learning curve with a point for each epoch, on fixed validation digits."""
+    """Record the angle error after each epoch, on fixed validation digits."""
     digits = trial.digits("mnist", "validation")[0][:_MONITORED_IMAGES]
     images, linear = random_affine(digits / 255, task.ranges, trial.generator())
 
@@ -266,7 +267,7 @@ def _with_curve(trial: Trial, task: PoseRegression, recipe: Recipe) -> CurveReco
         return dict(zip(_MEASURES, found, strict=True))
 
     assert recipe.steps is not None
-    return CurveRecorder(task, recipe.steps, recipe.steps // LONG_EPOCHS, _MEASURES, measure)
+    return CurveRecorder(task, recipe.steps, recipe.steps // len(recipe.rates), _MEASURES, measure)
 
 
 def _leak_free(digits: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -314,7 +315,7 @@ def canonicalizer(trial: Trial, protocol: str) -> Outcome:
         # Missing weights should raise an error now, not after 200 epochs.
         pretrained_resnet(trial.resnet50)
     task, what, recipe = _pose_training(trial, protocol)
-    watched = _with_curve(trial, task, recipe) if long else None
+    watched = _with_curve(trial, task, recipe) if long and task.ranges.angle else None
     seconds = trial.train(f"{protocol}.canonicalizer", watched or task, recipe)
     classifier = plain_classifier(replace(trial, budget="cpu") if long else trial, "mild")
 

@@ -171,7 +171,7 @@ HEADLINE = [
 ]
 """Each published error of the papers' own networks on warped images, and its table."""
 BASELINE_RUNS = {cell.run for cell in CELLS if cell.method.startswith(BASELINE)}
-LONG_RUNS = ("mnist-to-affnist.invarlayer", "gl2.canonicalizer")
+LONG_RUNS = ("mnist-to-affnist.invarlayer", "gl2.canonicalizer", "scale.canonicalizer")
 """The runs that have a recipe at the long budget."""
 AFFNIST_RUNS = {cell.run for cell in CELLS if cell.score == REAL_AFFNIST}
 RUNS = {run: table.paper_seeds for table in TABLES.values() for run in table.runs}
