@@ -28,13 +28,26 @@ def batches(count: int, size: int) -> Iterator[Tensor]:
 
 
 def train(
-    model: nn.Module, loss: Callable[[], Tensor], minutes: float, rate: float, decay: float
+    model: nn.Module,
+    loss: Callable[[], Tensor],
+    minutes: float,
+    rate: float,
+    decay: float,
+    fixed_steps: int | None = None,
 ) -> int:
-    """Return the number of steps. The rate rises and then falls linearly with the time used."""
+    """Return the number of steps. The rate rises and then falls linearly with the time used.
+
+    Args:
+        fixed_steps: Take this many steps, however long they last.
+    """
     optimizer, steps, start = MuonAdamW(model.parameters(), weight_decay=decay), 0, process_time()
+
+    def fraction() -> float:
+        return steps / fixed_steps if fixed_steps else (process_time() - start) / (60 * minutes)
+
     model.train()
     with progress_bar("Training") as show:
-        while (used := (process_time() - start) / (60 * minutes)) < 1:
+        while (used := fraction()) < 1:
             optimizer.param_groups[0]["lr"] = rate * min(
                 used / _WARM_UP, (1 - used) / (1 - _WARM_UP)
             )
