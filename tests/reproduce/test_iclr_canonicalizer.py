@@ -57,6 +57,17 @@ def test_the_view_is_a_bilinear_warp_of_the_image_padded_with_background(digits)
         torch.testing.assert_close(view, expected[..., 14:-14, 14:-14], atol=1e-3, rtol=0)
 
 
+def test_the_true_pose_undoes_the_warps_that_mislead_a_classifier(tmp_path):
+    trial, digits = Trial("long", 0, tmp_path, quiet=True), sample_digits()[0][:100]
+    scored = digits, torch.arange(100)
+
+    def nearest_upright_digit(images):
+        return -torch.cdist(images.flatten(1), digits.flatten(1) / 255)
+
+    assert iclr.true_pose_error(trial, nearest_upright_digit, "scale", scored) < 5
+    assert iclr.published_errors(trial, nearest_upright_digit, ["scale"], scored)["scale"] > 20
+
+
 def test_warping_about_the_ink_keeps_the_poses_and_loses_the_leak(digits):
     leaky, clean = (
         make(digits, PUBLISHED["gl2"], torch.Generator().manual_seed(0))

@@ -308,6 +308,14 @@ def leak_scores(
     return scores
 
 
+def true_pose_error(
+    trial: Trial, classify: Callable[[Tensor], Tensor], protocol: str, scored: Labelled
+) -> float:
+    """Score the classifier behind a perfect canonicalizer, which shows its share of the error."""
+    images, linear = random_affine(scored[0] / 255, PUBLISHED[protocol], trial.generator())
+    return error_of(trial, classify, (view_of(images, inverse2(linear)), scored[1]))
+
+
 def canonicalizer(trial: Trial, protocol: str) -> Outcome:
     """Train the pose network, and score it in front of the shared, frozen mild classifier."""
     long = trial.budget == "long"
@@ -330,6 +338,8 @@ def canonicalizer(trial: Trial, protocol: str) -> Outcome:
     scores = published_errors(trial, logits_of, [] if without_leak else [protocol], scored)
     if without_leak:
         scores |= leak_scores(trial, task.pose, classify, scored)
+    elif trial.budget != "cpu":
+        scores[f"{protocol}-true-pose"] = true_pose_error(trial, classify, protocol, scored)
     what += " before the cpu budget's mild classifier" if long else " before the mild classifier"
     seconds += classifier.seconds
     outcome = outcome_of(scores, what, task.model, recipe, seconds, len(scored[1]))
