@@ -48,7 +48,7 @@ def test_a_run_of_two_models_keeps_and_scores_both(affinet):
     kept = {path.stem for path in Path("results/smoke/scale.canonicalizer-seed0").iterdir()}
     assert kept == {"scale.canonicalizer", "plain.mild"}
     out = affinet("reproduce", "scale.canonicalizer", "--score").out
-    assert re.findall(r"(\w+) [\d.]+ \(recorded", out) == ["upright", "scale"]
+    assert re.findall(r"(\S+) [\d.]+ \(recorded", out) == ["upright", "scale", "scale-true-pose"]
 
 
 @pytest.mark.parametrize(("decimals", "dtype"), [(2, torch.float16), (7, torch.float32)])
