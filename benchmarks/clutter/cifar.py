@@ -175,17 +175,14 @@ def run(arguments, method: str, settings: Record) -> tuple[nn.Module, Record]:
         seen = view(shown, draw(batch) * mirror, shifts, side, task != "enlarged")
         return cross_entropy(model(seen), labels[chosen], label_smoothing=0.1)
 
-    fixed_steps = arguments.epochs and round(arguments.epochs * len(images) / batch)
-    steps = train(model, loss, arguments.minutes, rate, decay, fixed_steps)
+    steps = train(model, loss, arguments.minutes, rate, decay)
     results = {"epochs": round(steps * batch / len(images), 2), "images": len(test[0])}
-    results |= {"timed": False} if fixed_steps else {}
     return model, results | {"scores": scores(model, task, *test)}
 
 
 def main() -> None:
     parser = parser_for(__doc__, list(NETWORKS), minutes=10)
     parser.add_argument("--task", choices=TASKS, default="rotated")
-    parser.add_argument("--epochs", type=float, help="do a timed run's work, on any processor")
     arguments = parser.parse_args()
     settings = BY_TIME[max(start for start in BY_TIME if start <= arguments.minutes)]
     run_all(

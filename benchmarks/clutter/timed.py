@@ -28,26 +28,13 @@ def batches(count: int, size: int) -> Iterator[Tensor]:
 
 
 def train(
-    model: nn.Module,
-    loss: Callable[[], Tensor],
-    minutes: float,
-    rate: float,
-    decay: float,
-    fixed_steps: int | None = None,
+    model: nn.Module, loss: Callable[[], Tensor], minutes: float, rate: float, decay: float
 ) -> int:
-    """Return the number of steps. The rate rises and then falls linearly with the time used.
-
-    Args:
-        fixed_steps: Take this many steps, however long they last.
-    """
+    """Return the number of steps. The rate rises and then falls linearly with the time used."""
     optimizer, steps, start = MuonAdamW(model.parameters(), weight_decay=decay), 0, process_time()
-
-    def fraction() -> float:
-        return steps / fixed_steps if fixed_steps else (process_time() - start) / (60 * minutes)
-
     model.train()
     with progress_bar("Training") as show:
-        while (used := fraction()) < 1:
+        while (used := (process_time() - start) / (60 * minutes)) < 1:
             optimizer.param_groups[0]["lr"] = rate * min(
                 used / _WARM_UP, (1 - used) / (1 - _WARM_UP)
             )
