@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from scipy.io import savemat
 
 import affinet as an
 from affinet.reproduce.runner import reproduce
@@ -41,6 +42,22 @@ def test_scoring_uses_the_kept_weights_and_changes_no_file(affinet, kept):
     assert out.startswith(f"{RUN}, smoke budget, seed 0, 8 images: ")
     assert f"gl2 {error:.4g} (recorded {recorded['gl2']:.4g})" in out
     assert files() == before
+
+
+def test_kept_weights_name_their_command(kept):
+    command = an.load(WEIGHTS).card["command"]
+    assert command == f"affinet reproduce {RUN} --budget smoke --seeds 0 --keep"
+
+
+def test_weights_from_the_look_alike_are_scored_on_the_real_affnist(affinet):
+    run = "mnist-to-affnist.invarlayer"
+    affinet("reproduce", run, "--budget", "smoke", "--keep")
+    images = torch.randint(256, (1600, 5), dtype=torch.uint8).numpy()
+    for name in ("real/transformed/test.mat", "real/just_centered/training.mat"):
+        Path(name).parent.mkdir(parents=True)
+        savemat(name, {"affNISTdata": {"image": images, "label_int": range(5)}})
+    out = affinet("reproduce", run, "--score", "--affnist", "real").out
+    assert re.search(r"5 images: affnist \d+$", out)
 
 
 def test_a_run_of_two_models_keeps_and_scores_both(affinet):

@@ -99,7 +99,7 @@ def centred_classifier(trial: Trial, run: str) -> Outcome:
     )
     recipe = _recipe(trial, plan.steps)
     task = Classify(model, problem.training, plan.training_view, smoothing=0.1)
-    seconds = trial.train(f"{run}.{problem.score}", task, recipe)
+    seconds = trial.train(run, task, recipe, problem.score)
     scores = {problem.score: error_of(trial, lambda x: model(plan.view(x)), problem.scored)}
     what = f"{plan}, then a {type(model).__name__}"
     return outcome_of(scores, what, model, recipe, seconds, len(problem.scored[1]))

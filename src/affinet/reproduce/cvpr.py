@@ -149,7 +149,7 @@ def published_network(trial: Trial, data: str, method: str) -> Outcome:
     def show(images: Tensor) -> Tensor:
         return standardised(images / 255, 0.0607, 0.2161) if rotated else images / 255
 
-    name = f"{data}.{method}.{problem.score}"
-    seconds = trial.train(name, Classify(model, problem.training, show), recipe)
+    task = Classify(model, problem.training, show)
+    seconds = trial.train(f"{data}.{method}", task, recipe, problem.score)
     scores = {problem.score: error_of(trial, lambda x: model(show(x)), problem.scored)}
     return outcome_of(scores, what, model, recipe, seconds, len(problem.scored[1]))

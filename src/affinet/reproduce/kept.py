@@ -1,13 +1,14 @@
 """Trained weights that are kept beside a run's result, so that anyone can score them again."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from affinet.errors import CheckpointError
 from affinet.store.architecture import save_model
 from affinet.store.checkpoint import read_checkpoint, write_checkpoint
+from affinet.zoo.loading import WEIGHTS
 
 
 class KeptWeights(NamedTuple):
@@ -15,16 +16,21 @@ class KeptWeights(NamedTuple):
 
     Attributes:
         in_place_of_training: The models are read from the folder, and not written to it.
+        command: What made the models, for their cards.
+        shipped_as: The shipped model to read, for a run whose only model is in the package.
     """
 
     folder: Path
     in_place_of_training: bool = False
+    command: str | None = None
+    shipped_as: str | None = None
 
     @classmethod
-    def beside(cls, result: Path, in_place_of_training: bool = False) -> "KeptWeights":
-        return cls(result.with_suffix(""), in_place_of_training)
+    def beside(cls, result: Path, **fields: Any) -> "KeptWeights":
+        return cls(result.with_suffix(""), **fields)
 
-    def write(self, name: str, model: nn.Module) -> None:
+    def write(self, name: str, model: Any) -> None:
+        model.card = {"command": self.command}
         save_model(model, self.folder / f"{name}.safetensors")
 
     def write_in_half_precision(self, folder: Path) -> None:
@@ -38,7 +44,8 @@ class KeptWeights(NamedTuple):
             write_checkpoint(folder / path.name, halved, header)
 
     def read(self, name: str, model: nn.Module) -> None:
-        path = self.folder / f"{name}.safetensors"
+        folder = WEIGHTS if self.shipped_as else self.folder
+        path = folder / f"{self.shipped_as or name}.safetensors"
         if not path.exists():
             raise FileNotFoundError(f"{path} is missing, so this run cannot be scored")
         tensors, _ = read_checkpoint(path)

@@ -162,7 +162,8 @@ def reproduce(
             continue
         note(title, trial.quiet)
         wall, cpu = time.perf_counter(), time.process_time()
-        kept = KeptWeights.beside(path) if keep else None
+        command = command_line(run, trial)
+        kept = KeptWeights.beside(path, command=f"{command} --keep") if keep else None
         outcome = outcome_of_trial(recipes[run], replace(trial, kept=kept))
         record = {
             "run": run,
@@ -170,7 +171,7 @@ def reproduce(
             "seed": trial.seed,
             "part": trial.part,
             **asdict(outcome),
-            "command": command_line(run, trial),
+            "command": command,
             **origin,
             "wall_seconds": round(time.perf_counter() - wall, 1),
             "cpu_seconds": round(time.process_time() - cpu, 1),

@@ -15,14 +15,18 @@ from affinet.reproduce.trial import Trial
 def _with_weights(
     output: Path, budgets: Sequence[str], base: Trial
 ) -> Iterator[tuple[Record, Trial]]:
-    """Yield each result on ``base``'s data that has weights, and the trial that scores them."""
+    """Yield each result that has weights, and the trial that scores them on ``base``'s data.
+
+    Weights from the look-alike may be scored on the real affNIST, but not the reverse.
+    """
     for budget in budgets:
         for record in read_results(output, budget, base.part):
             run, seed, real = record["run"], record["seed"], REAL_AFFNIST in record["scores"]
             path = results_folder(output, budget, base.part) / result_name(run, seed, real)
-            kept = KeptWeights.beside(path, in_place_of_training=True)
+            shipped_as = record.get("shipped_as")
+            kept = KeptWeights.beside(path, in_place_of_training=True, shipped_as=shipped_as)
             affnist = base.affnist if run in AFFNIST_RUNS else None
-            if kept.folder.is_dir() and real == (affnist is not None):
+            if (shipped_as or kept.folder.is_dir()) and (affnist is not None or not real):
                 yield record, replace(base, budget=budget, seed=seed, affnist=affnist, kept=kept)
 
 
@@ -54,9 +58,9 @@ def score_kept(
         )
     for record, trial in chosen:
         outcome = outcome_of_trial(recipes[record["run"]], trial)
+        recorded = {name: f" (recorded {score:.4g})" for name, score in record["scores"].items()}
         scores = ", ".join(
-            f"{name} {outcome.scores[name]:.4g} (recorded {recorded:.4g})"
-            for name, recorded in record["scores"].items()
+            f"{name} {score:.4g}{recorded.get(name, '')}" for name, score in outcome.scores.items()
         )
         yield (
             f"{record['run']}, {trial.budget} budget, seed {trial.seed}, "

@@ -159,12 +159,17 @@ class Trial:
             torch.default_generator.manual_seed(self.seed)
             return make()
 
-    def train(self, name: str, task: Task, recipe: Recipe) -> float:
-        """Train, resume or load the model called ``name``, and return its total CPU seconds."""
+    def train(self, name: str, task: Task, recipe: Recipe, data: str | None = None) -> float:
+        """Train, resume or load the model called ``name``, and return its total CPU seconds.
+
+        Args:
+            data: Which of a run's data sets is used. Each has its own state.
+        """
         if self.kept and self.kept.in_place_of_training:
             self.kept.read(name, task.to(self.device).eval().model)
             return 0.0
-        stem = self.work / f"{name}-{self.budget}-seed{self.seed}"
+        trained = f"{name}.{data}" if data else name
+        stem = self.work / f"{trained}-{self.budget}-seed{self.seed}"
         state, log = Path(f"{stem}.state"), Path(f"{stem}.seconds")
         # A schedule cannot be stretched once it has begun.
         task.identity = {**task.identity, "steps": recipe.steps}
