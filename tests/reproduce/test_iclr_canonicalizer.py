@@ -131,6 +131,24 @@ def test_a_long_run_keeps_its_curve_through_an_interruption(tmp_path, monkeypatc
     assert {cell.score for cell in TABLES["iclr-leak"].cells} < unbroken.scores.keys()
 
 
+def test_the_long_run_for_scale_scores_each_of_its_two_classifiers(tmp_path, monkeypatch):
+    def always_one_digit(_, name, task, recipe):
+        if name.startswith("plain"):
+            [*task.model.parameters()][-1].data[{7_000: 3, 700: 5}[recipe.steps]] = 1e6
+        names.append(name)
+        return 0.0
+
+    names, digits = [], (sample_digits()[0][:4], torch.tensor([3, 3, 3, 5]))
+    monkeypatch.setattr(Trial, "digits", lambda *_: digits)
+    monkeypatch.setattr(Trial, "train", always_one_digit)
+    monkeypatch.setattr(iclr, "PoseResNet", partial(PoseResNet, depth=8, width=4))
+    scores = canonicalizer(Trial("long", 0, tmp_path, quiet=True), "scale").scores
+    assert scores.pop("scale-cpu-classifier") == 75
+    assert set(scores.values()) == {25}
+    # Kept weights are filed by these names.
+    assert len(set(names)) == 3
+
+
 def test_imagenet_weights_come_from_a_file_and_a_wrong_one_is_named(tmp_path, monkeypatch):
     def network(classes=10, **_):
         parts = {"conv1": nn.Linear(1, 1), "body": nn.Linear(2, 2), "fc": nn.Linear(2, classes)}

@@ -132,8 +132,9 @@ def plain_classifier(trial: Trial, protocol: str) -> Trained:
         recipe = _fine_tuning(trial)
     else:
         model, what = trial.build(CompactCNN), "CompactCNN in place of the ResNet-50"
-        recipe = quick_recipe(trial, 700, learning_rate=6e-3)
-    return Trained(model, what, recipe, _train(trial, f"plain.{protocol}", model, protocol, recipe))
+        recipe = quick_recipe(trial, 7_000 if trial.budget == "long" else 700, learning_rate=6e-3)
+    name = f"plain.{protocol}" + ".long" * (trial.budget == "long")
+    return Trained(model, what, recipe, _train(trial, name, model, protocol, recipe))
 
 
 def baseline(trial: Trial, protocol: str) -> Outcome:
@@ -326,12 +327,16 @@ def canonicalizer(trial: Trial, protocol: str) -> Outcome:
     watched = _with_curve(trial, task, recipe) if long and task.ranges.angle else None
     seconds = trial.train(f"{protocol}.canonicalizer", watched or task, recipe)
     classifier = plain_classifier(replace(trial, budget="cpu") if long else trial, "mild")
+    quick, scaled = classifier, long and protocol == "scale"
+    if scaled:
+        # Poses of scale are so exact that the quick classifier would cause most of the error.
+        classifier = plain_classifier(trial, "mild")
 
-    def classify(views: Tensor) -> Tensor:
-        return classifier.model(standardised(views))
+    def classify(views: Tensor, model: nn.Module = classifier.model) -> Tensor:
+        return model(standardised(views))
 
-    def logits_of(images: Tensor) -> Tensor:
-        return classify(view_of(images, task.pose(images)))
+    def logits_of(images: Tensor, model: nn.Module = classifier.model) -> Tensor:
+        return classify(view_of(images, task.pose(images)), model)
 
     scored = scored_digits(trial, 2_500 if trial.budget == "cpu" else None)
     without_leak = protocol == "gl2" and trial.budget != "cpu"
@@ -340,7 +345,15 @@ def canonicalizer(trial: Trial, protocol: str) -> Outcome:
         scores |= leak_scores(trial, task.pose, classify, scored)
     elif trial.budget != "cpu":
         scores[f"{protocol}-true-pose"] = true_pose_error(trial, classify, protocol, scored)
-    what += " before the cpu budget's mild classifier" if long else " before the mild classifier"
+    if scaled:
+        posed = warped(scored[0], protocol, trial.generator()), scored[1]
+        scores["scale-classifier-alone"] = error_of(trial, classify, posed)
+        with_quick = partial(logits_of, model=quick.model)
+        scores["scale-cpu-classifier"] = error_of(trial, with_quick, posed)
+        what += f" before a mild CompactCNN of {classifier.recipe.steps:,} steps"
+    else:
+        what += " before the cpu budget's" if long else " before the"
+        what += " mild classifier"
     seconds += classifier.seconds
     outcome = outcome_of(scores, what, task.model, recipe, seconds, len(scored[1]))
     outcome.parameters = parameters_of(task.model, classifier.model)
