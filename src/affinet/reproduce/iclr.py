@@ -156,20 +156,22 @@ def invariant_classifier(trial: Trial, protocol: str) -> Outcome:
     return _report(trial, trained, [protocol], few=True)
 
 
-def typed_classifier(trial: Trial, types: str) -> Outcome:
+def typed_classifier(trial: Trial, row: str) -> Outcome:
     """Run a row of Table 8, for which the paper gives no widths, optimiser or augmentation.
 
     Its errors under GL+(2) are too low for upright training, so this trains on that protocol.
     """
-    model = trial.build(lambda: EquivarCNN(types=types, published=True))
+    types, _, size = row.partition("-")
+    widths = {"": (16, 32, 64), "narrow": (8, 16, 64), "wide": (32, 64, 64)}[size]
+    model = trial.build(lambda: EquivarCNN(types=types, widths=widths, published=True))
     recipe = quick_recipe(trial, 400, batch_size=32)
     if trial.budget == "paper":
         recipe = published_recipe(
             trial, len(training_digits(trial)[1]), cosine(50), 128, 2e-3, 0.01
         )
-    seconds = _train(trial, f"types.{types}", model, "gl2", recipe)
-    trained = Trained(model, "EquivarCNN of widths 16 to 64, trained on GL+(2)", recipe, seconds)
-    return _report(trial, trained, ["gl2"], few=True)
+    seconds = _train(trial, f"types.{row}", model, "gl2", recipe)
+    what = f"EquivarCNN of widths {widths[0]} to {widths[-1]}, trained on GL+(2)"
+    return _report(trial, Trained(model, what, recipe, seconds), ["gl2"], few=True)
 
 
 # Rotations take several epochs to start learning, and scales do not.

@@ -31,8 +31,8 @@ RECIPES: dict[str, Callable[[Trial], Outcome]] = {
         )
     },
     **{
-        f"types.{types}": partial(iclr.typed_classifier, types=types)
-        for types in ("0000", "0100", "0010", "0110")
+        f"types.{row}": partial(iclr.typed_classifier, row=row)
+        for row in ("0000", "0100", "0010", "0110", "0000-narrow", "0110-wide")
     },
     **{run: partial(centred.centred_classifier, run=run) for run in centred.PLANS},
     **{
