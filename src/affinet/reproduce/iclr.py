@@ -161,8 +161,8 @@ def typed_classifier(trial: Trial, row: str) -> Outcome:
 
     Its errors under GL+(2) are too low for upright training, so this trains on that protocol.
     """
-    types, _, size = row.partition("-")
-    widths = {"": (16, 32, 64), "narrow": (8, 16, 64), "wide": (32, 64, 64)}[size]
+    types, _, narrow = row.partition("-")
+    widths = (8, 16, 64) if narrow else (16, 32, 64)
     model = trial.build(lambda: EquivarCNN(types=types, widths=widths, published=True))
     recipe = quick_recipe(trial, 400, batch_size=32)
     if trial.budget == "paper":

@@ -286,8 +286,8 @@ _ICLR_8 = Table(
     "These are three-layer affine classifiers. The four digits give the types of the input, two "
     "hidden maps and the output: 0 is scalar, 1 is vector. The paper has no code, widths or "
     "optimiser for them, so the recipe is a guess. Its hidden maps have 16 and 32 channels, and "
-    "a vector takes two. The narrow and wide rows are not in the paper. They halve and double "
-    "those maps, so that scalars and vectors can be compared at equal numbers of fields.",
+    "a vector takes two. The narrow row is not in the paper. It halves those maps, and so has as "
+    "many hidden scalars as 0110 has vectors.",
     _digits(
         "gl2",
         ("Types 0000", "types.0000", "0.96 ± 0.07", "8.07 ± 0.28"),
@@ -295,7 +295,6 @@ _ICLR_8 = Table(
         ("Types 0010", "types.0010", "1.21 ± 0.05", "6.51 ± 0.42"),
         ("Types 0110", "types.0110", "1.44 ± 0.06", "6.43 ± 0.22"),
         ("Types 0000, narrow", "types.0000-narrow", None, None),
-        ("Types 0110, wide", "types.0110-wide", None, None),
     ),
 )
 _SESN = Cell("SESN", "MNIST-Scale", "1.03 ± 1.20"), Cell("SESN", "upright", "0.34 ± 0.04")

@@ -32,7 +32,7 @@ RECIPES: dict[str, Callable[[Trial], Outcome]] = {
     },
     **{
         f"types.{row}": partial(iclr.typed_classifier, row=row)
-        for row in ("0000", "0100", "0010", "0110", "0000-narrow", "0110-wide")
+        for row in ("0000", "0100", "0010", "0110", "0000-narrow")
     },
     **{run: partial(centred.centred_classifier, run=run) for run in centred.PLANS},
     **{
