@@ -60,6 +60,17 @@ def test_weights_from_the_look_alike_are_scored_on_the_real_affnist(affinet):
     assert re.search(r"5 images: affnist \d+$", out)
 
 
+def test_a_result_whose_model_is_shipped_is_scored_from_the_package(affinet, kept, monkeypatch):
+    expected = affinet("reproduce", RUN, "--score").out
+    package = WEIGHTS.parent.rename("package")
+    (package / WEIGHTS.name).rename(package / "shipped.safetensors")
+    monkeypatch.setattr("affinet.reproduce.kept.WEIGHTS", package)
+    shutil.rmtree("runs")
+    result = WEIGHTS.parent.with_name(f"{RUN}-seed0.json")
+    result.write_text(json.dumps(json.loads(result.read_text()) | {"shipped_as": "shipped"}))
+    assert affinet("reproduce", RUN, "--score").out == expected != ""
+
+
 def test_a_run_of_two_models_keeps_and_scores_both(affinet):
     affinet("reproduce", "scale.canonicalizer", "--budget", "smoke", "--keep")
     kept = {path.stem for path in Path("results/smoke/scale.canonicalizer-seed0").iterdir()}
