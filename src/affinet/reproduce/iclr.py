@@ -270,6 +270,7 @@ def _with_curve(trial: Trial, task: PoseRegression, recipe: Recipe) -> CurveReco
         return dict(zip(_MEASURES, found, strict=True))
 
     assert recipe.steps is not None
+    assert recipe.rates is not None
     return CurveRecorder(task, recipe.steps, recipe.steps // len(recipe.rates), _MEASURES, measure)
 
 
