@@ -42,7 +42,7 @@ def test_the_long_resnet_is_the_published_one_on_a_whole_shorter_schedule(tmp_pa
     seen = {}
     digits = torch.zeros(64, 1, 28, 28, dtype=torch.uint8), torch.zeros(64, dtype=torch.long)
     monkeypatch.setattr(Trial, "digits", lambda *_: digits)
-    monkeypatch.setattr(Trial, "train", lambda _, name, task, recipe: seen.update({task: recipe}))
+    monkeypatch.setattr(Trial, "train", lambda _, name, *given: seen.update([given[:2]]))
     monkeypatch.setattr(cvpr, "error_of", lambda *_: 0.0)
     for budget in ("long", "paper"):
         RECIPES["mnist-to-affnist.invarlayer"](Trial(budget, 0, tmp_path))

@@ -148,7 +148,7 @@ def test_the_two_stencil_runs_differ_in_nothing_else(tmp_path, monkeypatch):
         cvpr, "problem_of", lambda *given, **more: seen.append((given, more)) or problem
     )
     monkeypatch.setattr(cvpr, "error_of", lambda *_: 0.0)
-    monkeypatch.setattr(Trial, "train", lambda _, *given: seen.append(given) or 0.0)
+    monkeypatch.setattr(Trial, "train", lambda _, *given: seen.append(given[:3]) or 0.0)
     for run in ("rs-mnist.invarlayer", "rs-mnist.published-stencils"):
         RECIPES[run](Trial("paper", 0, tmp_path))
     data, (name, ours, recipe), their_data, (their_name, theirs, their_recipe) = seen
