@@ -90,7 +90,8 @@ def test_a_run_is_not_resumed_on_a_scan_that_changed_only_at_its_end(tmp_path):
 
 
 def test_it_learns_the_direction_of_lines(tmp_path):
-    page(dpi=150, seed=1, inches=(6, 5)).save(tmp_path / "prose.png")
+    # Both pages have one seed, since so short a run does not carry over to another line spacing.
+    page(dpi=150, inches=(6, 5)).save(tmp_path / "prose.png")
     angles = torch.arange(5, 180, 11)
     pages = [turned(page(dpi=75), angle) for angle in angles.tolist()]
     tiles = [
@@ -100,9 +101,9 @@ def test_it_learns_the_direction_of_lines(tmp_path):
         for dx in (-40, -16, 8)
         for x in pages
     ]
-    canon = an.fit_text(tmp_path, steps=250, batch_size=16, seed=1, quiet=True)
+    canon = an.fit_text(tmp_path, steps=400, batch_size=16, seed=1, quiet=True)
     pose = canon.pooling(canon.network(standardised(torch.cat(tiles) / 255)), 1)[0].pose
     errors = ((rotation_degrees(pose) - angles.repeat(3) + 90) % 180 - 90).abs()
-    # Chance is 1/6, and a few tiles fall between paragraphs. Untrained, an equivariant network is
-    # off by a steady angle, which for this seed is 60 degrees.
-    assert (errors < 15).float().mean() > 0.33
+    # Chance is 1/6. Untrained, an equivariant network is off by a steady angle, which for this
+    # seed is 60 degrees.
+    assert (errors < 15).float().mean() > 0.6
