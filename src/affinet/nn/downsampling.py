@@ -74,7 +74,13 @@ def centred_avg_pool(x: Tensor, stride: int) -> Tensor:
         exists = (places >= 0).to(x.dtype)[None, None]
         return avg_pool2d(values, stride + 1) / avg_pool2d(exists, stride + 1)
     window, padding = _windows(x, stride)
-    return avg_pool2d(x, window, stride, padding, count_include_pad=False)
+    pool = partial(avg_pool2d, kernel_size=window, stride=stride, count_include_pad=False)
+    if x.is_cuda and any(padding) and x.stride(1) == 1:
+        # CUDA's channels-last backward pass ignores the padding (pytorch/pytorch#188344). A view
+        # with one channel would count as channels-last too, so this one has no batch axis.
+        planes = pool(x.flatten(0, 1).contiguous(), padding=padding)
+        return planes.unflatten(0, x.shape[:2]).contiguous(memory_format=torch.channels_last)
+    return pool(x, padding=padding)
 
 
 def centred_blur_pool(x: Tensor) -> Tensor:
