@@ -106,6 +106,12 @@ def test_compiles_to_one_graph(layers, x):
         )
 
 
+def test_a_compiled_layer_keeps_the_kernel(layers, x):
+    graphs = []
+    torch.compile(layers[0], backend=lambda graph, _: graphs.append(graph) or graph)(x)
+    assert any("affinet.mix" in graph.code for graph in graphs)
+
+
 def test_an_export_holds_only_torchs_own_operators(layers, x):
     program = torch.export.export(layers[0], (x,))
     assert not [node for node in program.graph.nodes if "affinet" in str(node.target)]

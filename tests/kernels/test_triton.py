@@ -14,7 +14,7 @@ from affinet.kernels import operator
 from affinet.kernels.dispatch import Derivatives, mix_invariants
 from affinet.kernels.operator import steer
 from affinet.kernels.triton import engine
-from affinet.nn import PDEStep
+from affinet.nn import InvarLayer
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 needs_compiler = pytest.mark.skipif(
@@ -52,12 +52,12 @@ def compile_for_sm90(kernel, arguments):
         else:
             signature[parameter.name] = "i32"
     source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-    return triton.compile(source, GPUTarget("cuda", 90, 32), engine._OPTIONS)
+    return triton.compile(source, GPUTarget("cuda", 90, 32), engine._options(arguments))
 
 
 @needs_triton
 @needs_compiler
-def test_every_kernel_of_a_step_compiles_for_a_gpu(monkeypatch, tmp_path):
+def test_every_kernel_compiles_for_a_gpu(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     compiled = []
     monkeypatch.setattr(
@@ -73,10 +73,10 @@ def test_every_kernel_of_a_step_compiles_for_a_gpu(monkeypatch, tmp_path):
     pairs = torch.zeros(1, 6, 2, 2, requires_grad=True)
     steer(pairs, torch.zeros(1, 4, 2, 2), [2, 2], "triton").sum().backward()
     assert len(compiled) == 7
-    step = PDEStep(16, "scale", stencils="published", backend="triton")
-    step(torch.zeros(1, 16, 4, 4, requires_grad=True)).sum().backward()
+    layer = InvarLayer(16, 16, "scale", stencils="published", backend="triton")
+    layer(torch.zeros(1, 16, 4, 4, requires_grad=True)).sum().backward()
     names = {kernel.name for kernel in compiled}
-    assert names >= {"derivative", "unchain", "update", "correlate", "pull_back"}
+    assert names >= {"derivative", "unchain"}
     for kernel in compiled:
         assert kernel.asm["cubin"]
         # Every CUDA device has this much.

@@ -4,14 +4,13 @@ With a GPU these run on it. ``test_triton.py`` also runs them in Triton's interp
 of their own, since Triton reads ``TRITON_INTERPRET`` when it is imported.
 """
 
-import copy
 import os
 from dataclasses import replace
 
 import pytest
 import torch
 from field_layers import FIELD_CASES, field_results
-from fused_steps import assert_as_in_float64, is_fused, trained
+from fused_steps import assert_as_in_float64, trained
 
 from affinet.invariants.tables import TABLES
 from affinet.kernels.dispatch import Derivatives, mix_invariants
@@ -104,31 +103,18 @@ def test_the_published_stencils_match_the_reference(shape, padding):
     assert_matches_reference(noise(*shape), sigma=0.714, stencils="published", padding=padding)
 
 
-def assert_steps_match_the_reference(make, x, training):
-    torch.manual_seed(0)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda backend: InvarPDENet(3, group="scale", steps=2, backend=backend),
+        lambda backend: ResNet(depth=8, width=3, backend=backend).layer1,
+    ],
+    ids=["pde", "resnet"],
+)
+def test_steps_with_batch_norms_match_the_reference(make):
     fused, plain = trained(make("triton")), make("reference")
     plain.load_state_dict(fused.state_dict())
-    assert is_fused(copy.deepcopy(fused).to(DEVICE), x)
-    assert_as_in_float64(fused.to(DEVICE).train(training), x, twin=plain.to(DEVICE).train(training))
-
-
-@pytest.mark.parametrize(
-    ("channels", "hidden", "training"), [(2, 35, True), (34, 3, True), (2, 3, False)]
-)
-def test_fused_pde_steps_match_the_reference(channels, hidden, training, monkeypatch):
-    monkeypatch.setattr("affinet.kernels.triton.engine.PROGRAMS", 2)
-    options = {"group": "scale", "steps": 2 if hidden == 3 else 1, "hidden": hidden}
-    assert_steps_match_the_reference(
-        lambda backend: InvarPDENet(channels, backend=backend, **options),
-        noise(2, channels, 5, 7),
-        training,
-    )
-
-
-def test_fused_resnet_blocks_match_the_reference():
-    assert_steps_match_the_reference(
-        lambda backend: ResNet(depth=8, width=3, backend=backend).layer1, noise(2, 3, 4, 5), True
-    )
+    assert_as_in_float64(fused.to(DEVICE), noise(2, 3, 4, 5), twin=plain.to(DEVICE))
 
 
 @pytest.mark.parametrize("case", FIELD_CASES, ids=str)
@@ -160,7 +146,7 @@ def test_tied_maxima_share_the_gradient_across_tiles():
 
 def test_a_batch_taken_in_slices_matches_the_reference(monkeypatch):
     monkeypatch.setattr("affinet.kernels.triton.engine._SCRATCH_FLOATS", 1)
-    monkeypatch.setattr("affinet.kernels.triton.engine.PROGRAMS", 1)
+    monkeypatch.setattr("affinet.kernels.triton.engine._RESIDENT_WARPS", 1)
     assert_matches_reference(noise(2, 2, 3, 9))
 
 
@@ -188,7 +174,9 @@ def test_half_precision_input_costs_only_the_rounding_of_results(dtype):
 
 @gpu_only
 @pytest.mark.parametrize(
-    "shape", [(128, 16, 28, 28), (32, 45, 40, 40), (8, 64, 56, 56), (4, 130, 14, 14)], ids=str
+    "shape",
+    [(128, 16, 28, 28), (32, 32, 20, 20), (32, 45, 40, 40), (8, 64, 56, 56), (4, 130, 14, 14)],
+    ids=str,
 )
 def test_real_sizes_match_the_reference_and_repeat_exactly(shape):
     # With no ReLU: among so many units, rounding would put a few on the other side of it.

@@ -7,8 +7,6 @@ from importlib import import_module
 
 import torch
 
-from affinet.kernels.cpu import engine as cpu
-
 
 @torch.compiler.assume_constant_result
 def refusal(engine: str, device: str) -> str | None:
@@ -16,5 +14,11 @@ def refusal(engine: str, device: str) -> str | None:
 
 
 @torch.compiler.assume_constant_result
-def cpu_is_ready() -> bool:
-    return cpu.ready_or_warn()
+def is_ready(engine: str, index: int | None) -> bool:
+    return import_module(f"affinet.kernels.{engine}.engine").ready_or_warn(index)
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    # If torch 2.11 traces this call, it answers yes in every compilation.
+    return torch.compiler.is_exporting()

@@ -11,10 +11,10 @@ from affinet.invariants.local_tables import KERNEL_TABLES, LocalTable
 from affinet.invariants.stencils import PUBLISHED_SIGMA, STENCILS, Stencil, stencil_of
 from affinet.invariants.tables import Table
 from affinet.kernels import operator, recomputing, reference
-from affinet.kernels.cpu import engine as cpu
 from affinet.kernels.step import Record, by_step, pde_steps
 
 BACKENDS = ("auto", "reference", "cpu", "triton")
+_ENGINE_OF_DEVICE = {"cpu": "cpu", "cuda": "triton"}
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,17 @@ class Derivatives:
         return None if self.published else self.sigma
 
 
+def _exporting() -> bool:
+    if not torch.compiler.is_compiling():
+        return torch.compiler.is_exporting()
+    from affinet.kernels.constant_checks import is_exporting
+
+    return is_exporting()
+
+
 def _transforming() -> bool:
     """Whether the program is being rewritten by something that cannot see into a kernel."""
-    return torch.compiler.is_exporting() or torch.jit.is_tracing() or reference.is_transformed()
+    return _exporting() or torch.jit.is_tracing() or reference.is_transformed()
 
 
 def _engine_refusal(engine: str, device: str) -> str | None:
@@ -71,21 +79,23 @@ def _engine_refusal(engine: str, device: str) -> str | None:
     return operator.engine_named(engine).refusal(device)
 
 
-def _cpu_kernel_ready() -> bool:
+def _engine_is_ready(engine: str, device: torch.device) -> bool:
     if torch.compiler.is_compiling():
-        from affinet.kernels.constant_checks import cpu_is_ready
+        from affinet.kernels.constant_checks import is_ready
 
-        return cpu_is_ready()
-    return cpu.ready_or_warn()
+        return is_ready(engine, device.index)
+    return operator.engine_named(engine).ready_or_warn(device.index)
 
 
-def _refusal(x: Tensor, table: Table, padding: str) -> str | None:
+def _refusal(engine: str, x: Tensor, table: Table, padding: str) -> str | None:
     if padding == "circular":
         return "the kernels have no circular padding"
     if x.dtype == torch.float64:
         return "the kernels compute in float32, and the input is float64"
     if table.name not in KERNEL_TABLES:
         return f"no kernel is generated for the {table.name!r} invariants"
+    if engine == "triton" and isinstance(table, LocalTable):
+        return 'the Triton kernels have no norm="local"'
     if _transforming():
         return "export, tracing, torch.func and forward-mode derivatives need plain PyTorch"
     return None
@@ -96,13 +106,12 @@ def choose_backend(derivatives: Derivatives, x: Tensor, table: Table) -> str:
     backend = derivatives.backend
     if backend == "reference":
         return backend
-    reason = _refusal(x, table, derivatives.padding)
     if backend == "auto":
-        # The Triton kernels have not yet passed on a real GPU, so auto never picks them.
-        fused = reason is None and x.device.type == "cpu" and _cpu_kernel_ready()
-        return "cpu" if fused else "reference"
-    if backend == "triton" and isinstance(table, LocalTable):
-        reason = 'the Triton kernels have no norm="local"'
+        engine = _ENGINE_OF_DEVICE.get(x.device.type)
+        if engine is None or _refusal(engine, x, table, derivatives.padding):
+            return "reference"
+        return engine if _engine_is_ready(engine, x.device) else "reference"
+    reason = _refusal(backend, x, table, derivatives.padding)
     reason = reason or _engine_refusal(backend, x.device.type)
     if reason:
         raise RuntimeError(f'backend="{backend}" cannot run: {reason}. Use backend="auto".')
@@ -185,7 +194,8 @@ def can_fuse_step(x: Tensor, table: Table, derivatives: Derivatives) -> bool:
     """Whether :func:`fused_steps` can take this input."""
     if x.dtype != torch.float32 or torch.is_autocast_enabled(x.device.type):
         return False
-    return kernel_for(x, table, derivatives) is not None
+    # On a GPU, the many small operations between a step's sweeps cost more than fusing saves.
+    return kernel_for(x, table, derivatives) == "cpu"
 
 
 def fused_steps(
@@ -207,8 +217,7 @@ def fused_steps(
         The last output, and the mean and variance that each norm used, shaped as ``running``.
     """
     layer = (table.name, derivatives.kernel_sigma, derivatives.padding, in_blocks)
-    settings = epsilons, training, rectify, *layer, choose_backend(derivatives, x, table)
-    flat = pde_steps(x, weights, running, *settings)
+    flat = pde_steps(x, weights, running, epsilons, training, rectify, *layer)
     records = by_step(Record, flat)
     used = [statistics for record in records for statistics in (record.inner, record.outer)]
     return in_layout_of(x, records[-1].out), used

@@ -1,4 +1,4 @@
-"""A fused PDE step: the algebra of its two batch norms, between an engine's sweeps.
+"""A fused PDE step: the algebra of its two batch norms, between the CPU kernel's sweeps.
 
 With ``h`` the first 1 x 1's output and ``a = relu(norm(h))``, all that follows is affine in ``a``.
 So the second norm's statistics come from the mean and covariance of ``a``, and that norm, the
@@ -7,7 +7,7 @@ second 1 x 1 and the time step fold into one matrix. Only ``h`` and the output a
 Each half of a ResNet's basic block is such a step too, whose first norm does nothing. Fusing those
 saves little time, but much of the memory of training.
 
-An engine has ``mix`` and ``unmix``, which are the first 1 x 1's passes, and four sweeps. In those,
+The kernel has ``mix`` and ``unmix``, which are the first 1 x 1's passes, and four sweeps. In those,
 ``a`` is less its centre, and has a last column of ones::
 
     moments    sums = a^T a, at least on and above the diagonal
@@ -31,7 +31,8 @@ from torch import Tensor
 from affinet.invariants.local_tables import KERNEL_TABLES
 from affinet.invariants.stencils import stencil_of
 from affinet.kernels import reference
-from affinet.kernels.operator import engine_named, image_like, packed
+from affinet.kernels.cpu import engine as cpu
+from affinet.kernels.operator import image_like, packed
 from affinet.kernels.recycling import recycled_image
 from affinet.kernels.reference import Layer, StepWeights
 
@@ -60,7 +61,6 @@ class Settings(NamedTuple):
     padding: str
     in_blocks: bool = False
     """Steps come in pairs with one skip around both, and their first norms are constant."""
-    engine: str = "cpu"
 
 
 def _floats(*rows: Tensor) -> Tensor:
@@ -76,18 +76,17 @@ class Step:
         self.record, self.settings = record, settings
         self.channels, self.width = x.shape[1], len(self.w1)
         self.pixels = x.numel() // self.channels
-        self.engine = engine_named(settings.engine)
         self.layer = Layer(settings.table, settings.sigma, settings.padding)
         self.given = {"x": x, "w1": self.w1, "norms": record.norms}
 
-    def _sweep(self, name: str, shape: tuple[int, int], **tensors: Tensor | None) -> Tensor:
+    def _sweep(self, name: str, shape: tuple[int, int], **tensors: Any) -> Tensor:
         """Run a sweep, and return its sums."""
         sums = self.record.inner.new_zeros(shape)
         scale = self.weights.gain1 * self._inverse_deviations()[0]
         activation = _floats(self.record.inner[0], scale, self.weights.shift1, self.record.centre)
         tensors.update(activation=activation, hidden=self.record.hidden, sums=sums)
         sizes = (self.pixels, self.channels, self.width, self.settings.rectify)
-        self.engine.sweep(name, *sizes, **tensors)
+        cpu.sweep(name, *sizes, **tensors)
         return sums
 
     def _inverse_deviations(self) -> tuple[Tensor, Tensor]:
@@ -119,7 +118,7 @@ class Step:
         record, weights = self.record, self.weights
         measures_first = self.settings.training and not self.settings.in_blocks
         sums = torch.zeros_like(record.inner) if measures_first else None
-        self.engine.mix(self.layer, b1=self.b1, out=record.hidden, sums=sums, **self.given)
+        cpu.mix(self.layer, b1=self.b1, out=record.hidden, sums=sums, **self.given)
         if self.settings.training:
             self._measure(sums)
         scale = weights.gain2 * self._inverse_deviations()[1]
@@ -162,7 +161,7 @@ class Step:
             norm = _floats(record.inner[0], scale, through_batch * training)
         dw1, db1 = torch.empty_like(self.w1), torch.empty_like(self.b1)
         tensors = {"grad": by_hidden, "hidden": record.hidden, "norm": norm}
-        self.engine.unmix(self.layer, adds, dx=dx, dw1=dw1, db1=db1, **tensors, **self.given)
+        cpu.unmix(self.layer, adds, dx=dx, dw1=dw1, db1=db1, **tensors, **self.given)
         dstep = weights.gain2 @ along + weights.shift2 @ total
         rest = (
             inner * moment,
@@ -178,7 +177,7 @@ class Step:
 
 _SETTINGS = (
     "float[] epsilons, bool training, bool rectify, str table, float? sigma, str padding,"
-    ' bool in_blocks=False, str engine="cpu"'
+    " bool in_blocks=False"
 )
 _library = torch.library.Library("affinet", "FRAGMENT")
 _library.define(f"pde_steps(Tensor x, Tensor[] weights, Tensor[] running, {_SETTINGS}) -> Tensor[]")

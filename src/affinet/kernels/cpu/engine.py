@@ -114,7 +114,7 @@ def _warn(reason: str) -> None:
     )
 
 
-def ready_or_warn() -> bool:
+def ready_or_warn(_device_index: int | None) -> bool:
     """Whether the kernel is available. If it is not, the first call warns."""
     if reason := refusal("cpu"):
         _warn(reason)

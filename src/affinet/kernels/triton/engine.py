@@ -1,8 +1,10 @@
 """The GPU engine: allocates scratch and launches the Triton kernels, never waiting for them."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,16 +13,15 @@ from torch.nn.functional import pad, silu
 from affinet.invariants.tables import WITH_FRAME
 from affinet.kernels.operator import image_like
 from affinet.kernels.reference import Layer, frame_weights
-from affinet.kernels.triton import backward_kernels, forward_kernels, pixel_kernels
-from affinet.kernels.triton.plan import WARPS, Plans, ceil_div, plans, pointwise
+from affinet.kernels.triton import backward_kernels, forward_kernels, steering_kernels
+from affinet.kernels.triton.plan import Plan, Plans, ceil_div, plans, pointwise
 from affinet.kernels.triton.tiles import tl
 
-_OPTIONS = {"num_warps": WARPS, "num_stages": 1, "enable_fp_fusion": False}
 _SCRATCH_FLOATS = 2**27
 """The backward pass takes as many samples at a time as fit in this, and at least one."""
 _STEERED_PIXELS = 128
-PROGRAMS = 512
-"""The weight gradient is split into about so many parts: a few for each multiprocessor."""
+_RESIDENT_WARPS = 1024
+"""About so many warps of the weight gradient's kernel run at once. It is split to fill them."""
 
 
 def refusal(device_type: str) -> str | None:
@@ -31,6 +32,27 @@ def refusal(device_type: str) -> str | None:
     if device_type == "cuda" or (device_type == "cpu" and interpreted):
         return None
     return f"the Triton kernels need a CUDA tensor, and the input is on {device_type}"
+
+
+@cache
+def ready_or_warn(device_index: int) -> bool:
+    """Whether ``auto`` may use this GPU. If only the set-up is at fault, the first call warns."""
+    # Triton supports NVIDIA's GPUs from Ampere on, and these kernels are untested on AMD's.
+    if tl is None or torch.version.hip or torch.cuda.get_device_capability(device_index) < (8, 0):
+        return False
+    from triton.runtime import driver
+
+    try:
+        driver.active.get_current_target()
+    except Exception as error:  # It builds a C module, which can fail in many ways.
+        warnings.warn(
+            f"affinet: Triton cannot start ({error}), so plain PyTorch runs in its place, which is "
+            "many times slower. Triton needs a C compiler and Python's headers.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return False
+    return True
 
 
 def precision_for(x: Tensor) -> str:
@@ -58,11 +80,16 @@ def _plans(x: Tensor, w1: Tensor, layer: Layer) -> Plans:
     return found
 
 
+def _options(arguments: Sequence[Any]) -> dict[str, Any]:
+    warps = next((given.warps for given in arguments if isinstance(given, Plan)), 8)
+    return {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": False}
+
+
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any) -> None:
     first = arguments[0]
     # Triton launches on the current device, whichever the tensors are on.
     with torch.cuda.device(first.device) if first.is_cuda else nullcontext():
-        kernel[grid](*arguments, **_OPTIONS)
+        kernel[grid](*arguments, **_options(arguments))
 
 
 def _rows(image: Tensor) -> Tensor:
@@ -200,7 +227,7 @@ def steer(
     """With ``grad`` and ``by_matrices``, the backward pass; ``out`` is by the coefficients then."""
     pixels, channels = _rows(coefficients).shape
     out.copy_(more.get("grad", coefficients))
-    kernel = pixel_kernels.steer_backward if more else pixel_kernels.steer_forward
+    kernel = steering_kernels.steer_backward if more else steering_kernels.steer_forward
     for block in range(len(spans) // 2 if pixels else 0):
         span = channels, len(spans) // 2, block, *spans[2 * block : 2 * block + 2]
         tensors = (
@@ -250,7 +277,8 @@ def _weight_gradient(
     batch, _, height, width = given[0].shape
     plan, code = layer.weight_gradient, pointwise(table)
     blocks = plan.blocks * plan.unit_blocks
-    chunks = min(plan.tiles(height, width), ceil_div(PROGRAMS, batch * blocks))
+    chunks = max(1, _RESIDENT_WARPS // (plan.warps * batch * blocks))
+    chunks = min(chunks, plan.tiles(height, width))
     parts = dw1.new_empty(batch * chunks, *dw1.shape)
     totals = dw1.new_empty(batch, chunks * blocks, 2 * plan.pools)
     grid = (batch * chunks, plan.blocks, plan.unit_blocks)
@@ -277,56 +305,3 @@ def _input_gradient(
     if plan.chained:
         launch(backward_kernels.unchain, grid, djet, height, width, plan)
     launch(backward_kernels.image_gradient, grid, djet, given[2], dx, height, width, plan)
-
-
-class _SweepPlan(NamedTuple):
-    """A PDE step's constants. A tile is ``rows`` pixels by a ``block`` of channels or units."""
-
-    channels: int
-    width: int
-    rectify: bool
-    precision: str
-    rows: int = 64
-    block: int = 32
-
-
-def mix(layer: Layer, sums: Tensor | None, out: Tensor, **given: Any) -> None:
-    forward(layer, w2=None, b2=None, frame=None, out=out, hidden=out, columns=out, **given)
-    if sums is not None:
-        variance, mean = (part.double() for part in torch.var_mean(out, (0, 2, 3), correction=0))
-        sums += torch.stack([mean, variance + mean**2]) * (out.numel() // len(mean))
-
-
-def unmix(
-    layer: Layer, adds: bool, norm: Tensor | None, grad: Tensor, dx: Tensor | None, **given: Any
-) -> None:
-    if norm is not None:
-        mean, scale, slope, offset = norm[:, :, None, None]
-        torch.addcmul(offset, grad, scale, out=grad).addcmul_(given["hidden"] - mean, slope)
-    into = torch.empty_like(dx) if adds and dx is not None else dx
-    backward(layer, grad, None, w2=None, frame=None, dx=into, **given)
-    if dx is not None and into is not None and adds:
-        dx += into
-
-
-def sweep(name: str, pixels: int, channels: int, width: int, rectify: bool, **tensors: Any) -> None:
-    plan = _SweepPlan(channels, width, rectify, precision_for(tensors["hidden"]))
-    sums, tiles, blocks = tensors["sums"], ceil_div(pixels, plan.rows), ceil_div(width, plan.block)
-
-    def given(names: str) -> list[Tensor | None]:
-        return [tensors.get(name) for name in ("activation", "hidden", *names.split())]
-
-    if name == "update":
-        grid = tiles, ceil_div(channels, plan.block)
-        return launch(pixel_kernels.update, grid, *given("weight x out"), pixels, plan)
-    rows = width if name == "moments" else len(sums)
-    chunks = min(tiles, ceil_div(PROGRAMS, blocks))
-    parts = tensors["hidden"].new_empty(chunks, rows, sums.shape[1])
-    if name == "pull_back":
-        arguments = *given("dx weight feedback by_hidden"), parts, pixels, chunks
-        launch(pixel_kernels.pull_back, (chunks, blocks), *arguments, plan)
-    else:
-        arguments = *given("grad out dx"), parts, pixels, chunks, rows
-        across = ceil_div(rows, plan.block)
-        launch(pixel_kernels.correlate, (chunks, across, blocks), *arguments, plan)
-    sums[:rows] += parts.sum(0, dtype=torch.float64)

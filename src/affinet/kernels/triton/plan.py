@@ -20,9 +20,6 @@ from affinet.kernels.triton.tiles import jit, tl
 Taps = tuple[tuple[float, ...], ...]
 """For each offset, the taps that smooth and that take the first and the second derivative."""
 
-WARPS = 8
-_TILE = 1024
-"""Elements in a tile: four to a thread, which is one 128-bit load."""
 _OVERLAP = 4
 """Channels that neighbouring blocks share. Two would do, but four keeps loads aligned."""
 
@@ -34,6 +31,7 @@ class Plan(NamedTuple):
     hidden: int
     features: int
     precision: str
+    warps: int
     # A tile is pixels x lanes. Channel blocks start `step` apart; hidden blocks are `units` wide.
     pixels: int
     lanes: int
@@ -108,7 +106,10 @@ def _covering(count: int, most: int) -> int:
 def plans(
     name: str, channels: int, hidden: int, sigma: float | None, padding: str, precision: str
 ) -> Plans:
-    """Tile a layer. The sizes keep the kernels in registers; none has been timed."""
+    """Tile a layer, at the sizes that were fastest on an H100.
+
+    Most kernels give each thread four elements, which is one 128-bit load. With more, they spill.
+    """
     table, stencil = (TABLES | WITH_FRAME)[name], stencil_of(sigma)
     counts = tuple(channels - paired for paired in table.paired)
     read = frozenset().union(*(member.symbols() for member in table.members))
@@ -119,7 +120,8 @@ def plans(
         hidden=hidden,
         features=sum(counts),
         precision=precision,
-        pixels=_TILE // lanes,
+        warps=8 if lanes == 64 else 4,
+        pixels=32 if lanes == 16 else 16,
         lanes=lanes,
         step=lanes - _OVERLAP,
         blocks=_blocks(channels, lanes),
@@ -141,10 +143,18 @@ def plans(
         chained=stencil.chained,
         inner=1 if padding == "zeros" else 2,
     )
-    # The last kernel reads five planes, so it wants a square patch, which has the least halo.
-    square = plan._replace(pixels=64, lanes=16, step=16, blocks=ceil_div(channels, 16))
+    mix = plan._replace(units=_covering(hidden, 128), pixels=32)
+    # This one holds a units x lanes sum for each member.
+    units = _covering(hidden, min(128, 4096 // lanes))
+    by_weights = plan._replace(units=units, warps=8 if units * lanes > 2048 else 4)
+    by_jets = plan._replace(warps=4, pixels=64 if lanes == 16 else 16)
+    # The last kernel reads five planes, so it wants a squarer patch, which has less halo.
+    apart = min(lanes, 32)
+    square = plan._replace(
+        warps=4, pixels=32, lanes=apart, step=apart, blocks=ceil_div(channels, apart)
+    )
     alone = square._replace(chained=False, reads_next=(False,) * len(NEXT_JET))
-    return Plans(plan, plan._replace(units=_covering(hidden, 128)), plan, plan, square, alone)
+    return Plans(plan, mix, by_weights, by_jets, square, alone)
 
 
 class Pointwise(NamedTuple):
