@@ -69,6 +69,8 @@ def checks(options: argparse.Namespace) -> list[Job]:
     tests = sorted((ROOT / "tests").rglob("test_*.py"))
     on_gpu = [str(path) for path in tests if b"cuda.is_available()" in path.read_bytes()]
     pytest = ["-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", "-k", "triton or gpu or cuda"]
+    # Most of their time goes to compiling kernels.
+    pytest += ["-n", "auto", "--maxprocesses", "8"]
     pytest += [f"--basetemp={options.folder / 'cache' / 'pytest'}", *on_gpu]
     speed = [str(ROOT / "benchmarks" / "speed.py"), "--device", options.device, "--only"]
     return [

@@ -38,17 +38,24 @@ class Classify(Task):
         self.images, self.labels = training
         self.examples, self.identity = len(self.labels), {"images": len(self.labels)}
 
-    def _batch(self, indices: Tensor) -> Labelled:
+    def batch(self, indices: Tensor) -> Labelled:
         device = next(self.parameters()).device
         images, labels = (to_device(x[indices], device) for x in (self.images, self.labels))
-        return self.model(self.show(images)), labels
+        return self.show(images), labels
 
-    def forward(self, indices: Tensor) -> Tensor:
-        return cross_entropy(*self._batch(indices), label_smoothing=self.smoothing)
+    def batch_loss(self, *batch: Tensor) -> Tensor:
+        images, labels = batch
+        return cross_entropy(self.model(images), labels, label_smoothing=self.smoothing)
 
     def validate(self) -> dict[str, float]:
-        logits, labels = self._batch(torch.arange(min(self.examples, _MONITORED_IMAGES)))
-        return {"training_accuracy": (logits.argmax(1) == labels).float().mean().item()}
+        images, labels = self.batch(torch.arange(min(self.examples, _MONITORED_IMAGES)))
+        return {"training_accuracy": (self.model(images).argmax(1) == labels).float().mean().item()}
+
+
+class GraphedClassify(Classify):
+    """For the papers' networks, whose passes never involve the host."""
+
+    graphed = True
 
 
 class ClassifyHardFirst(Classify):
@@ -61,7 +68,8 @@ class ClassifyHardFirst(Classify):
 
     def forward(self, indices: Tensor) -> Tensor:
         drawn, weights = self.model.draw(len(indices))
-        logits, labels = self._batch(drawn.cpu())
+        images, labels = self.batch(drawn.cpu())
+        logits = self.model(images)
         losses = cross_entropy(logits, labels, reduction="none")
         # Label smoothing leaves this much loss on an image that is classified perfectly.
         self.model.record(drawn, losses + math.log(1 - self.smoothing))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from affinet.data.idx import Labelled
 from affinet.models import InvarCNN, InvarPDEsNet, ResNet
 from affinet.reproduce.classifying import (
-    Classify,
+    GraphedClassify,
     cosine,
     error_of,
     outcome_of,
@@ -149,7 +149,7 @@ def published_network(trial: Trial, data: str, method: str) -> Outcome:
     def show(images: Tensor) -> Tensor:
         return standardised(images / 255, 0.0607, 0.2161) if rotated else images / 255
 
-    task = Classify(model, problem.training, show)
+    task = GraphedClassify(model, problem.training, show)
     seconds = trial.train(f"{data}.{method}", task, recipe, problem.score)
     scores = {problem.score: error_of(trial, lambda x: model(show(x)), problem.scored)}
     return outcome_of(scores, what, model, recipe, seconds, len(problem.scored[1]))

@@ -20,8 +20,8 @@ from affinet.geometry.poses import rotation_degrees
 from affinet.geometry.warp import between, centre_of, warp
 from affinet.models import CompactCNN, EquivarCNN, PoseResNet, ResNet
 from affinet.reproduce.classifying import (
-    Classify,
     CurveRecorder,
+    GraphedClassify,
     cosine,
     error_of,
     outcome_of,
@@ -113,7 +113,9 @@ def _fine_tuning(trial: Trial) -> Recipe:
 
 
 def _train(trial: Trial, name: str, model: nn.Module, protocol: str, recipe: Recipe) -> float:
-    task = Classify(model, training_digits(trial), lambda x: standardised(warped(x, protocol)))
+    task = GraphedClassify(
+        model, training_digits(trial), lambda x: standardised(warped(x, protocol))
+    )
     return trial.train(name, task, recipe)
 
 

@@ -6,7 +6,7 @@ needs no generator, and a resumed run repeats an unbroken one.
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from affinet._progress import note, progress_bar
 from affinet.store.architecture import describe
+from affinet.training.graphs import GraphedPasses
 from affinet.training.optimizer import OPTIMIZERS
 from affinet.training.outputs import add_metrics, open_metrics
 from affinet.training.state import Best, Clock, restore_state, save_state
@@ -39,9 +40,18 @@ class Task(nn.Module):
     examples: int
     identity: dict[str, Any]
     """What must not change between a saved state and the run that resumes it."""
+    graphed = False
+    """The task defines ``batch`` and ``batch_loss``, and a CUDA graph can replay the latter."""
 
     def forward(self, indices: Tensor) -> Tensor:
         """The loss on these training examples, whose indices are on the CPU."""
+        return self.batch_loss(*self.batch(indices))
+
+    def batch(self, indices: Tensor) -> Sequence[Tensor]:
+        """These examples, on the model's device."""
+        raise NotImplementedError
+
+    def batch_loss(self, *batch: Tensor) -> Tensor:
         raise NotImplementedError
 
     def validate(self) -> dict[str, float]:
@@ -137,20 +147,41 @@ def _flushing_denormals() -> Iterator[None]:
         torch.set_flush_denormal(flushed_before)
 
 
-def take_step(
-    task: nn.Module, optimizer: torch.optim.Optimizer, indices: Tensor, clip: float = 1.0
-) -> Tensor:
-    """One update. It reads nothing back from the device."""
-    optimizer.zero_grad()
-    loss = task(indices)
+def _backpropagate(task: nn.Module, loss: Tensor, clip: float) -> Tensor:
+    task.zero_grad()
     loss.backward()
     norm = nn.utils.clip_grad_norm_(task.parameters(), clip)
     if not (norm.is_cpu and norm.isfinite()):
         for parameter in task.parameters():
             if parameter.grad is not None:
                 parameter.grad.nan_to_num_(0, 0, 0)
-    optimizer.step()
     return loss.detach()
+
+
+def take_step(
+    task: nn.Module, optimizer: torch.optim.Optimizer, indices: Tensor, clip: float = 1.0
+) -> Tensor:
+    """One update. It reads nothing back from the device."""
+    loss = _backpropagate(task, task(indices), clip)
+    optimizer.step()
+    return loss
+
+
+def _stepper(
+    task: Task, optimizer: torch.optim.Optimizer, clip: float, workers: Workers
+) -> Callable[[Tensor], Tensor]:
+    """A function that takes one step on the examples with these indices."""
+    if not (task.graphed and workers.count == 1 and next(task.parameters()).is_cuda):
+        runner = workers.in_step(task)
+        return lambda indices: take_step(runner, optimizer, indices, clip)
+    passes = GraphedPasses(task, lambda *batch: _backpropagate(task, task.batch_loss(*batch), clip))
+
+    def step(indices: Tensor) -> Tensor:
+        loss = passes(*task.batch(indices))
+        optimizer.step()
+        return loss
+
+    return step
 
 
 def train(
@@ -187,7 +218,7 @@ def train(
         clock, best = restore_state(state, model, optimizer, settings)
         note(f"Resuming from {state} at step {clock.step}.", quiet)
     open_metrics(metrics, clock.step)
-    runner = workers.in_step(task)
+    step = _stepper(task, optimizer, recipe.clip, workers)
 
     def save() -> None:
         if state is not None and workers.leads:
@@ -218,7 +249,7 @@ def train(
     line: dict[str, float] = {}
     losses: list[Tensor] = []
     started, saved_at = monotonic() - clock.seconds, clock.seconds
-    validated_at = clock.seconds
+    validated_at, first_step = clock.seconds, clock.step
     with _own_random_numbers(device), torch.enable_grad(), progress_bar("Training", quiet) as show:
         while (share := recipe.share_done(clock)) < 1:
             optimizer.param_groups[0]["lr"] = recipe.rate_at(share)
@@ -226,7 +257,10 @@ def train(
             _seed(device, recipe.seed, turn, 1)
             indices = _batch(task.examples, recipe, turn)
             with _flushing_denormals():
-                losses.append(take_step(runner, optimizer, indices, recipe.clip))
+                losses.append(step(indices))
+            if device.type == "cuda" and clock.step == first_step:
+                # The first step compiles the kernels, which must not use up a budget of minutes.
+                started = monotonic() - clock.seconds
             clock = Clock(clock.step + 1, workers.agree(monotonic() - started))
 
             done = recipe.share_done(clock)

@@ -5,7 +5,7 @@ small ones as fast as from the large. ``torch.optim.Muon`` takes no convolution 
 in bfloat16, which is slow on most processors.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -67,8 +67,13 @@ class MuonAdamW(torch.optim.AdamW):
             weight.grad = None
 
 
+def _adamw(parameters: Iterable[Tensor], *, weight_decay: float) -> torch.optim.AdamW:
+    given = list(parameters)
+    return torch.optim.AdamW(given, weight_decay=weight_decay, fused=given[0].is_cuda or None)
+
+
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "muon": MuonAdamW,
-    "adamw": torch.optim.AdamW,
+    "adamw": _adamw,
     "sgd": partial(torch.optim.SGD, momentum=0.9),
 }
