@@ -72,7 +72,7 @@ def test_every_kernel_compiles_for_a_gpu(monkeypatch, tmp_path):
     operator.mix(x, *weights, "affine", 0.85, "replicate", "triton")[0].sum().backward()
     pairs = torch.zeros(1, 6, 2, 2, requires_grad=True)
     steer(pairs, torch.zeros(1, 4, 2, 2), [2, 2], "triton").sum().backward()
-    assert len(compiled) == 7
+    assert len(compiled) == 8
     layer = InvarLayer(16, 16, "scale", stencils="published", backend="triton")
     layer(torch.zeros(1, 16, 4, 4, requires_grad=True)).sum().backward()
     names = {kernel.name for kernel in compiled}

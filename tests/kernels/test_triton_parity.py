@@ -15,6 +15,7 @@ from fused_steps import assert_as_in_float64, trained
 from affinet.invariants.tables import TABLES
 from affinet.kernels.dispatch import Derivatives, mix_invariants
 from affinet.models import InvarPDENet, ResNet
+from affinet.nn import InvarLayer
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -86,6 +87,7 @@ def test_every_table_matches_the_reference(table):
         pytest.param((1, 2, 9, 10), (3, 18), {"padding": "zeros"}, id="four tiles"),
         pytest.param((1, 64, 3, 3), (4,), {}, id="a full block of channels"),
         pytest.param((1, 37, 3, 4), (4,), {}, id="overlapping blocks of channels"),
+        pytest.param((2, 2, 7, 7), (64, 33), {}, id="the widest that is fused"),
         pytest.param((1, 2, 3, 4), (130, 3), {}, id="too wide to fuse"),
         pytest.param((1, 2, 3, 6), (3,), {"sigma": 1.5}, id="stencil wider than the image"),
         pytest.param((1, 2, 1, 1), (3,), {"padding": "zeros"}, id="one pixel"),
@@ -147,7 +149,7 @@ def test_tied_maxima_share_the_gradient_across_tiles():
 def test_a_batch_taken_in_slices_matches_the_reference(monkeypatch):
     monkeypatch.setattr("affinet.kernels.triton.engine._SCRATCH_FLOATS", 1)
     monkeypatch.setattr("affinet.kernels.triton.engine._RESIDENT_WARPS", 1)
-    assert_matches_reference(noise(2, 2, 3, 9))
+    assert_matches_reference(noise(2, 2, 3, 9), widths=(5, 3))
 
 
 def test_a_non_finite_value_spoils_its_own_sample_only():
@@ -191,6 +193,19 @@ def test_real_sizes_match_the_reference_and_repeat_exactly(shape):
 def test_tf32_stays_near_the_reference(channels):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
         assert_matches_reference(noise(4, channels, 14, 14), widths=(channels,), tolerance=2e-2)
+
+
+@gpu_only
+@pytest.mark.parametrize(("channels", "side"), [(16, 40), (32, 20), (64, 10)])
+def test_both_products_stay_near_the_reference_in_tf32(channels, side):
+    x, results = noise(32, channels, side, side), []
+    for backend in ("triton", "reference"):
+        torch.manual_seed(0)
+        layer = InvarLayer(channels, channels, activation="silu", backend=backend).to(DEVICE)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=backend == "triton"):
+            results.append(torch.autograd.grad(layer(x), list(layer.parameters()), x))
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).norm() <= 1e-2 * expected.norm()
 
 
 @gpu_only

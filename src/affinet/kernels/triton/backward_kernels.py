@@ -23,6 +23,54 @@ from affinet.kernels.triton.tiles import (
 
 
 @kernel
+def second_gradient(
+    outer,
+    hidden,
+    w2,
+    grad,
+    dw2,
+    db2,
+    db1,
+    pixels,
+    units: tl.constexpr,
+    outputs: tl.constexpr,
+    block: tl.constexpr,
+    smooth: tl.constexpr,
+    precision: tl.constexpr,
+):
+    """Fill ``grad`` from the gradient by the second 1 x 1's output, and one part of three sums.
+
+    ``block`` covers both the hidden units and the outputs.
+    """
+    part, lane = tl.program_id(0), tl.arange(0, block)
+    row, column = lane[:, None], lane[None, :]
+    present = (row < outputs) & (column < units)
+    weight = tl.load(w2 + row * units + column, mask=present, other=0.0)
+    products = tl.full((block, block), 0, tl.float32)
+    outer_sums = tl.full((32, block), 0, tl.float32)
+    inner_sums = outer_sums
+    for tile in range(part, tl.cdiv(pixels, 32), tl.num_programs(0)):
+        pixel = tl.cast(tile, tl.int64) * 32 + tl.arange(0, 32)[:, None]
+        wanted, live = (pixel < pixels) & (column < outputs), (pixel < pixels) & (column < units)
+        incoming = tl.load(outer + pixel * outputs + column, mask=wanted, other=0.0).to(tl.float32)
+        active = tl.load(hidden + pixel * units + column, mask=live, other=0.0).to(tl.float32)
+        total = tl.dot(incoming, weight, input_precision=precision)
+        if smooth:
+            gate = 1 / (1 + tl.exp(-active))
+            total *= gate * (1 + active * (1 - gate))
+            active *= gate
+        else:
+            total = tl.where(active <= 0, 0.0, total)
+        tl.store(grad + pixel * units + column, total, mask=live)
+        products = tl.dot(tl.trans(incoming), active, products, input_precision=precision)
+        outer_sums += incoming
+        inner_sums += total
+    tl.store(dw2 + (part * outputs + row) * units + column, products, mask=present)
+    tl.store(db2 + part * outputs + lane, tl.sum(outer_sums, 0), mask=lane < outputs)
+    tl.store(db1 + part * units + lane, tl.sum(inner_sums, 0), mask=lane < units)
+
+
+@kernel
 def weight_gradient(
     image,
     uxy,

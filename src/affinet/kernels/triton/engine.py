@@ -14,12 +14,13 @@ from affinet.invariants.tables import WITH_FRAME
 from affinet.kernels.operator import image_like
 from affinet.kernels.reference import Layer, frame_weights
 from affinet.kernels.triton import backward_kernels, forward_kernels, steering_kernels
-from affinet.kernels.triton.plan import Plan, Plans, ceil_div, plans, pointwise
+from affinet.kernels.triton.plan import Plan, Plans, ceil_div, covering, plans, pointwise
 from affinet.kernels.triton.tiles import tl
 
 _SCRATCH_FLOATS = 2**27
 """The backward pass takes as many samples at a time as fit in this, and at least one."""
 _STEERED_PIXELS = 128
+_WIDEST_FUSED_SECOND = 64
 _RESIDENT_WARPS = 1024
 """About so many warps of the weight gradient's kernel run at once. It is split to fill them."""
 
@@ -81,7 +82,7 @@ def _plans(x: Tensor, w1: Tensor, layer: Layer) -> Plans:
 
 
 def _options(arguments: Sequence[Any]) -> dict[str, Any]:
-    warps = next((given.warps for given in arguments if isinstance(given, Plan)), 8)
+    warps = next((given.warps for given in arguments if isinstance(given, Plan)), 4)
     return {"num_warps": warps, "num_stages": 1, "enable_fp_fusion": False}
 
 
@@ -202,16 +203,11 @@ def backward(
             gradient.zero_()
         return
     rows = _rows(grad)
-    if w2 is not None:
-        with torch.autocast(x.device.type, enabled=False):
-            rows, saved = rows.float(), _rows(hidden).float()
-            torch.mm(rows.T, silu(saved) if layer.smooth else saved, out=by["dw2"])
-            torch.sum(rows, 0, out=by["db2"])
-            if layer.smooth:
-                rows = torch.ops.aten.silu_backward(rows @ w2, saved)
-            else:
-                rows = torch.ops.aten.threshold_backward(rows @ w2, saved, 0)
-    torch.sum(rows, 0, dtype=torch.float32, out=by["db1"])
+    if w2 is not None and max(w2.shape) <= _WIDEST_FUSED_SECOND:
+        rows = _through_fused_second(layer, rows, _rows(hidden), w2, by)
+    else:
+        rows = rows if w2 is None else _through_second(layer, rows, _rows(hidden), w2, by)
+        torch.sum(rows, 0, dtype=torch.float32, out=by["db1"])
     if frame is None or by_columns is None:
         return _unmix(layer, rows, x, w1, norms, dx, by["dw1"])
     layer, weights = _with_frame(layer, w1, frame)
@@ -219,6 +215,35 @@ def backward(
     _unmix(layer, rows, x, weights, pad(norms, [0, 2]), dx, by_weights)
     by["dw1"].copy_(by_weights[:-4, : w1.shape[1]])
     torch.sum(by_weights[-4:, w1.shape[1] :].unflatten(1, (4, -1)).diagonal(), 1, out=by["dframe"])
+
+
+def _through_second(
+    layer: Layer, rows: Tensor, hidden: Tensor, w2: Tensor, by: dict[str, Tensor]
+) -> Tensor:
+    """Fill ``dw2`` and ``db2``, and return the gradient by the first 1 x 1's output."""
+    with torch.autocast(rows.device.type, enabled=False):
+        rows, hidden = rows.float(), hidden.float()
+        torch.mm(rows.T, silu(hidden) if layer.smooth else hidden, out=by["dw2"])
+        torch.sum(rows, 0, out=by["db2"])
+        if layer.smooth:
+            return torch.ops.aten.silu_backward(rows @ w2, hidden)
+        return torch.ops.aten.threshold_backward(rows @ w2, hidden, 0)
+
+
+def _through_fused_second(
+    layer: Layer, rows: Tensor, hidden: Tensor, w2: Tensor, by: dict[str, Tensor]
+) -> Tensor:
+    """The same in one sweep, which fills ``db1`` too."""
+    (outputs, units), block = w2.shape, covering(max(w2.shape), _WIDEST_FUSED_SECOND)
+    count = min(ceil_div(len(rows), 32), ceil_div(_RESIDENT_WARPS, 2))
+    parts = {name: w2.new_empty(count, *by[name].shape) for name in ("dw2", "db2", "db1")}
+    grad = torch.empty_like(hidden, dtype=torch.float32)
+    tensors = rows, hidden, w2, grad, *parts.values()
+    constants = units, outputs, block, layer.smooth, precision_for(rows)
+    launch(backward_kernels.second_gradient, (count,), *tensors, len(rows), *constants)
+    for name, part in parts.items():
+        torch.sum(part, 0, out=by[name])
+    return grad
 
 
 def steer(

@@ -97,7 +97,7 @@ def _blocks(channels: int, lanes: int) -> int:
     return 1 + max(0, ceil_div(channels - lanes, lanes - _OVERLAP))
 
 
-def _covering(count: int, most: int) -> int:
+def covering(count: int, most: int) -> int:
     """The power of two that covers ``count``, from 16, the least that ``tl.dot`` takes."""
     return min(most, max(16, 1 << (count - 1).bit_length()))
 
@@ -125,7 +125,7 @@ def plans(
         lanes=lanes,
         step=lanes - _OVERLAP,
         blocks=_blocks(channels, lanes),
-        units=_covering(hidden, 64),
+        units=covering(hidden, 64),
         pools=len(table.pools),
         measured=tuple(pool.measured for pool in table.pools),
         members=len(counts),
@@ -143,9 +143,9 @@ def plans(
         chained=stencil.chained,
         inner=1 if padding == "zeros" else 2,
     )
-    mix = plan._replace(units=_covering(hidden, 128), pixels=32)
+    mix = plan._replace(units=covering(hidden, 128), pixels=32)
     # This one holds a units x lanes sum for each member.
-    units = _covering(hidden, min(128, 4096 // lanes))
+    units = covering(hidden, min(128, 4096 // lanes))
     by_weights = plan._replace(units=units, warps=8 if units * lanes > 2048 else 4)
     by_jets = plan._replace(warps=4, pixels=64 if lanes == 16 else 16)
     # The last kernel reads five planes, so it wants a squarer patch, which has less halo.
