@@ -154,7 +154,7 @@ def stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
 
 def work_through(jobs: Sequence[Job], folder: Path, slots: int, slice_: Slice) -> int:
     """Run unfinished jobs in order until the slice is over. Returns the exit status."""
-    for part in ("logs", "checks"):
+    for part in ("logs", "checks", "cache"):
         (folder / part).mkdir(exist_ok=True)
     waiting = [job for job in jobs if not job.outcome.exists()]
     first = waiting[0] if waiting else None

@@ -85,6 +85,13 @@ def test_a_check_runs_alone_and_runs_side_by_side(script, job, tmp_path):
     assert (tmp_path / "check").read_text() == "passed\n"
 
 
+def test_the_folder_for_the_tests_temporary_files_can_be_made(script, job, tmp_path):
+    (tests,) = script.checks(script.read_options([str(tmp_path), "--checks", "tests", "--runs"]))
+    (temporary,) = (word.partition("=")[2] for word in tests.command if "--basetemp" in word)
+    check = job("check", f"Path({temporary!r}).mkdir()", check=True)
+    assert script.work_through([check], tmp_path, 1, script.Slice(math.inf)) == 0
+
+
 def test_a_slice_ends_by_interrupting_and_the_next_goes_on(script, job, tmp_path):
     resumable = """
 if me.with_name("ledger").exists():
