@@ -182,7 +182,7 @@ def _step_multiply_adds(model: InvarPDEsNet, side: int) -> int:
 
 
 def pdes(device: str) -> Iterator[Row]:
-    """A training step of InvarPDEs-Net, in ms, with whole steps fused and with only the layers."""
+    """A training step of InvarPDEs-Net, in ms. Only the CPU kernel fuses whole steps."""
     peak = peak_multiply_adds(device)
     share = f"Share of {peak / 1e6:.0f} G multiply-adds/s"
     yield "Group", "Batch x side", "Fused steps", "Fused layers", "Ratio", share
