@@ -1,6 +1,6 @@
 """`paper-affine-resnet` on input that it was not trained for.
 
-`affinet reproduce mnist-to-affnist.invarlayer --score` gives its error on the affNIST look-alike.
+Its card says how to score it on the affNIST look-alike.
 """
 
 import argparse
