@@ -46,10 +46,12 @@ def _documented_names():
     for section in REFERENCE.read_text().split("\n## ")[1:]:
         package, *entries = section.split("\n### ")
         for entry in entries:
-            name = f"{package.strip()}:{entry.split()[0]}"
+            name = f"{package.strip()}:{entry.split()[0].strip('`')}"
             yield name
-            for method, constant in re.findall(r"(?m)^- `(?:\.(\w+)|([A-Z_]+)`)", entry):
-                yield f"{name}.{method or constant}"
+            for member in re.findall(r"(?m)^#### `(\w+)`", entry):
+                # An attribute that only instances have cannot be looked up on the class.
+                if hasattr(find(name), member):
+                    yield f"{name}.{member}"
 
 
 def _usage(item):
