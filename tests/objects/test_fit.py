@@ -396,3 +396,8 @@ def test_two_processes_share_weights_not_batches_and_resume(folder, tmp_path, mo
     assert torch.equal(first, second)
     assert torch.equal(first, resumed)
     assert not set(batch.tolist()) & set(other_batch.tolist())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_it_trains_on_a_gpu(digits):
+    assert quick_fit(digits[:30], device="cuda")(digits[:2]).valid.all()

@@ -1,13 +1,9 @@
 """Training, and the shipped models, on a real GPU."""
 
-import shutil
-from pathlib import Path
-
-import matplotlib
 import pytest
 import torch
 from part_frames import BRACKET, drawn, pose
-from photo_scenes import TINY_BACKBONE, landscapes
+from quick_fits import KINDS, fit_two_steps
 from text_pages import batch, page, turned
 from torch import nn
 
@@ -35,20 +31,10 @@ def test_graphed_steps_are_the_plain_steps(optimizer):
     torch.testing.assert_close(trained(GraphedClassify), trained(Classify), atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["whiten", "crop", "reference", "photos", "text"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_model_trains_on_the_gpu_by_default(kind, digits, tmp_path):
-    options = {"steps": 2, "quiet": True, "resume": tmp_path / "state"}
     before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
-    if kind == "reference":
-        canon = an.fit_reference(drawn((BRACKET, pose())), "affine", **options)
-    elif kind == "photos":
-        backbone = shutil.copytree(TINY_BACKBONE, tmp_path / "backbone")
-        canon = an.fit(landscapes(2), backbone=backbone, **options)
-    elif kind == "text":
-        shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSerif.ttf"), tmp_path)
-        canon = an.fit_text(tmp_path, batch_size=4, **options)
-    else:
-        canon = an.fit(digits[:9], centring=kind, working_size=8, batch_size=4, **options)
+    canon = fit_two_steps(kind, digits, tmp_path)
     assert torch.cuda.memory_stats()["allocation.all.allocated"] > before
     assert all(weight.is_cpu and weight.isfinite().all() for weight in canon.parameters())
     assert canon.cuda()(drawn((BRACKET, pose(30)))[None].cuda()).image.isfinite().all()

@@ -1,19 +1,15 @@
 """Apple's GPU is only simulated here; see ``simulated_devices``."""
 
-import shutil
 from functools import cache
-from pathlib import Path
 
-import matplotlib
 import pytest
 import torch
 from part_frames import BRACKET, drawn, pose
-from photo_scenes import TINY_BACKBONE, landscapes
+from quick_fits import KINDS, fit_two_steps
 from simulated_devices import FakeMPS
 from torch.nn.functional import grid_sample
 from torch.torch_version import TorchVersion
 
-import affinet as an
 from affinet.geometry.devices import sample_border
 from affinet.training import loop
 from affinet.training.workers import choose_device
@@ -70,7 +66,7 @@ def test_border_sampling_gives_the_same_pixels(mode, size):
     torch.testing.assert_close(got, grid_sample(images, grid, mode, "border", False))
 
 
-@pytest.mark.parametrize("kind", ["whiten", "crop", "reference", "photos", "text"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_model_trains_and_runs(kind, digits, tmp_path, monkeypatch):
     take_step, devices = loop.take_step, set()
 
@@ -79,19 +75,9 @@ def test_each_kind_of_model_trains_and_runs(kind, digits, tmp_path, monkeypatch)
         return loss
 
     monkeypatch.setattr(loop, "take_step", watched)
-    options = {"steps": 2, "device": "mps", "quiet": True, "resume": tmp_path / "state"}
     images = drawn((BRACKET, pose(30)))[None]
     with FakeMPS():
-        if kind == "reference":
-            canon = an.fit_reference(drawn((BRACKET, pose())), "affine", **options)
-        elif kind == "photos":
-            backbone = shutil.copytree(TINY_BACKBONE, tmp_path / "backbone")
-            canon = an.fit(landscapes(2), backbone=backbone, **options)
-        elif kind == "text":
-            shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSerif.ttf"), tmp_path)
-            canon = an.fit_text(tmp_path, batch_size=4, **options)
-        else:
-            canon = an.fit(digits[:9], centring=kind, working_size=8, batch_size=4, **options)
+        canon = fit_two_steps(kind, digits, tmp_path, device="mps")
         # A head on a backbone is so small that it is trained on the CPU.
         assert devices == {"cpu" if kind == "photos" else "mps"}
         assert all(weight.is_cpu for weight in canon.parameters())

@@ -3,19 +3,19 @@
 Marking a function so imports the compiler, which takes seconds. So only a compilation imports this.
 """
 
-from importlib import import_module
-
 import torch
+
+from affinet.kernels.operator import engine_named
 
 
 @torch.compiler.assume_constant_result
 def refusal(engine: str, device: str) -> str | None:
-    return import_module(f"affinet.kernels.{engine}.engine").refusal(device)
+    return engine_named(engine).refusal(device)
 
 
 @torch.compiler.assume_constant_result
 def is_ready(engine: str, index: int | None) -> bool:
-    return import_module(f"affinet.kernels.{engine}.engine").ready_or_warn(index)
+    return engine_named(engine).ready_or_warn(index)
 
 
 @torch.compiler.assume_constant_result

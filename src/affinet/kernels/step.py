@@ -79,14 +79,13 @@ class Step:
         self.layer = Layer(settings.table, settings.sigma, settings.padding)
         self.given = {"x": x, "w1": self.w1, "norms": record.norms}
 
-    def _sweep(self, name: str, shape: tuple[int, int], **tensors: Any) -> Tensor:
+    def _sweep(self, name: str, shape: tuple[int, int], **tensors: Tensor | None) -> Tensor:
         """Run a sweep, and return its sums."""
         sums = self.record.inner.new_zeros(shape)
         scale = self.weights.gain1 * self._inverse_deviations()[0]
         activation = _floats(self.record.inner[0], scale, self.weights.shift1, self.record.centre)
         tensors.update(activation=activation, hidden=self.record.hidden, sums=sums)
-        sizes = (self.pixels, self.channels, self.width, self.settings.rectify)
-        cpu.sweep(name, *sizes, **tensors)
+        cpu.sweep(name, self.pixels, self.channels, self.width, self.settings.rectify, **tensors)
         return sums
 
     def _inverse_deviations(self) -> tuple[Tensor, Tensor]:
