@@ -76,8 +76,8 @@ def centred_avg_pool(x: Tensor, stride: int) -> Tensor:
     window, padding = _windows(x, stride)
     pool = partial(avg_pool2d, kernel_size=window, stride=stride, count_include_pad=False)
     if x.is_cuda and any(padding) and x.stride(1) == 1:
-        # CUDA's channels-last backward pass ignores the padding (pytorch/pytorch#188344). A view
-        # with one channel would count as channels-last too, so this one has no batch axis.
+        # CUDA's channels-last backward pass ignores the padding (pytorch/pytorch#188344).
+        # PyTorch never treats a tensor without a batch axis as channels-last.
         planes = pool(x.flatten(0, 1).contiguous(), padding=padding)
         return planes.unflatten(0, x.shape[:2]).contiguous(memory_format=torch.channels_last)
     return pool(x, padding=padding)

@@ -106,9 +106,9 @@ def covering(count: int, most: int) -> int:
 def plans(
     name: str, channels: int, hidden: int, sigma: float | None, padding: str, precision: str
 ) -> Plans:
-    """Tile a layer, at the sizes that were fastest on an H100.
+    """Tile a layer. The sizes were chosen from timings on an H100, at 16, 32 and 64 channels.
 
-    Most kernels give each thread four elements, which is one 128-bit load. With more, they spill.
+    A thread mostly takes four elements, which is one 128-bit load. Larger tiles spill registers.
     """
     table, stencil = (TABLES | WITH_FRAME)[name], stencil_of(sigma)
     counts = tuple(channels - paired for paired in table.paired)
